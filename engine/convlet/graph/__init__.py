@@ -1,0 +1,18 @@
+"""The one form that every model takes between its file and a back end."""
+
+from convlet.graph.builder import Builder
+from convlet.graph.core import Graph, Metadata, Node, Port, Value
+from convlet.graph.tensor import Array, Quant, Shape, Tensor
+
+__all__ = [
+    "Array",
+    "Builder",
+    "Graph",
+    "Metadata",
+    "Node",
+    "Port",
+    "Quant",
+    "Shape",
+    "Tensor",
+    "Value",
+]

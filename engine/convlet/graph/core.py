@@ -1,0 +1,95 @@
+"""The Graph: nodes in running order, and the source model's view of its tensors."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Literal
+
+from convlet.graph.operators import Binary, Conv, Operator, Pool, Reduce, Unary
+from convlet.graph.tensor import Shape, Tensor
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor as the source model sees it: `tensor.transpose(axes)`."""
+
+    tensor: Tensor
+    axes: Shape
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "Value":
+        return cls(tensor, tuple(range(len(tensor.shape))))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.tensor.shape[axis] for axis in self.axes)
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. Its tensor has the source model's own layout."""
+
+    name: str
+    tensor: Tensor
+    dtype: str  # the tensor's, or the float type that the source model declares
+
+
+@dataclass(eq=False)
+class Node:
+    name: str  # the source model's name for the layer; one layer may make several nodes
+    op: Operator
+    inputs: tuple[Tensor, ...]
+    output: Tensor
+
+    @property
+    def kind(self) -> str:
+        """The operator as reports and metrics name it."""
+        match self.op:
+            case Conv(depthwise=True):
+                return "depthwise"
+            case Conv(pointwise=True) if self.output.size == self.output.shape[-1]:
+                return "fully_connected"
+            case Pool(kind):
+                return f"{kind}_pool"
+            case Reduce(kind):
+                return f"reduce_{kind}"
+            case Unary(kind) | Binary(kind):
+                return kind
+        return re.sub(r"(?<=.)(?=[A-Z])", "_", type(self.op).__name__).lower()
+
+
+@dataclass(frozen=True)
+class Metadata:
+    """What a model's own files say about its labels and preprocessing."""
+
+    labels: tuple[str, ...] | Literal["imagenet"] | None = None
+    mean: tuple[float, ...] | None = None  # in pixel units
+    std: tuple[float, ...] | None = None
+    resize: int | Literal["stretch"] | None = None  # the short side before the centre crop
+    interpolation: Literal["bilinear", "bicubic"] | None = None
+
+
+@dataclass
+class Graph:
+    input: Port
+    outputs: tuple[Port, ...]
+    nodes: list[Node]
+    named: dict[str, Value] = field(default_factory=dict)  # by source name; passes empty it
+    metadata: Metadata = field(default_factory=Metadata)
+
+    def producers(self) -> dict[Tensor, Node]:
+        return {node.output: node for node in self.nodes}
+
+    def readers(self) -> defaultdict[Tensor, list[Node | None]]:
+        """Who reads each tensor, once per read. `None` stands for the graph's caller."""
+        readers: defaultdict[Tensor, list[Node | None]] = defaultdict(list)
+        for node in self.nodes:
+            for tensor in node.inputs:
+                readers[tensor].append(node)
+        for port in self.outputs:
+            readers[port.tensor].append(None)
+        return readers

@@ -1,0 +1,56 @@
+"""Fixtures that every test folder shares."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from tests.data import DATA
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache_dir(tmp_path_factory):
+    """Keeps the tests out of the user's own cache."""
+    path = tmp_path_factory.mktemp("cache")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CONVLET_CACHE_DIR", str(path))
+        yield path
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The folder of test photos and models."""
+    if not DATA.is_dir():
+        pytest.skip(f"no test data in {DATA}; CONVLET_TEST_DATA names the folder")
+    return DATA
+
+
+@pytest.fixture(scope="session")
+def zoo(data, tmp_path_factory):
+    """A function from an architecture's name to its ONNX file, with seeded weights."""
+    folder = tmp_path_factory.mktemp("zoo")
+
+    def fill(name) -> Path:
+        path = folder / f"{name}.onnx"
+        if not path.exists():
+            command = [sys.executable, data / "zoo" / "fill.py", folder, name]
+            subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+        return path
+
+    return fill
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """With CONVLET_TEST_NO_SKIP set, a skipped test is a failed one."""
+    report = yield
+    if report.skipped and os.environ.get("CONVLET_TEST_NO_SKIP"):
+        report.outcome = "failed"
+        report.longrepr = f"skipped where nothing may skip: {report.longrepr}"
+    return report
