@@ -1,0 +1,70 @@
+"""A model file in, a Graph out. Each importer is imported only when its format turns up."""
+
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from convlet.errors import ConvletError
+from convlet.formats.identify import Format, identify, weights_file
+from convlet.graph import Graph
+
+# What parsers, and arithmetic on the numbers they give, raise on a damaged file.
+_DAMAGE = (ArithmeticError, LookupError, RecursionError, TypeError, ValueError, struct.error)
+
+
+def read(path: Path, weights: Path | None = None, size: tuple[int, int] | None = None) -> Graph:
+    """`weights` is for Caffe and ncnn. `size` is (height, width), where the file leaves it open."""
+    kind = identify(path)
+    second = weights_file(path, kind, weights)
+    with _blame(path, kind), np.errstate(all="ignore"):
+        if kind == "ONNX":
+            from convlet.formats import onnx
+
+            return onnx.read(path, size)
+        if kind == "TFLite":
+            from convlet.formats import tflite
+
+            return tflite.read(path, size)
+        assert second is not None
+        if kind == "Caffe":
+            from convlet.formats import caffe
+
+            return caffe.read(path, second, size)
+        from convlet.formats import ncnn
+
+        return ncnn.read(path, second, size)
+
+
+def companions(path: Path, weights: Path | None = None) -> list[Path]:
+    """Every other file that the model needs: its weights, or ONNX's external data."""
+    kind = identify(path)
+    if second := weights_file(path, kind, weights):
+        return [second]
+    if kind != "ONNX":
+        return []
+    from convlet.formats import onnx
+
+    with _blame(path, kind):
+        return onnx.companions(path)
+
+
+@contextmanager
+def _blame(path: Path, kind: Format) -> Iterator[None]:
+    """Makes every failure a ConvletError that names the file."""
+    try:
+        yield
+    except ConvletError as error:
+        if path.name in str(error):
+            raise
+        raise ConvletError(f"{path}: {error}") from None
+    except OSError as error:
+        raise ConvletError(f"cannot read {error.filename or path}: {error.strerror}") from None
+    except MemoryError:
+        raise ConvletError(f"there is not enough memory to load {path}") from None
+    except _DAMAGE as error:
+        raise ConvletError(
+            f"{path} is a damaged or incomplete {kind} file; download or export it again"
+        ) from error

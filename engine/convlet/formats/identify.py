@@ -1,0 +1,126 @@
+"""Tells a file's format from its first bytes, and names the files that people pass by mistake."""
+
+import re
+import zipfile
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from convlet.errors import ConvletError
+
+Format: TypeAlias = Literal["ONNX", "TFLite", "Caffe", "ncnn"]
+
+NCNN_MAGIC = 7767517
+_HEAD_BYTES = 1 << 16
+_SUFFIXES: dict[str, Format] = {
+    ".onnx": "ONNX",
+    ".tflite": "TFLite",
+    ".prototxt": "Caffe",
+    ".param": "ncnn",
+}
+_WEIGHTS_SUFFIXES = {"Caffe": ".caffemodel", "ncnn": ".bin"}
+
+_TO_TFLITE = "tf.lite.TFLiteConverter.{}.convert(), and save the bytes as model.tflite"
+_PYTORCH = (
+    "a PyTorch checkpoint. Load it in PyTorch and export it to ONNX: "
+    'torch.onnx.export(model.eval(), (torch.zeros(1, 3, 224, 224),), "model.onnx")'
+)
+_KERAS = "a Keras file. Load it in Keras and export it to TFLite: " + _TO_TFLITE.format(
+    "from_keras_model(model)"
+)
+_TENSORFLOW = "a TensorFlow graph. Export it to TFLite: " + _TO_TFLITE.format(
+    "from_saved_model(folder)"
+)
+_ARCHIVE = "an archive. Unpack it and pass the model file inside"
+
+# Files that are no use either as a model or as weights, by how they begin.
+_MISTAKES = {
+    rb"\Z": "empty. Download or export it again",
+    rb"version https://git-lfs": (
+        "a Git LFS pointer, not the file that it stands for. "
+        "Run `git lfs pull`, or download the file itself"
+    ),
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)": (
+        "an HTML page, probably an error or login page saved by a failed download. "
+        "Download it again, from the link to the raw file"
+    ),
+    rb"\x89HDF\r\n": _KERAS,
+    rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46": _PYTORCH,  # torch.save before 1.6
+    rb"\x1f\x8b\x08|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": _ARCHIVE,
+    rb'.{4}\0{4}\{\s*"': (
+        "a safetensors file, which holds weights but no graph. "
+        "Pass the folder that has it and its config.json"
+    ),
+    rb"\xff\xd8\xff[\xdb-\xef]|\x89PNG\r\n": "an image, not a model",
+}
+_MISTAKEN_SUFFIXES = {
+    ".caffemodel": "the weights of a Caffe model. Pass the .prototxt, and this file as --weights",
+    ".bin": "weights without a graph. For ncnn, pass the .param, and this file as --weights",
+    ".pb": _TENSORFLOW,
+    **dict.fromkeys((".pt", ".pth"), _PYTORCH),
+    **dict.fromkeys((".h5", ".keras"), _KERAS),
+}
+
+
+def identify(path: Path) -> Format:
+    """The content decides. The name only says which importer reports on a damaged file."""
+    head = _checked_head(path)
+    if head[4:8] == b"TFL3":
+        return "TFLite"
+    if re.match(rb"(\xef\xbb\xbf)?\s*%d\s" % NCNN_MAGIC, head):
+        return "ncnn"
+    if head.startswith(NCNN_MAGIC.to_bytes(4, "little")):
+        return "ncnn"
+    if b"\0" not in head and re.search(rb"(?m)^[ \t]*layers?[\s:]{0,99}\{", head):
+        return "Caffe"
+    suffix = path.suffix.lower()
+    if suffix in _SUFFIXES:
+        return _SUFFIXES[suffix]
+    # ONNX has no magic number, but starts with its version. So does TensorFlow's SavedModel, at 1.
+    if re.match(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", head):
+        return "ONNX"
+    mistake = _MISTAKEN_SUFFIXES.get(suffix, "not an ONNX, TFLite, Caffe or ncnn model")
+    raise ConvletError(f"{path} is {mistake}")
+
+
+def weights_file(path: Path, kind: Format, given: Path | None) -> Path | None:
+    """The second file of a Caffe or ncnn model: the one given, or the one with the same stem."""
+    if kind not in _WEIGHTS_SUFFIXES:
+        if given:
+            raise ConvletError(f"{path} is {kind}, which holds its own weights; leave out {given}")
+        return None
+    stem = Path(path.name.removesuffix(".bin")).stem
+    weights = given or path.with_name(stem + _WEIGHTS_SUFFIXES[kind])
+    if not given and (weights == path or not weights.exists()):
+        raise ConvletError(
+            f"{path} is a graph without weights, and there is no {weights.name} beside it; "
+            f"name the {_WEIGHTS_SUFFIXES[kind]} file with --weights"
+        )
+    _checked_head(weights)
+    return weights
+
+
+def _checked_head(path: Path) -> bytes:
+    try:
+        if path.exists() and not path.is_file():
+            raise ConvletError(f"{path} is not a regular file")
+        with path.open("rb") as file:
+            head = file.read(_HEAD_BYTES)
+    except OSError as error:
+        raise ConvletError(f"cannot read {path}: {error.strerror}") from None
+    if head.startswith(b"PK\x03\x04"):
+        raise ConvletError(f"{path} is {_zip_content(path)}")
+    for pattern, mistake in _MISTAKES.items():
+        if re.match(pattern, head, re.DOTALL):
+            raise ConvletError(f"{path} is {mistake}")
+    return head
+
+
+def _zip_content(path: Path) -> str:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = {name.rpartition("/")[2] for name in archive.namelist()}
+    except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
+        return "a damaged ZIP archive. Download it again"
+    if names & {"data.pkl", "archive_format"}:
+        return _PYTORCH
+    return _KERAS if "model.weights.h5" in names else _ARCHIVE
