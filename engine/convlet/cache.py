@@ -1,0 +1,118 @@
+"""The cache directory: compiled plans, and facts about files that are slow to find out again.
+
+Anything in it can be rebuilt, so a cache that is missing, damaged or read-only only costs time.
+"""
+
+import fcntl
+import json
+import os
+import time
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import xxhash
+
+MAX_IDLE_SECONDS = 30 * 24 * 3600
+MAX_PLAN_BYTES = 1 << 30
+RECENT_SECONDS = 600  # a plan this fresh may be on its way to a worker, and is never removed
+
+
+def directory() -> Path:
+    """The cache directory, which may not exist yet."""
+    if chosen := os.environ.get("CONVLET_CACHE_DIR"):
+        return Path(os.path.expanduser(chosen)).absolute()
+    import platformdirs
+
+    return platformdirs.user_cache_path("convlet")
+
+
+def digest(*parts: object) -> str:
+    """A name for some JSON-like values."""
+    return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True, default=str).encode())
+
+
+def plan_path(key: str) -> Path:
+    return directory() / "plans" / f"{key}.plan"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    """Opens a file that appears under `path` whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("w+b") as file:
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def recall(key: str) -> Any:
+    """What `remember` was given under this key, or None."""
+    with suppress(OSError, ValueError):
+        value, checksum = json.loads(_fact_path(key).read_bytes())
+        if checksum == digest(value):
+            return value
+    return None
+
+
+def remember(key: str, value: object) -> None:
+    with suppress(OSError), writing(_fact_path(key)) as file:
+        file.write(json.dumps([value, digest(value)]).encode())
+
+
+def content_hash(path: Path) -> str:
+    """A hash of the file's bytes, which are read again only when its size or times change."""
+    stat = path.stat()
+    key = digest("content", path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
+    if known := recall(key):
+        return str(known)
+    # File times tick as slowly as every two seconds, so a fresh file can still change unseen.
+    settled = abs(time.time() - stat.st_mtime) > 2
+    hasher = xxhash.xxh3_128()
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            hasher.update(block)
+    if settled:
+        remember(key, hasher.hexdigest())
+    return hasher.hexdigest()
+
+
+def mark_used(plan: Path) -> None:
+    with suppress(OSError):
+        os.utime(plan)
+
+
+def hold(plan: Path) -> int:
+    """Opens a plan so that `prune` leaves it alone until the descriptor is closed."""
+    descriptor = os.open(plan, os.O_RDONLY)
+    with suppress(OSError):  # some network file systems have no locks
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
+    return descriptor
+
+
+def prune() -> None:
+    """Removes what has long been idle, and the least recently used plans beyond the budget."""
+    found = []
+    for pattern in ("plans/*.plan", "plans/*.partial", "facts/*.json", "facts/*.partial"):
+        for path in directory().glob(pattern):
+            with suppress(OSError):
+                stat = path.stat()
+                found.append((time.time() - stat.st_mtime, stat.st_size, path))
+    total = 0
+    for idle, size, path in sorted(found):
+        total += size
+        unwanted = total > MAX_PLAN_BYTES or path.suffix == ".partial"
+        if idle > (RECENT_SECONDS if unwanted else MAX_IDLE_SECONDS):
+            with suppress(OSError), path.open("rb") as file:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                path.unlink()
+                total -= size
+
+
+def _fact_path(key: str) -> Path:
+    return directory() / "facts" / f"{key}.json"

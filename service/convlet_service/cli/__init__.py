@@ -1,0 +1,81 @@
+"""The `convlet` command.
+
+Each subcommand is a module with one Typer function, `command`. They import the engine inside
+that function, so that `--help` answers at once.
+"""
+
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Annotated, NoReturn
+
+import typer
+
+from convlet.errors import ConvletError
+
+COMMANDS = {
+    "serve": "serve",
+    "classify": "classify",
+    "add": "add",
+    "inspect": "inspect",
+    "bench": "bench",
+    "tune": "tune",
+    "quantize": "quantize",
+    "eval": "evaluate",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Runs one command. Whatever is refused becomes one line on standard error."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        status = _application()(arguments, prog_name="convlet", standalone_mode=False)
+    except (ConvletError, OSError) as error:
+        _fail(str(error), 1)
+    except MemoryError:
+        _fail("there is not enough memory for this", 1)
+    except typer.TyperException as error:
+        _fail(error.format_message(), error.exit_code)
+    except typer.Abort:
+        _fail("interrupted", 130)
+    sys.exit(status or 0)
+
+
+def print_error(message: str) -> None:
+    print("error:", " ".join(message.splitlines()), file=sys.stderr)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print_error(message)
+    sys.exit(status)
+
+
+def _application() -> typer.Typer:
+    application = typer.Typer(
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    )
+    application.callback()(_convlet)
+    for name, module in COMMANDS.items():
+        if find_spec(f"{__name__}.{module}"):  # TEMPORARY
+            application.command(name)(import_module(f"{__name__}.{module}").command)
+    return application
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("convlet", version("convlet"))
+        raise typer.Exit
+
+
+def _convlet(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Classify images, over HTTP or right here."""
