@@ -1,0 +1,118 @@
+"""A photo in, its upright 8-bit pixels out."""
+
+import io
+import os
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from PIL import ExifTags, Image, ImageFile
+
+from convlet.errors import ConvletError
+from convlet.graph.tensor import Array
+from convlet.image import colour, pixels
+from convlet.image.errors import ImageTooLarge
+from convlet.image.header import MAX_PIXELS, check_size, cut_off, damaged, probe
+from convlet.image.preprocess import Preprocess
+from convlet.image.truncation import check_whole
+
+# The only decoders that a photo can reach, each imported on first need. `Image.open` would offer
+# the bytes to whatever else is registered in the process.
+_DECODERS = {
+    "JPEG": ("PIL.JpegImagePlugin", "JpegImageFile"),
+    "PNG": ("PIL.PngImagePlugin", "PngImageFile"),
+    "WebP": ("PIL.WebPImagePlugin", "WebPImageFile"),
+    "GIF": ("PIL.GifImagePlugin", "GifImageFile"),
+    "BMP": ("PIL.BmpImagePlugin", "BmpImageFile"),
+    "TIFF": ("PIL.TiffImagePlugin", "TiffImageFile"),
+    "HEIC": ("pi_heif.as_plugin", "HeifImageFile"),
+    "AVIF": ("PIL.AvifImagePlugin", "AvifImageFile"),
+}
+
+
+@dataclass(frozen=True)
+class Decoded:
+    """An upright photo, perhaps at a reduced scale."""
+
+    pixels: Array  # bytes, rows x columns x (1 or 4); a turn shows only in the strides
+    size: tuple[int, int]  # height and width at full scale
+    reduction: int = 1
+    # Where the photo begins within `pixels`. At a reduced scale the last stored row and column
+    # may be only partly photo, and a turn can bring them to the top or the left.
+    origin: tuple[float, float] = (0.0, 0.0)
+
+
+def decode(
+    source: bytes | Path | str | Image.Image, preprocess: Preprocess, max_pixels: int = MAX_PIXELS
+) -> Decoded:
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _decode_bytes(bytes(source), preprocess, max_pixels)
+    if isinstance(source, Image.Image):
+        check_size(source.width, source.height, max_pixels)
+        try:
+            return _load(source)
+        except Exception as error:
+            raise _refusal(source.format or "PIL", error) from error
+    if not isinstance(source, str | os.PathLike):
+        kind = type(source).__name__
+        raise ConvletError(f"A photo must be a path, bytes or a PIL image, not {kind}.")
+    try:
+        with open(source, "rb") as file:
+            return _decode_bytes(file.read(), preprocess, max_pixels)
+    except ConvletError as error:
+        raise type(error)(f"{source}: {error}") from error
+    except (OSError, ValueError) as error:
+        raise ConvletError(f"Cannot read {source}: {getattr(error, 'strerror', error)}.") from None
+
+
+def _decode_bytes(data: bytes, preprocess: Preprocess, max_pixels: int) -> Decoded:
+    header = probe(data, preprocess, max_pixels)
+    check_whole(header.format, data)
+    module, name = _DECODERS[header.format]
+    decoder = getattr(import_module(module), name)
+    try:
+        image: ImageFile.ImageFile = decoder(io.BytesIO(data))
+        width, height = image.size
+        if width * height > header.width * header.height:  # the limits were judged on the header
+            raise ValueError("it states two different sizes")
+        if header.format != "JPEG":
+            return _load(image)
+        image.decodermaxblock = len(data)  # one call to the decoder, and no copy
+        if (reduction := preprocess.reduction(height, width)) == 1:
+            return _load(image)
+        image.draft(None, (width // reduction, height // reduction))
+        return _load(image, (height, width), reduction)
+    except Exception as error:  # decoders raise all kinds for a corrupt file
+        raise _refusal(header.format, error) from error
+
+
+def _refusal(name: str, error: Exception) -> ConvletError:
+    if isinstance(error, MemoryError | Image.DecompressionBombError):
+        return ImageTooLarge(f"The {name} image is too large to decode. Scale it down.")
+    if any(words in str(error).lower() for words in ("truncated", "not enough image data")):
+        return cut_off(name)
+    return damaged(name, str(error) or "it cannot be decoded")
+
+
+def _load(image: Image.Image, size: tuple[int, int] | None = None, reduction: int = 1) -> Decoded:
+    bits = colour.stored_bits(image)
+    image.load()
+    orientation = _orientation(image)  # only now: TIFF turns itself as it loads, and drops the tag
+    array = pixels.view(colour.flatten(image, bits))
+    height, width = size or (image.height, image.width)
+    top = left = 0.0
+    if orientation >= 5:
+        array, height, width = array.swapaxes(0, 1), width, height
+    if orientation in (3, 4, 7, 8):
+        array, top = array[::-1], array.shape[0] - height / reduction
+    if orientation in (2, 3, 6, 7):
+        array, left = array[:, ::-1], array.shape[1] - width / reduction
+    return Decoded(array, (height, width), reduction, (top, left))
+
+
+def _orientation(image: Image.Image) -> int:
+    try:
+        value = image.getexif().get(ExifTags.Base.Orientation)
+    except Exception:  # viewers show a photo with broken metadata as it is stored
+        return 1
+    return int(value) if value and value in range(1, 9) else 1
