@@ -1,0 +1,98 @@
+"""Writing a model folder: whole or not at all, and with every choice spelled out."""
+
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from convlet import labels as label_files
+from convlet import manifest as manifests
+from convlet.errors import ConvletError
+from convlet.manifest import Manifest
+from convlet.prepare import prepare, prepare_source
+from convlet.settings import Settings
+from convlet.source import Source
+
+ID_PATTERN = re.compile(r"\w[\w.+-]{0,99}")
+
+
+def check_free(folder: Path) -> None:
+    """Nothing is ever overwritten. Call this before long work whose result goes to `folder`."""
+    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+        raise ConvletError(f"{folder} already exists. Remove it, or choose another name.")
+
+
+@contextmanager
+def writing(
+    folder: Path, source: str, settings: Settings, weights: str | None = None
+) -> Iterator[Path]:
+    """Gives a hidden folder to put the files `source` and `weights` in.
+
+    Afterwards it gets its manifest and labels, is checked to load, and becomes `folder`. Of the
+    settings, `output` and whatever there is of `labels` and `preprocess` are written.
+    """
+    folder = Path(os.path.abspath(folder))
+    check_free(folder)
+    staging = folder.with_name(f".convlet-{uuid.uuid4().hex[:12]}")
+    try:
+        staging.mkdir(parents=True)
+        yield staging
+        _write_manifest(staging, source, weights, settings)
+        if isinstance(plan := prepare(staging).plan, int):
+            os.close(plan)
+        staging.rename(folder)
+    except OSError as error:
+        raise ConvletError(f"cannot write {folder}: {error.strerror or error}") from None
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def add(source: Source, models: Path, name: str | None = None) -> Path:
+    """Makes the folder `models/name` from a model that can classify, copying its files."""
+    if name is None:
+        name = re.sub(r"[^\w.+-]+", "_", source.id).lstrip(".+-")[:100]
+    if not ID_PATTERN.fullmatch(name):
+        raise ConvletError(f"{name!r} cannot be an id. Give --id of letters, digits and _ . + -")
+    check_free(models / name)
+    prepared = prepare_source(source)
+    if isinstance(prepared.plan, int):
+        os.close(prepared.plan)
+    prepared.settings.require()
+    files = [] if source.pinned else source.files()
+    # ONNX finds its external data by relative path. Caffe's and ncnn's weights can be anywhere.
+    given = source.manifest.weights
+    home = source.path.parent
+    names = {file: file.name if file == given else _relative(file, home) for file in files}
+    if len(set(names.values())) < len(files):
+        raise ConvletError(f"the graph and its weights are both called {source.path.name}")
+    weights = names.get(given) if given else None
+    with writing(
+        models / name, source.pinned or source.path.name, prepared.settings, weights
+    ) as to:
+        for file, relative in names.items():
+            (to / relative).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, to / relative)
+    return models / name
+
+
+def _relative(file: Path, home: Path) -> str:
+    for folder in (home, home.resolve()):
+        if file.is_relative_to(folder):
+            return str(file.relative_to(folder))
+    return file.name
+
+
+def _write_manifest(folder: Path, source: str, weights: str | None, settings: Settings) -> None:
+    labels = None
+    if settings.labels:
+        labels, text = label_files.dumps(settings.labels)
+        with (folder / labels).open("x", encoding="utf-8") as file:
+            file.write(text)
+    keys = asdict(settings.preprocess) if settings.preprocess else {}
+    keys.pop("layout", None)  # the model's, not a choice
+    manifest = Manifest(source, Path(weights) if weights else None, labels, settings.output, keys)
+    (folder / manifests.FILE_NAME).write_text(manifests.dumps(manifest), encoding="utf-8")

@@ -1,0 +1,166 @@
+"""`load` and `Model`: the library's front door."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from numbers import Integral, Real
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from convlet.cores import usable_cores
+from convlet.errors import ConvletError
+from convlet.graph.tensor import Array
+from convlet.prepare import prepare_source
+from convlet.runner import Runner, new_context
+from convlet.scores import Prediction
+from convlet.source import Source, locate
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+    from convlet.cpu.context import Context
+
+
+def load(
+    model: str | os.PathLike[str],
+    *,
+    threads: int | None = None,
+    device: str = "cpu",
+    preset: str | None = None,
+    labels: str | os.PathLike[str] | None = None,
+    weights: str | os.PathLike[str] | None = None,
+    size: tuple[int, int] | None = None,
+) -> "Model":
+    """Loads a built-in id, a model folder, a model file, "hf:owner/name" or a checkpoint's folder.
+
+    `threads` work on each image, by default one for each usable core. `preset` names the
+    preprocessing, and `labels` is a file, "imagenet" or "index". `weights` is the second file of
+    a Caffe or ncnn model, and `size` is (height, width) where the model leaves it open.
+    """
+    threads = usable_cores() if threads is None else _positive("threads", threads)
+    source = locate(model, preset=preset, labels=labels, weights=weights, size=size)
+    return Model(source, threads, device)
+
+
+class Model:
+    """A compiled classifier, made by `load`. Any number of threads may use it at once."""
+
+    def __init__(self, source: Source, threads: int, device: str) -> None:
+        self._source, self._threads, self._device = source, threads, device
+        self._idle = [new_context(device)]
+        self._runner = self._open()
+        self._extractors: dict[str, Runner] = {}
+        self._compiling = threading.Lock()
+
+    def __repr__(self) -> str:
+        return f"<convlet.Model {self.id}, input {self.input_dtype} {self.input_shape}>"
+
+    @property
+    def id(self) -> str:
+        return self._source.id
+
+    @property
+    def labels(self) -> tuple[str, ...] | None:
+        """The class names by index, or None if the model has none."""
+        return self._runner.prepared.settings.labels
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """What `run` takes for one image, with the batch axis first."""
+        return self._runner.prepared.input.shape
+
+    @property
+    def input_dtype(self) -> str:
+        return self._runner.prepared.input.dtype
+
+    def classify(
+        self,
+        image: "str | os.PathLike[str] | bytes | Image",
+        top_k: int = 5,
+        threshold: float = 0.0,
+    ) -> list[Prediction]:
+        """The best classes for a file, its bytes or a PIL image, none below `threshold`."""
+        from convlet.image import decode, to_tensor
+
+        top_k = _positive("top_k", top_k)
+        if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+            raise ConvletError(f"threshold must be a number from 0 to 1, not {threshold!r}")
+        prepared = self._runner.prepared
+        _, preprocess = prepared.settings.require()
+        source = os.fspath(image) if isinstance(image, os.PathLike) else image
+        x = to_tensor(decode(source, preprocess), preprocess, prepared.input)
+        with self._context() as context:
+            output = self._runner.run(context, x, self._threads).outputs[0]
+        return self._runner.predictions(output, top_k, threshold)
+
+    def run(self, x: ArrayLike) -> Array:
+        """The first output for a batch of any size. Both have the model's own layout and type."""
+        return self._run(self._runner, x)
+
+    def extract(self, x: ArrayLike, name: str) -> Array:
+        """The tensor `name` as float32. The first call for a name compiles the model for it."""
+        if not isinstance(name, str):
+            raise ConvletError(f"the name of a tensor is a string, not {name!r}")
+        with self._compiling:
+            if name not in self._extractors:
+                runner = self._open(name)
+                if runner.prepared.version != self._runner.prepared.version:
+                    raise ConvletError(f"the files of {self.id} have changed. Load it again.")
+                self._extractors[name] = runner
+        return self._run(self._extractors[name], x)
+
+    def _open(self, *wanted: str) -> Runner:
+        prepared = prepare_source(self._source, wanted)
+        try:
+            return Runner(prepared)
+        finally:
+            if isinstance(prepared.plan, int):
+                os.close(prepared.plan)
+
+    def _run(self, runner: Runner, x: ArrayLike) -> Array:
+        batch, info = self._checked(x), runner.prepared.outputs[0]
+        result = np.empty((len(batch), *info.shape), info.dtype)
+        with self._context() as context:
+            for row, image in enumerate(batch):
+                one = np.ascontiguousarray(image[None], self.input_dtype)
+                result[row] = runner.run(context, one, self._threads).outputs[0]
+        if info.shape[:1] == (1,):
+            return result[:, 0]
+        return result.reshape(info.shape) if len(batch) == 1 else result  # it had no batch axis
+
+    def _checked(self, x: ArrayLike) -> Array:
+        try:
+            batch = np.asarray(x)
+        except (TypeError, ValueError) as error:
+            raise ConvletError(f"the input is not an array: {error}") from None
+        shape, dtype = self.input_shape, np.dtype(self.input_dtype)
+        if batch.ndim != len(shape) or batch.shape[1:] != shape[1:]:
+            expected = ", ".join(["batch", *map(str, shape[1:])])
+            raise ConvletError(
+                f"the input has shape {batch.shape}, but {self.id} takes ({expected})"
+            )
+        # Between integers and floats, a cast would hide a missing normalisation or quantisation.
+        if batch.dtype != dtype and not batch.dtype.kind == dtype.kind == "f":
+            raise ConvletError(f"the input is {batch.dtype}, but {self.id} takes {dtype}")
+        return batch
+
+    @contextmanager
+    def _context(self) -> Iterator["Context"]:
+        """There are as many contexts as there have been callers at once."""
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            context = new_context(self._device)
+        try:
+            yield context
+        finally:
+            self._idle.append(context)
+
+
+def _positive(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < 1:
+        raise ConvletError(f"{name} must be a whole number of at least 1, not {value!r}")
+    return int(value)
