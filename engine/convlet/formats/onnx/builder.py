@@ -1,0 +1,156 @@
+"""The Builder as ONNX operators see it: with constants, a declared batch and raw 8-bit tensors."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from convlet.errors import ConvletError
+from convlet.graph import Array, Builder, Quant, Shape, Value, reference
+from convlet.graph import operators as ops
+
+Operand: TypeAlias = Value | Array  # computed from the image, or known at load time
+Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
+
+# Folding may touch this many bytes, and so many more for each byte that the file stores.
+FOLDING_BYTES = 512 << 20
+FOLDING_PER_STORED_BYTE = 32
+
+
+class MixesBatch(Exception):
+    """The graph does not treat the first axis of its input as separate images."""
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    """A dequantised constant that remembers its integers, for the layers that can use them."""
+
+    values: Array
+    scale: Array  # this and `zero` have the rank of `values`, and broadcast to it
+    zero: Array
+
+    def decode(self) -> Array:
+        return np.asarray((self.values.astype(np.float32) - self.zero) * self.scale, np.float32)
+
+    def transpose(self, axes: Sequence[int]) -> "Encoded":
+        return Encoded(*(a.transpose(axes) for a in (self.values, self.scale, self.zero)))
+
+    def __getitem__(self, index: tuple[slice | None, ...]) -> "Encoded":
+        return Encoded(*(a[index] for a in (self.values, self.scale, self.zero)))
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.values.shape)
+
+
+class OnnxBuilder(Builder):
+    """Where the file declares a batch of several, each `Value` is one image's share of axis 0.
+
+    Constants stay as the file has them, so shape arithmetic works on the declared batch.
+    """
+
+    def __init__(self, opset: int, batch: int) -> None:
+        super().__init__()
+        self.opset = opset
+        self.batch = batch
+        self.results = 1  # how many outputs the current node has
+        self.allowance = FOLDING_BYTES
+
+    def spend(self, shape: Sequence[int], itemsize: int = 8) -> None:
+        """Call this before making or reading a constant, so that no file can exhaust memory."""
+        self.allowance -= math.prod(abs(int(n)) for n in shape) * itemsize
+        if self.allowance < 0:
+            raise ConvletError(
+                f"a constant of shape {tuple(shape)} is far larger than the file's size explains"
+            )
+
+    def shape(self, x: Operand) -> Shape:
+        """The shape that `x` has in the file."""
+        if isinstance(x, Value) and x.rank:
+            return (x.shape[0] * self.batch, *x.shape[1:])
+        return tuple(x.shape)
+
+    def across(self, x: Operand, axis: int) -> int:
+        """Checks an axis along which an operator combines or moves elements."""
+        rank = len(x.shape)
+        if not -rank <= axis < rank:
+            raise ConvletError(f"a tensor of shape {self.shape(x)} has no axis {axis}")
+        if isinstance(x, Value) and self.batch > 1 and axis % rank == 0:
+            raise MixesBatch
+        return axis % rank
+
+    def value(self, x: Operand) -> Value:
+        return x if isinstance(x, Value) else self.constant(x)
+
+    def real(self, x: Operand) -> Value:
+        """`x` for an operator that has no meaning on raw bytes but wrapping arithmetic."""
+        if isinstance(x, Value) and x.tensor.quant:
+            raise ConvletError(f"it is supported on float tensors, not on {x.tensor.dtype}")
+        return self.value(x)
+
+    def shaped(self, x: Operand, shape: Sequence[int]) -> Operand:
+        """Reshapes to a shape in the file's terms."""
+        if not isinstance(x, Value):
+            return x.reshape(shape)
+        if self.batch == 1:
+            return self.reshape(x, shape)
+        if not shape or shape[0] % self.batch:
+            raise MixesBatch
+        return self.reshape(x, (shape[0] // self.batch, *shape[1:]))
+
+    def picked(self, x: Operand, axis: int, indices: range | Sequence[int]) -> Operand:
+        size = self.shape(x)[axis]
+        self.spend([len(indices)], 32)
+        if len(indices) == size and list(indices) == list(range(size)):
+            return x
+        axis = self.across(x, axis)
+        if isinstance(x, Value):
+            return self.take(x, axis, indices)
+        self.spend((*x.shape[:axis], len(indices), *x.shape[axis + 1 :]), x.itemsize)
+        return np.take(x, np.asarray(indices, np.int64), axis)
+
+    def combine(self, kind: ops.BinaryKind, a: Operand, b: Operand) -> Value:
+        """`binary`, for operands that may span the declared batch."""
+        images = [x for x in (a, b) if isinstance(x, Value)]
+        if self.batch > 1 and images:
+            shape = np.broadcast_shapes(self.shape(a), self.shape(b))
+            spanning = [x for x in (a, b) if len(x.shape) == len(shape) and self.shape(x)[0] > 1]
+            if {id(x) for x in spanning} != {id(x) for x in images}:
+                raise MixesBatch
+        return self.binary(kind, self.real(a), self.real(b))
+
+    def decoded(self, x: Value, quant: Quant) -> Value:
+        """A tensor whose real values are the bytes of `x` as `quant` reads them.
+
+        ONNX gives an encoding where bytes are read. It is nearly always the one they were made in.
+        """
+        made = x.tensor.quant
+        if made is None or made.dtype != quant.dtype:
+            raise ConvletError(f"expected a tensor of {quant.dtype}, not of {x.tensor.dtype}")
+        if made == quant:
+            return x
+        if all(isinstance(node.op, ops.Transpose | ops.Reshape) for node in self.nodes):
+            # Nothing has read the image yet, so this is the encoding of the input itself.
+            for tensor in (self._input.tensor, *(node.output for node in self.nodes)):
+                tensor.quant = quant
+            return x
+        scaled = self.binary("mul", x, quant.scale / made.scale)
+        return self.binary("add", scaled, (made.zero - quant.zero) * quant.scale)
+
+    def fold(self, x: Value, first_node: int) -> Array:
+        """Computes `x` from constants by the nodes from `first_node` on, and removes them."""
+        known = {x.tensor: x.tensor.data}
+        for node in self.nodes[first_node:]:
+            if isinstance(node.op, ops.Conv | ops.Pool):
+                kernel = node.op.window.kernel
+                depth = node.inputs[0].shape[-1] if isinstance(node.op, ops.Conv) else 1
+                padded = node.op.window.padded_size(*node.inputs[0].shape[1:3])
+                self.spend((*padded, node.output.shape[-1], *kernel, depth))
+            self.spend(node.output.shape, 32)
+            inputs = [known.get(t) if t.data is None else t.data for t in node.inputs]
+            known[node.output] = reference.evaluate_node(node, [np.asarray(a) for a in inputs])
+        del self.nodes[first_node:]
+        return np.asarray(known[x.tensor]).transpose(x.axes)

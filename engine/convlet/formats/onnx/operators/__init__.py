@@ -1,0 +1,23 @@
+"""One small function per ONNX operator. Importing a module lists its operators."""
+
+from convlet.formats.onnx.operators import (
+    constants,
+    elementwise,
+    layers,
+    movement,
+    normalization,
+    quantized,
+    resize,
+)
+from convlet.formats.onnx.registry import OPERATORS
+
+__all__ = [
+    "OPERATORS",
+    "constants",
+    "elementwise",
+    "layers",
+    "movement",
+    "normalization",
+    "quantized",
+    "resize",
+]

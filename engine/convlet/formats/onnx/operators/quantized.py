@@ -1,0 +1,249 @@
+"""Quantised operators, each as a float operator between a decoding and an encoding."""
+
+import numpy as np
+
+from convlet.errors import ConvletError
+from convlet.formats.onnx import file
+from convlet.formats.onnx.builder import Encoded, OnnxBuilder, Operand
+from convlet.formats.onnx.operators import layers
+from convlet.formats.onnx.operators.normalization import softmax_in
+from convlet.formats.onnx.registry import Sliding, operator
+from convlet.graph import Array, Quant, Value
+from convlet.graph import operators as ops
+
+_ONE = np.ones((), np.float32)
+
+
+def _quant(scale: Array, zero: Array | None, dtype: str = "uint8") -> Quant:
+    zero = np.zeros((), dtype) if zero is None else zero
+    if zero.dtype not in (np.uint8, np.int8) or scale.size != 1 or zero.size != 1:
+        raise ConvletError("only weights may be quantised per channel or to other than 8 bits")
+    quant = Quant(float(np.float32(scale.item())), int(zero.item()), zero.dtype.name)
+    if not 1e-30 < quant.scale < 1e30:
+        raise ConvletError(f"{quant.scale} is not a valid scale")
+    return quant
+
+
+def _spread(parameter: Array, x: Array, axis: int, block: int) -> Array:
+    """Makes a scale or zero point per tensor, per axis or per block broadcast over `x`."""
+    if parameter.size == 1:
+        return parameter.reshape((1,) * x.ndim)
+    if block:
+        return np.take(parameter, np.arange(x.shape[axis]) // block, axis).reshape(x.shape)
+    return parameter.reshape([n if a == range(x.ndim)[axis] else 1 for a, n in enumerate(x.shape)])
+
+
+def _encoded(x: Array, scale: Array, zero: Array | None, axis: int, block: int = 0) -> Encoded:
+    zero = np.zeros((), x.dtype) if zero is None else zero
+    return Encoded(
+        x, _spread(scale.astype(np.float32), x, axis, block), _spread(zero, x, axis, block)
+    )
+
+
+def _decode(graph: OnnxBuilder, x: Operand, scale: Array, zero: Array | None) -> Operand:
+    if isinstance(x, Value):
+        return graph.convert(graph.decoded(x, _quant(scale, zero, x.tensor.dtype)), None)
+    return _quant(scale, zero, x.dtype.name).decode(x)
+
+
+def _real(graph: OnnxBuilder, x: Operand, scale: Array, zero: Array | None) -> Value:
+    return graph.value(_decode(graph, x, scale, zero))
+
+
+def _encode(graph: OnnxBuilder, y: Value, scale: Array, zero: Array | None, like: Operand) -> Value:
+    """Without a zero point, the output has the type of the input `like`."""
+    dtype = like.tensor.dtype if isinstance(like, Value) else like.dtype.name
+    return graph.convert(y, _quant(scale, zero, dtype))
+
+
+@operator("QuantizeLinear", "com.microsoft.QuantizeLinear")
+def quantize_linear(
+    graph: OnnxBuilder,
+    x: Operand,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Operand:
+    if zero is None:
+        zero = np.zeros((), file.dtype_of(output_dtype) if output_dtype else np.uint8)
+    if isinstance(x, Value):
+        return graph.convert(graph.real(x), _quant(scale, zero))
+    steps = np.rint(x / _spread(scale, x, axis, block_size)) + _spread(zero, x, axis, block_size)
+    limits = np.iinfo(zero.dtype)
+    return np.asarray(np.clip(steps, limits.min, limits.max), zero.dtype)
+
+
+@operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
+def dequantize_linear(
+    graph: OnnxBuilder,
+    x: Operand,
+    scale: Array,
+    zero: Array | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Operand | Encoded:
+    if isinstance(x, Value):
+        return _decode(graph, x, scale, zero)
+    return _encoded(x, scale, zero, axis, block_size)
+
+
+@operator("QLinearConv")
+def qlinear_conv(
+    graph: OnnxBuilder,
+    x: Operand, x_scale: Array, x_zero: Array,
+    w: Array, w_scale: Array, w_zero: Array,
+    y_scale: Array, y_zero: Array,
+    bias: Array | None = None,
+    *, group: int = 1, sliding: Sliding,
+) -> Value:  # fmt: skip
+    real, weights = _real(graph, x, x_scale, x_zero), _encoded(w, w_scale, w_zero, 0)
+    shift = None if bias is None else bias.ravel() * (w_scale.ravel() * float(x_scale.item()))
+    y = layers.conv(graph, real, weights, shift, group=group, sliding=sliding)
+    return _encode(graph, y, y_scale, y_zero, x)
+
+
+@operator("QLinearMatMul")
+def qlinear_matmul(
+    graph: OnnxBuilder,
+    a: Operand, a_scale: Array, a_zero: Array,
+    b: Operand, b_scale: Array, b_zero: Array,
+    y_scale: Array, y_zero: Array,
+) -> Value:  # fmt: skip
+    left = _decode(graph, a, a_scale, a_zero)
+    right = dequantize_linear(graph, b, b_scale, b_zero, axis=-1)
+    return _encode(graph, layers.matmul(graph, left, right), y_scale, y_zero, a)
+
+
+@operator("com.microsoft.QGemm")
+def qgemm(
+    graph: OnnxBuilder,
+    a: Operand, a_scale: Array, a_zero: Array,
+    b: Array, b_scale: Array, b_zero: Array,
+    c: Array | None = None,
+    y_scale: Array | None = None, y_zero: Array | None = None,
+    *, alpha: float = 1.0, transA: int = 0, transB: int = 0,
+) -> Value:  # fmt: skip
+    real = _real(graph, a, a_scale, a_zero)
+    weights = _encoded(b, b_scale * alpha, b_zero, 0 if transB else 1)
+    shift = None if c is None else c.ravel() * (weights.scale.ravel() * float(a_scale.item()))
+    y = layers.gemm(graph, real, weights, shift, transA=transA, transB=transB)
+    return y if y_scale is None else _encode(graph, y, y_scale, y_zero, a)
+
+
+def _list_binary(name: str, kind: ops.BinaryKind) -> None:
+    @operator(name)
+    def apply(
+        graph: OnnxBuilder,
+        a: Operand, a_scale: Array, a_zero: Array | None,
+        b: Operand, b_scale: Array, b_zero: Array | None,
+        y_scale: Array, y_zero: Array | None = None,
+    ) -> Value:  # fmt: skip
+        pair = _decode(graph, a, a_scale, a_zero), _decode(graph, b, b_scale, b_zero)
+        return _encode(graph, graph.combine(kind, *pair), y_scale, y_zero, a)
+
+
+def _list_unary(name: str, kind: ops.UnaryKind) -> None:
+    @operator(name)
+    def apply(
+        graph: OnnxBuilder,
+        x: Operand, x_scale: Array, x_zero: Array | None,
+        y_scale: Array, y_zero: Array | None = None,
+        *, alpha: float = 0.01 if kind == "leaky_relu" else 0.0,
+    ) -> Value:  # fmt: skip
+        y = graph.unary(_real(graph, x, x_scale, x_zero), kind, alpha)
+        return _encode(graph, y, y_scale, y_zero, x)
+
+
+_list_binary("com.microsoft.QLinearAdd", "add")
+_list_binary("com.microsoft.QLinearMul", "mul")
+_list_unary("com.microsoft.QLinearLeakyRelu", "leaky_relu")
+_list_unary("com.microsoft.QLinearSigmoid", "sigmoid")
+
+
+@operator("com.microsoft.QLinearSoftmax")
+def qlinear_softmax(
+    graph: OnnxBuilder,
+    x: Operand, x_scale: Array, x_zero: Array | None,
+    y_scale: Array, y_zero: Array | None = None,
+    *, axis: int = -1, opset: int = 13,
+) -> Value:  # fmt: skip
+    y = softmax_in(graph, _real(graph, x, x_scale, x_zero), axis, opset)
+    return _encode(graph, y, y_scale, y_zero, x)
+
+
+@operator("com.microsoft.QLinearConcat")
+def qlinear_concat(
+    graph: OnnxBuilder, y_scale: Array, y_zero: Array, *triples: Operand, axis: int
+) -> Value:
+    parts = [
+        _real(graph, x, np.asarray(scale), np.asarray(zero))
+        for x, scale, zero in zip(triples[::3], triples[1::3], triples[2::3], strict=True)
+    ]
+    y = graph.concat(parts, graph.across(parts[0], axis))
+    return _encode(graph, y, y_scale, y_zero, triples[0])
+
+
+@operator("com.microsoft.QLinearAveragePool")
+def qlinear_average_pool(
+    graph: OnnxBuilder,
+    x: Operand, x_scale: Array, x_zero: Array | None,
+    y_scale: Array, y_zero: Array | None = None,
+    *, ceil_mode: int = 0, channels_last: int = 0, count_include_pad: int = 0, sliding: Sliding,
+) -> Value:  # fmt: skip
+    real = _real(graph, x, x_scale, x_zero)
+    real = graph.to_nchw(real) if channels_last else real
+    y = layers.average_pool(
+        graph, real, ceil_mode=ceil_mode, count_include_pad=count_include_pad, sliding=sliding
+    )
+    return _encode(graph, graph.to_nhwc(y) if channels_last else y, y_scale, y_zero, x)
+
+
+@operator("com.microsoft.QLinearGlobalAveragePool")
+def qlinear_global_average_pool(
+    graph: OnnxBuilder,
+    x: Operand, x_scale: Array, x_zero: Array,
+    y_scale: Array, y_zero: Array,
+    *, channels_last: int = 0,
+) -> Value:  # fmt: skip
+    real = _real(graph, x, x_scale, x_zero)
+    axes = range(1, real.rank - 1) if channels_last else range(2, real.rank)
+    return _encode(graph, graph.reduce(real, "mean", axes), y_scale, y_zero, x)
+
+
+@operator("DynamicQuantizeLinear")
+def dynamic_quantize_linear(graph: OnnxBuilder, x: Value) -> list[Operand]:
+    """Leaves `x` unrounded, with a scale of one: the layer that follows then runs in float."""
+    return [x, _ONE, np.zeros((), np.uint8)]
+
+
+def _centred(graph: OnnxBuilder, x: Operand, zero: Array | None) -> Value:
+    unrounded = isinstance(x, Value) and not x.tensor.quant
+    return graph.value(x) if unrounded else _real(graph, x, _ONE, zero)
+
+
+@operator("ConvInteger")
+def conv_integer(
+    graph: OnnxBuilder,
+    x: Operand, w: Array, x_zero: Array | None = None, w_zero: Array | None = None,
+    *, group: int = 1, sliding: Sliding,
+) -> Value:  # fmt: skip
+    weights = _encoded(w, _ONE, w_zero, 0).decode()
+    return layers.conv(graph, _centred(graph, x, x_zero), weights, group=group, sliding=sliding)
+
+
+@operator("MatMulInteger")
+def matmul_integer(
+    graph: OnnxBuilder,
+    a: Operand,
+    b: Array,
+    a_zero: Array | None = None,
+    b_zero: Array | None = None,
+) -> Value:
+    return layers.matmul(graph, _centred(graph, a, a_zero), _encoded(b, _ONE, b_zero, -1).decode())

@@ -1,0 +1,172 @@
+"""Walks an ONNX graph, and hands each node to its operator."""
+
+import graphlib
+from collections import ChainMap
+from collections.abc import MutableMapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+
+from convlet.errors import ConvletError
+from convlet.formats.onnx import file
+from convlet.formats.onnx.builder import FOLDING_PER_STORED_BYTE, Encoded, MixesBatch, OnnxBuilder
+from convlet.formats.onnx.operators import OPERATORS
+from convlet.graph import Array, Graph, Shape, Value
+
+_STANDARD = ("", "ai.onnx")
+_Scope = MutableMapping[str, Any]
+
+
+def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
+    """`size` is the height and width, for a graph that leaves them open."""
+    model = file.parse(path)
+    nodes = _in_order(model.graph.node)
+    constants = {tensor.name for tensor in model.graph.initializer}
+    inputs = [port for port in model.graph.input if port.name not in constants]
+    _refuse_unsupported(path, nodes, {port.name for port in inputs})
+    if len(inputs) != 1:
+        names = ", ".join(repr(port.name) for port in inputs) or "none"
+        raise ConvletError(f"{path} must have one input, the image, but has {names}")
+    try:
+        shape = _input_shape(inputs[0], nodes, size)
+        try:
+            return _Reader(path, model, shape[0] if len(shape) > 1 else 1).read(inputs[0], shape)
+        except MixesBatch:
+            return _Reader(path, model, 1).read(inputs[0], shape)
+    except ConvletError as error:
+        raise ConvletError(f"{path}: {error}") from None
+
+
+class _Reader:
+    def __init__(self, path: Path, model: onnx.ModelProto, batch: int) -> None:
+        versions = [entry.version for entry in model.opset_import if entry.domain in _STANDARD]
+        self.graph = OnnxBuilder(max(versions, default=onnx.defs.onnx_opset_version()), batch)
+        self.path = path
+        self.source = model.graph
+
+    def read(self, port: onnx.ValueInfoProto, shape: Shape) -> Graph:
+        shape = (shape[0] // self.graph.batch, *shape[1:]) if shape else ()
+        dtype = file.type_name(port.type.tensor_type.elem_type)
+        scope: _Scope = {port.name: self.graph.input(str(port.name), shape, dtype)}
+        results = self.run(self.source, scope)
+        outputs = {
+            str(port.name): self.graph.value(x.decode() if isinstance(x, Encoded) else x)
+            for port, x in zip(self.source.output, results, strict=True)
+        }
+        named = {str(name): x for name, x in scope.items() if isinstance(x, Value)}
+        return self.graph.finish(outputs, named, float_type=self.output_type())
+
+    def output_type(self) -> str:
+        """The declared type of the first output that is not bytes."""
+        codes = (port.type.tensor_type.elem_type for port in self.source.output)
+        wide = (file.dtype_of(code) for code in codes if code)
+        return next((dtype.name for dtype in wide if dtype.itemsize > 1), "float32")
+
+    def run(self, source: onnx.GraphProto, scope: _Scope) -> list[Any]:
+        """Builds a graph or a branch, and gives its outputs."""
+        scope.update({tensor.name: self.array(tensor) for tensor in source.initializer})
+        for node in _in_order(source.node):
+            layer = str(node.name or next(iter(node.output), "") or node.op_type)
+            try:
+                results = self.apply(node, layer, scope)
+            except (ConvletError, ValueError, TypeError, IndexError, ArithmeticError) as error:
+                # NumPy is what finds that the shapes of constants disagree.
+                raise ConvletError(f"{node.op_type} {layer!r}: {error}") from None
+            scope.update((name, x) for name, x in zip(node.output, results, strict=False) if name)
+        return [_find(scope, port.name) for port in source.output]
+
+    def apply(self, node: onnx.NodeProto, layer: str, scope: _Scope) -> list[Any]:
+        inputs = [_find(scope, name) if name else None for name in node.input]
+        if _key(node) == "If":
+            if len(inputs) != 1 or not isinstance(inputs[0], np.ndarray):
+                raise ConvletError("the condition must be a constant, but depends on the image")
+            taken = "then_branch" if inputs[0].item() else "else_branch"
+            [branch] = [attribute.g for attribute in node.attribute if attribute.name == taken]
+            return self.run(branch, ChainMap({}, scope))
+        while inputs and inputs[-1] is None:
+            inputs.pop()
+        attributes = {
+            str(a.name): self.array(a.t) if a.HasField("t") else onnx.helper.get_attribute_value(a)
+            for a in node.attribute
+        }
+        self.graph.layer, self.graph.results = layer, len(node.output)
+        with np.errstate(all="ignore"):
+            return OPERATORS[_key(node)].apply(self.graph, inputs, attributes)
+
+    def array(self, tensor: onnx.TensorProto) -> Array:
+        array = file.to_array(tensor, self.path)
+        self.graph.allowance += FOLDING_PER_STORED_BYTE * array.nbytes
+        return array
+
+
+def _find(scope: _Scope, name: str) -> Any:
+    if name not in scope:
+        raise ConvletError(f"tensor {name!r} is missing, or is an output that is not supported")
+    return scope[name]
+
+
+def _key(node: onnx.NodeProto) -> str:
+    return str(node.op_type) if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
+
+
+def _reads(node: onnx.NodeProto) -> set[str]:
+    return {name for inner in file.walk([node]) for name in inner.input if name}
+
+
+def _in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The standard asks for running order, but ONNX Runtime does not, so some files lack it."""
+    made_by = {name: index for index, node in enumerate(nodes) for name in node.output}
+    needs = {i: {made_by[n] for n in _reads(node) if n in made_by} for i, node in enumerate(nodes)}
+    if all(earlier < index for index, before in needs.items() for earlier in before):
+        return list(nodes)
+    try:
+        return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
+    except graphlib.CycleError:
+        raise ConvletError("the ONNX graph is damaged: a node depends on its own output") from None
+
+
+def _refuse_unsupported(path: Path, nodes: list[onnx.NodeProto], inputs: set[str]) -> None:
+    varying, missing = set(inputs), set()
+    for node in file.walk(nodes):
+        key = _key(node)
+        varies = key not in ("Shape", "Size") and not varying.isdisjoint(node.input)
+        varying.update(name for name in node.output if name and varies)
+        if key != "If" and key not in OPERATORS:
+            missing.add(key)
+        elif varies and (key == "If" or OPERATORS[key].constants_only):
+            missing.add(f"{key} (except on constants)")
+    if missing:
+        raise ConvletError(
+            f"{path} uses unsupported ONNX operators: {', '.join(sorted(missing))}. Export the "
+            "classifier alone, without decoding or post-processing"
+        )
+
+
+def _input_shape(
+    port: onnx.ValueInfoProto, nodes: list[onnx.NodeProto], size: tuple[int, int] | None
+) -> Shape:
+    """The declared shape, with a batch of one and `size` where it is open."""
+    declared = port.type.tensor_type
+    dims = (
+        [max(d.dim_value, 0) for d in declared.shape.dim] if declared.HasField("shape") else [0] * 4
+    )
+    if dims and not (len(dims) == 3 and dims[2] in (1, 3) and not dims[0] and not dims[1]):
+        dims[0] = dims[0] or 1
+    if len(dims) in (3, 4) and not all(dims):
+        first, last = dims[-3], dims[-1]
+        transposed = any(n.op_type == "Transpose" and port.name in n.input for n in nodes)
+        channels_last = last in (1, 3, 4) or (transposed and first not in (1, 3, 4))
+        rows, channels = (-3, -1) if channels_last else (-2, -3)
+        dims[channels] = dims[channels] or 3
+        if size is None and not all(dims):
+            raise ConvletError(
+                f"input {port.name!r} leaves its height or width open; give them with --size, "
+                "or as `size` in model.toml or convlet.load"
+            )
+        for axis, n in enumerate(size or (), rows):
+            dims[axis] = dims[axis] or n
+    if not all(dims):
+        raise ConvletError(f"input {port.name!r} has open dimensions that are not an image's")
+    return tuple(dims)
