@@ -41,7 +41,10 @@ class _Canvas:
 def probe(
     data: bytes, preprocess: Preprocess | None = None, max_pixels: int = MAX_PIXELS
 ) -> Header:
-    name = _identify(data)
+    if not data:
+        raise DamagedImage("The image is empty: it has no bytes.")
+    if (name := format_of(data)) is None:
+        raise _unsupported(data)
     with reading(name):
         canvas = _CANVASES[name](data)
     width, height = canvas.width, canvas.height
@@ -104,11 +107,10 @@ _OTHERS = {
 }
 
 
-def _identify(data: bytes) -> str:
+def format_of(data: bytes) -> str | None:
+    """The supported format that the first 256 bytes announce, if any."""
     if (match := _SIGNATURES.match(data)) and match.lastgroup:
         return match.lastgroup
-    if not data:
-        raise DamagedImage("The image is empty: it has no bytes.")
     if data[4:8] == b"ftyp":
         end = min(int.from_bytes(data[:4]), 256)
         for brand in (data[at : at + 4] for at in range(8, end, 4)):
@@ -116,10 +118,14 @@ def _identify(data: bytes) -> str:
                 return "AVIF"
             if brand in (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx"):
                 return "HEIC"
+    return None
+
+
+def _unsupported(data: bytes) -> UnsupportedImage:
     kinds = (kind for start, kind in _OTHERS.items() if re.match(start, data[:512], re.DOTALL))
     kind = next(kinds, None)
     found = f"This is {kind}, not a supported image" if kind else "This is not a supported image"
-    raise UnsupportedImage(f"{found}. Use one of {', '.join(_CANVASES)}.")
+    return UnsupportedImage(f"{found}. Use one of {', '.join(_CANVASES)}.")
 
 
 def _jpeg(data: bytes) -> _Canvas:
@@ -135,7 +141,7 @@ def _jpeg(data: bytes) -> _Canvas:
     coefficients = 0.0
     if progressive or data[scan] < count:  # several scans: all coefficients are kept, in full
         blocks = [(byte >> 4) * (byte & 15) for byte in data[frame + 7 : frame + 6 + 3 * count : 3]]
-        coefficients = 2 * width * height * sum(blocks) / max(1, *blocks, 1)
+        coefficients = 2 * width * height * sum(blocks) / max([1, *blocks])
     return _Canvas(width, height, {1: 1, 3: 4}.get(count, 8), coefficients)
 
 
