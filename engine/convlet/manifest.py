@@ -105,7 +105,7 @@ def read(path: Path) -> Manifest:
         raise ConvletError(f"{path}: {error}") from None
     if "source" not in table:
         raise ConvletError(f'{path} names no model. Add a line such as source = "model.onnx".')
-    source, weights, labels = (table.get(key) for key in ("source", "weights", "labels"))
+    source, weights, labels = table["source"], table.get("weights"), table.get("labels")
     return Manifest(
         source if source.startswith(HUB_PREFIX) else path.parent / source,
         path.parent / weights if weights else None,

@@ -8,16 +8,13 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from convlet import cache
 from convlet.backend import Layer, TensorInfo
 from convlet.errors import ConvletError
 from convlet.settings import Facts, Settings, resolve
 from convlet.source import Source, locate
-
-if TYPE_CHECKING:
-    from convlet.cpu.plan import Plan
 
 
 @dataclass(frozen=True)

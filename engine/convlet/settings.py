@@ -17,6 +17,10 @@ from convlet.manifest import PRESETS, Manifest
 CROP_FRACTION = 0.875
 
 
+class CannotClassify(ConvletError):
+    """Neither the model nor its manifest gives labels, or preprocessing."""
+
+
 @dataclass(frozen=True)
 class Settings:
     """A model that lacks labels or preprocessing still runs. Only asking for them fails."""
@@ -30,13 +34,13 @@ class Settings:
 
     def require_preprocess(self) -> Preprocess:
         if self.preprocess is None:
-            raise ConvletError(self.no_preprocess)
+            raise CannotClassify(self.no_preprocess)
         return self.preprocess
 
     def require(self) -> tuple[tuple[str, ...], Preprocess]:
         """All that classifying needs, or one error for all that is missing."""
         if self.labels is None or self.preprocess is None:
-            raise ConvletError(f"{self.no_preprocess} {self.no_labels}".strip())
+            raise CannotClassify(f"{self.no_preprocess} {self.no_labels}".strip())
         return self.labels, self.preprocess
 
 

@@ -149,7 +149,7 @@ def _model_file(path: Path) -> Path:
                 "or give a model file in it."
             )
         raise ConvletError(
-            f"{path} has neither {FILE_NAME} nor {hub_files.CONFIG}. Give the model's file instead, "
+            f"{path} has neither {FILE_NAME} nor {hub_files.CONFIG}. Give the model's file, "
             "or make a model folder from it with `convlet add`."
         )
     if not os.path.isfile(path):
