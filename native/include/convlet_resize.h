@@ -8,37 +8,37 @@
 /* One axis of the upright image. Any orientation is a choice of first pixel and
  * steps. */
 typedef struct {
-  int64_t step;   /* bytes from one source pixel to the next, of either sign */
-  int32_t length; /* source pixels */
-  int32_t out;    /* output pixels */
-  double start;   /* where the first output pixel begins, in source pixels */
-  double scale;   /* source pixels per output pixel */
-  int32_t taps;   /* at least the filter's width, or else `length`; never more
-                     than `length` */
-  int32_t *first; /* scratch: out */
-  float *weights; /* scratch: out * taps */
+    int64_t step;   /* bytes from one source pixel to the next, of either sign */
+    int32_t length; /* source pixels */
+    int32_t out;    /* output pixels */
+    double start;   /* where the first output pixel begins, in source pixels */
+    double scale;   /* source pixels per output pixel */
+    int32_t taps;   /* at least the filter's width, or else `length`; never more
+                       than `length` */
+    int32_t *first; /* scratch: out */
+    float *weights; /* scratch: out * taps */
 } convlet_resize_axis;
 
 typedef struct {
-  const uint8_t *pixels; /* the top left one */
-  int32_t pixel_bytes;   /* 1 for grey; 4 for red, green, blue and one that is
-                            ignored */
-  int32_t to_gray; /* filter the luma of four-byte pixels, not their colours */
-  int32_t bicubic; /* or else bilinear */
-  convlet_resize_axis x, y;
+    const uint8_t *pixels; /* the top left one */
+    int32_t pixel_bytes;   /* 1 for grey; 4 for red, green, blue and one that is
+                              ignored */
+    int32_t to_gray;       /* filter the luma of four-byte pixels, not their colours */
+    int32_t bicubic;       /* or else bilinear */
+    convlet_resize_axis x, y;
 
-  float *band;  /* scratch: 16 * the source columns under the filters */
-  float *ring;  /* scratch: (y.taps + 3) * 4 * (x.out rounded up to 16) */
-  uint8_t *row; /* scratch: 4 * (x.out rounded up to 16) */
+    float *band;  /* scratch: 16 * the source columns under the filters */
+    float *ring;  /* scratch: (y.taps + 3) * 4 * (x.out rounded up to 16) */
+    uint8_t *row; /* scratch: 4 * (x.out rounded up to 16) */
 
-  /* Channel c of the output is tables[256 * c + byte order[c] of the resized
-   * pixel]. */
-  int32_t channels; /* 1 or 3 */
-  int32_t order[3];
-  const void *tables;
-  int32_t element_bytes; /* of the tables and the output: 1, 2 or 4 */
-  int32_t planar;        /* CHW, or else HWC */
-  void *output;
+    /* Channel c of the output is tables[256 * c + byte order[c] of the resized
+     * pixel]. */
+    int32_t channels; /* 1 or 3 */
+    int32_t order[3];
+    const void *tables;
+    int32_t element_bytes; /* of the tables and the output: 1, 2 or 4 */
+    int32_t planar;        /* CHW, or else HWC */
+    void *output;
 } convlet_resize_job;
 
 #endif

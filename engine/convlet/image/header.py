@@ -149,7 +149,7 @@ def _png(data: bytes) -> _Canvas:
     width, height, _, colour = struct.unpack_from(">IIBB", data, 16)
     chunks = set(takewhile(b"IDAT".__ne__, bounded(containers.png_chunks(data))))
     plain = colour in (0, 2) and not chunks & {b"tRNS", b"acTL"}
-    return _Canvas(width, height, 4 if plain else 12)
+    return _Canvas(width, height, 4 if plain else 13)
 
 
 def _webp(data: bytes) -> _Canvas:
@@ -201,7 +201,7 @@ def _heif(data: bytes, pixel_bytes: int) -> _Canvas:
         elif kind == b"auxC":
             heavy |= re.search(rb"alpha|auxid:1", data[at : at + 64]) is not None
     width, height = max(sizes, key=lambda size: size[0] * size[1])
-    return _Canvas(width, height, pixel_bytes + (8 if heavy else 0))
+    return _Canvas(width, height, pixel_bytes + (6 if heavy else 0))
 
 
 _CANVASES: dict[str, Callable[[bytes], _Canvas]] = {
@@ -211,6 +211,6 @@ _CANVASES: dict[str, Callable[[bytes], _Canvas]] = {
     "GIF": _gif,
     "BMP": _bmp,
     "TIFF": _tiff,
-    "HEIC": lambda data: _heif(data, 8),
+    "HEIC": lambda data: _heif(data, 13),
     "AVIF": lambda data: _heif(data, 11),
 }

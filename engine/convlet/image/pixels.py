@@ -3,13 +3,13 @@
 import ctypes
 
 import numpy as np
-from PIL import Image
+from PIL import Image, _imaging
 
 from convlet.graph.tensor import Array
 
 # Pillow exports only an image that lies in one block, and splits at 16 MB by default. A block is
 # never allocated larger than its image, so other users of Pillow in this process lose nothing.
-Image.core.set_block_size(max(Image.core.get_block_size(), 1 << 30))
+_imaging.set_block_size(max(_imaging.get_block_size(), 1 << 30))
 
 
 class _ArrowArray(ctypes.Structure):
@@ -43,7 +43,7 @@ def view(image: Image.Image) -> Array:
     """Height x width x 1 for a loaded "L" image; for "RGB", x 4 with the last byte unused."""
     shape = (image.height, image.width, 1 if image.mode == "L" else 4)
     # A read-only image borrows its memory, and aligned rows have gaps: neither exports rightly.
-    if not image.readonly and Image.core.get_alignment() == 1:
+    if not image.readonly and _imaging.get_alignment() == 1:
         try:
             return np.asarray(_Export(image, shape))
         except ValueError:

@@ -21,7 +21,8 @@ def check_whole(name: str, data: bytes) -> None:
 
 def _jpeg(data: bytes) -> Iterator[int]:
     """The decoder notices a cut in the first picture. An MPO's index lists the others."""
-    if data.endswith(b"\xff\xd9"):  # editors drop the other pictures and leave the index
+    # Editors leave stale indexes behind, so one counts only if the last scan has no end marker.
+    if data.find(b"\xff\xda", max(0, data.rfind(b"\xff\xd9"))) < 0:
         return
     for marker, at in containers.jpeg_segments(data):
         if marker == 0xE2 and data.startswith(b"MPF\0", at):

@@ -1,0 +1,171 @@
+/* Pillow's antialiased filter, fused with the crop, the turn and the normalisation.
+ *
+ * As in Pillow, rows are filtered first, and each pass rounds to whole levels and clips: on sharp
+ * edges any other order differs by many levels. Source rows go through four at a time, interleaved
+ * so that one weight serves whole vectors, into a ring just tall enough for the vertical filter. */
+#include "convlet_resize.h"
+#include "simd.h"
+
+enum {
+    PIXEL = 4,                  /* floats, the last unused */
+    BAND_ROWS = 4,              /* filtered together */
+    COLUMN = BAND_ROWS * PIXEL, /* floats in one column of a band */
+    COLUMN_VECTORS = COLUMN / LANES,
+    ROW_VECTORS = 4, /* that the vertical filter sums side by side */
+};
+
+typedef enum { COLOUR, GRAY, LUMA } reading;
+
+INLINE int least(int a, int b) { return a < b ? a : b; }
+
+INLINE float filter(float distance, int bicubic) {
+    const float d = fabsf(distance);
+    if (!bicubic)
+        return d < 1 ? 1 - d : 0;
+    if (d < 1)
+        return (1.5f * d - 2.5f) * d * d + 1;
+    return d < 2 ? ((-0.5f * d + 2.5f) * d - 4) * d + 2 : 0;
+}
+
+/* Every output gets the same number of taps, some perhaps zero, so that the loops are regular.
+ * Photos come in endless sizes and this is a small part of the work, so nothing is cached. */
+static void plan_axis(const convlet_resize_axis *axis, int bicubic) {
+    const double stretch = axis->scale > 1 ? axis->scale : 1;
+    const double support = (bicubic ? 2 : 1) * stretch;
+    const float shrink = (float)(1 / stretch);
+    for (int i = 0; i < axis->out; i++) {
+        const double centre = axis->start + (i + 0.5) * axis->scale;
+        const int reach = (int)(centre - support + 0.5);
+        const int first = least(reach > 0 ? reach : 0, axis->length - axis->taps);
+        const float offset = (float)(first + 0.5 - centre);
+        float *weights = axis->weights + (size_t)i * axis->taps;
+        double total = 0;
+        for (int t = 0; t < axis->taps; t++) {
+            weights[t] = filter((offset + (float)t) * shrink, bicubic);
+            total += weights[t];
+        }
+        const float share = (float)(1 / total);
+        for (int t = 0; t < axis->taps; t++)
+            weights[t] *= share;
+        axis->first[i] = first;
+    }
+}
+
+/* Sums start a hair above zero, so that halves round up as they do in Pillow. */
+INLINE vf empty_sum(void) { return v_splat(1.0f / 8192); }
+
+INLINE vf to_level(vf sum) { return v_round(v_clamp(sum, v_splat(0), v_splat(255))); }
+
+INLINE uint32_t read_pixel(const uint8_t *p, reading how) {
+    if (how == COLOUR) {
+        uint32_t pixel;
+        memcpy(&pixel, p, sizeof pixel);
+        return pixel;
+    }
+    const uint32_t level =
+        how == GRAY ? p[0] : (19595u * p[0] + 38470u * p[1] + 7471u * p[2] + 32768) >> 16;
+    return level * 0x01010101u;
+}
+
+INLINE void load_band(const convlet_resize_job *job, int top, reading how) {
+    const int left = job->x.first[0], right = job->x.first[job->x.out - 1] + job->x.taps;
+    const int64_t step = job->x.step;
+    const uint8_t *rows[BAND_ROWS];
+    EACH(r, BAND_ROWS)
+        rows[r] = job->pixels + least(top + r, job->y.length - 1) * job->y.step;
+    float *column = job->band;
+    for (int x = left; x < right; x++, column += COLUMN) {
+        const int64_t at = x * step;
+        uint32_t pixels[BAND_ROWS];
+        EACH(r, BAND_ROWS)
+            pixels[r] = read_pixel(rows[r] + at, how);
+        EACH(v, COLUMN_VECTORS)
+            v_store(column + v * LANES, v_load_u8(pixels + v * LANES / PIXEL));
+    }
+}
+
+NOINLINE void filter_band(const convlet_resize_job *job, float *const rows[BAND_ROWS]) {
+    const convlet_resize_axis axis = job->x;
+    const float *const band = job->band, *weights = axis.weights;
+    const int left = axis.first[0];
+    for (int x = 0; x < axis.out; x++, weights += axis.taps) {
+        const float *column = band + (size_t)(axis.first[x] - left) * COLUMN;
+        vf sums[COLUMN_VECTORS];
+        EACH(v, COLUMN_VECTORS)
+            sums[v] = empty_sum();
+        for (int t = 0; t < axis.taps; t++, column += COLUMN)
+            EACH(v, COLUMN_VECTORS)
+                sums[v] = v_fma(v_load(column + v * LANES), v_splat(weights[t]), sums[v]);
+        float levels[COLUMN];
+        EACH(v, COLUMN_VECTORS)
+            v_store(levels + v * LANES, to_level(sums[v]));
+        EACH(r, BAND_ROWS)
+            memcpy(rows[r] + x * PIXEL, levels + r * PIXEL, PIXEL * sizeof(float));
+    }
+}
+
+/* Row r of the source lies at r % ring_rows in the ring. */
+NOINLINE void filter_ring(const convlet_resize_job *job, int y, int ring_rows, size_t row_floats) {
+    const int taps = job->y.taps, first_slot = job->y.first[y] % ring_rows;
+    const float *const ring = job->ring, *const weights = job->y.weights + (size_t)y * taps;
+    uint8_t *const row = job->row;
+    for (size_t at = 0; at < row_floats; at += ROW_VECTORS * LANES) {
+        vf sums[ROW_VECTORS];
+        EACH(v, ROW_VECTORS)
+            sums[v] = empty_sum();
+        for (int t = 0, slot = first_slot; t < taps; t++) {
+            const float *levels = ring + slot * row_floats + at;
+            EACH(v, ROW_VECTORS)
+                sums[v] = v_fma(v_load(levels + v * LANES), v_splat(weights[t]), sums[v]);
+            if (++slot == ring_rows)
+                slot = 0;
+        }
+        EACH(v, ROW_VECTORS)
+            v_store_u8(row + at + v * LANES, sums[v]);
+    }
+}
+
+/* One table lookup normalises and encodes, exactly, for every type of input. */
+INLINE void write_row(const convlet_resize_job *job, int y, size_t size) {
+    const size_t width = job->x.out, channels = job->channels;
+    const size_t step = (job->planar ? 1 : channels) * size;
+    for (size_t c = 0; c < channels; c++) {
+        const uint8_t *levels = job->row + job->order[c];
+        const char *table = (const char *)job->tables + 256 * c * size;
+        const size_t start = job->planar ? (c * job->y.out + y) * width : y * width * channels + c;
+        char *out = (char *)job->output + start * size;
+#pragma GCC unroll 8
+        for (size_t x = 0; x < width; x++)
+            memcpy(out + x * step, table + levels[x * PIXEL] * size, size);
+    }
+}
+
+void KERNEL(resize)(const convlet_resize_job *job) {
+    plan_axis(&job->x, job->bicubic);
+    plan_axis(&job->y, job->bicubic);
+    const int ring_rows = job->y.taps + BAND_ROWS - 1;
+    const size_t row_floats = (size_t)(job->x.out + 15) / 16 * 16 * PIXEL;
+    memset(job->ring, 0, ring_rows * row_floats * sizeof(float)); /* rows' ends are never written */
+
+    for (int y = 0, next = job->y.first[0]; y < job->y.out; y++) {
+        for (; next < job->y.first[y] + job->y.taps; next += BAND_ROWS) {
+            if (job->pixel_bytes == 1)
+                load_band(job, next, GRAY);
+            else if (job->to_gray)
+                load_band(job, next, LUMA);
+            else
+                load_band(job, next, COLOUR);
+            float *rows[BAND_ROWS];
+            EACH(r, BAND_ROWS)
+                rows[r] = job->ring + (next + r) % ring_rows * row_floats;
+            filter_band(job, rows);
+        }
+        filter_ring(job, y, ring_rows, row_floats);
+        if (job->element_bytes == 4)
+            write_row(job, y, 4);
+        else if (job->element_bytes == 2)
+            write_row(job, y, 2);
+        else
+            write_row(job, y, 1);
+    }
+}
