@@ -3,12 +3,14 @@
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
 from convlet.errors import ConvletError
 from convlet.formats.identify import Format, identify, weights_file
+from convlet.formats.limits import check_limits
 from convlet.graph import Graph
 
 # What parsers, and arithmetic on the numbers they give, raise on a damaged file.
@@ -20,22 +22,9 @@ def read(path: Path, weights: Path | None = None, size: tuple[int, int] | None =
     kind = identify(path)
     second = weights_file(path, kind, weights)
     with _blame(path, kind), np.errstate(all="ignore"):
-        if kind == "ONNX":
-            from convlet.formats import onnx
-
-            return onnx.read(path, size)
-        if kind == "TFLite":
-            from convlet.formats import tflite
-
-            return tflite.read(path, size)
-        assert second is not None
-        if kind == "Caffe":
-            from convlet.formats import caffe
-
-            return caffe.read(path, second, size)
-        from convlet.formats import ncnn
-
-        return ncnn.read(path, second, size)
+        graph = _import(kind, path, second, size)
+        check_limits(graph)
+    return graph
 
 
 def companions(path: Path, weights: Path | None = None) -> list[Path]:
@@ -49,6 +38,12 @@ def companions(path: Path, weights: Path | None = None) -> list[Path]:
 
     with _blame(path, kind):
         return onnx.companions(path)
+
+
+def _import(kind: Format, path: Path, weights: Path | None, size: tuple[int, int] | None) -> Graph:
+    importer = import_module(f"{__name__}.{kind.lower()}")
+    graph: Graph = importer.read(path, weights, size) if weights else importer.read(path, size)
+    return graph
 
 
 @contextmanager

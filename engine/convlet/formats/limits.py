@@ -1,0 +1,65 @@
+"""Refuses graphs that no classifier resembles, before any memory or time goes into them.
+
+One wrong byte in an input size or a padding can leave a file that is valid and asks for hours.
+"""
+
+import math
+
+from convlet.errors import ConvletError
+from convlet.graph import Graph, Node
+from convlet.graph import operators as ops
+
+MAX_LIVE_BYTES = 512 << 20
+MAX_WORK = 10**12  # multiply-adds
+_SLOW_STEP = 16  # what one step of anything but a matrix product counts for
+
+_ADVICE = "Either the file is damaged or its input size is far too large"
+
+
+def check_limits(graph: Graph) -> None:
+    if (peak := _peak_bytes(graph)) > MAX_LIVE_BYTES:
+        raise ConvletError(
+            f"one image needs {peak >> 20} MiB of tensors at once, "
+            f"and the limit is {MAX_LIVE_BYTES >> 20} MiB. {_ADVICE}"
+        )
+    if (work := sum(map(_work, graph.nodes))) > MAX_WORK:
+        raise ConvletError(
+            f"one image takes {work:.1e} operations, and the limit is {MAX_WORK:.0e}. {_ADVICE}"
+        )
+
+
+def _peak_bytes(graph: Graph) -> int:
+    """Counts every element as a float, which is how a layer without an 8-bit kernel holds it."""
+    unread = {tensor: len(readers) for tensor, readers in graph.readers().items()}
+    live = peak = graph.input.tensor.size
+    for node in graph.nodes:
+        live += node.output.size
+        peak = max(peak, live + _padded_size(node))
+        for tensor in node.inputs:
+            unread[tensor] -= 1
+            if not unread[tensor] and tensor.data is None:
+                live -= tensor.size
+    return 4 * peak
+
+
+def _padded_size(node: Node) -> int:
+    """A kernel may work from a padded copy of its input."""
+    if not isinstance(node.op, ops.Conv | ops.Pool):
+        return 0
+    _, height, width, channels = node.inputs[0].shape
+    return math.prod(node.op.window.padded_size(height, width)) * channels
+
+
+def _work(node: Node) -> int:
+    match node.op:
+        case ops.Conv(weights) if node.output.shape[-1] >= _SLOW_STEP * node.op.groups:
+            return node.output.size * int(weights.values[0].size)
+        case ops.Conv(weights):
+            steps = weights.values[0].size
+        case ops.Pool(_, window):
+            steps = math.prod(window.kernel)
+        case ops.LocalResponseNorm(before, after):
+            steps = before + after + 1
+        case _:
+            steps = 1
+    return node.output.size * int(steps) * _SLOW_STEP

@@ -1,0 +1,59 @@
+"""ncnn models, as pnnx and the older converters write them, with float32 or float16 weights."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+from convlet.errors import ConvletError
+from convlet.formats.importing import Blobs, image_size, layer_scope
+from convlet.formats.ncnn import elementwise, movement, spatial  # noqa: F401 (fill the table)
+from convlet.formats.ncnn.layer import Layer, operator
+from convlet.formats.ncnn.param import parse
+from convlet.formats.ncnn.weights import WeightStream
+from convlet.graph import Builder, Graph
+
+_SHAPE_HINT = 30  # the number of axes, then their sizes from the innermost
+
+
+def read(path: Path, weights: Path, size: tuple[int, int] | None = None) -> Graph:
+    specs, stream = parse(path.read_bytes()), WeightStream(weights)
+    layers = [Layer(**vars(spec), weights=stream) for spec in specs]
+    inputs = [layer for layer in layers if layer.kind == "Input"]
+    steps = [layer for layer in layers if layer.kind != "Input"]
+    operator.require(
+        (layer.kind for layer in steps),
+        "Convlet runs convolutional classifiers; see docs/formats.md",
+    )
+    if len(inputs) != 1:
+        raise ConvletError(f"the graph has {len(inputs)} inputs; a classifier has one image")
+    graph, blobs, names = Builder(), Blobs(), inputs[0].outputs
+    blobs.write(names, graph.input(names[0], _input_shape(inputs[0], steps, size)))
+    by_layer = {}
+    for layer in steps:
+        with layer_scope(graph, layer.name, layer.kind):
+            blobs.write(
+                layer.outputs, operator[layer.kind](graph, layer, *blobs.read(layer.inputs))
+            )
+        by_layer[layer.name] = blobs.named[layer.outputs[0]]
+    stream.close()
+    return graph.finish(blobs.outputs(), by_layer | blobs.named)
+
+
+def _input_shape(
+    source: Layer, steps: Sequence[Layer], size: tuple[int, int] | None
+) -> tuple[int, ...]:
+    """ncnn itself ignores the declared shape, so files leave it out or give it backwards."""
+    width, height, channels = (source.integer(key) for key in range(3))
+    if not width and len(hint := source.integers(_SHAPE_HINT)) > 3:
+        width, height, channels = hint[1], hint[2], hint[-1]
+    if width in (1, 3) and channels > 4:
+        width, channels = channels, width
+    return 1, channels or _first_channels(steps), *image_size((height, width), size)
+
+
+def _first_channels(steps: Sequence[Layer]) -> int:
+    """One if the first convolution reads one channel, and otherwise three."""
+    for layer in steps:
+        if layer.kind == "Convolution":
+            return 1 if layer.integer(6) == layer.integer(0) * math.prod(layer.pair(11, 1)) else 3
+    return 3

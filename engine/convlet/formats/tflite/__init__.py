@@ -1,0 +1,144 @@
+"""TFLite models: float, float16 weights, dynamic range, and 8-bit throughout."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from convlet.errors import ConvletError
+from convlet.formats.importing import Choices, image_size, layer_scope
+from convlet.formats.tflite import arithmetic, movement  # noqa: F401 (fills the table)
+from convlet.formats.tflite.file import Call, Constant, Declaration, File
+from convlet.formats.tflite.metadata import read_metadata
+from convlet.formats.tflite.operands import Operand, operator, value
+from convlet.graph import Array, Builder, Graph, Value, reference
+
+_ACTIVATIONS = Choices("fused activation", {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"})
+_MAX_FOLDED = 1 << 16  # elements: enough for any shape. The passes fold what is larger
+
+
+def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
+    file = File(path.read_bytes())
+    _check_operators(file.calls)
+    if len(file.inputs) != 1:
+        raise ConvletError(f"the model has {len(file.inputs)} inputs; a classifier has one image")
+    graph, source = Builder(), file.tensor(file.inputs[0])
+    x = graph.input(source.name, _input_shape(source, size), source.dtype, source.quant)
+    operands: dict[int, Operand] = {file.inputs[0]: x}
+    named: dict[str, Value] = {}
+
+    def operand(index: int) -> Operand:
+        if index not in operands:
+            tensor = file.tensor(index)
+            if tensor.constant is None:
+                raise ConvletError(f"tensor {tensor.name!r} has no value")
+            operands[index] = tensor.constant
+        return operands[index]
+
+    names = _layer_names([file.tensor_name(call.outputs[0]) for call in file.calls])
+    for call, name in zip(file.calls, names, strict=True):
+        call.options["DeclaredBatch"] = source.shape[0]
+        with layer_scope(graph, name, call.kind):
+            inputs = [operand(index) for index in call.inputs]
+            outputs = [file.tensor(index) for index in call.outputs]
+            results = _apply(graph, call, inputs, outputs)
+        for index, output, result in zip(call.outputs, outputs, results, strict=True):
+            operands[index] = result
+            if isinstance(result, Value):
+                named[output.name] = result
+                named.setdefault(name, result)
+    results_by_name = {file.tensor_name(i): value(graph, operand(i)) for i in file.outputs}
+    float_type = "float16" if source.dtype == "float16" else "float32"
+    return graph.finish(results_by_name, named, read_metadata(file), float_type)
+
+
+def _check_operators(calls: Sequence[Call]) -> None:
+    kinds = {call.kind for call in calls}
+    if "edgetpu-custom-op (custom)" in kinds:
+        raise ConvletError(
+            "the model was compiled for the Edge TPU (operator edgetpu-custom-op) and runs only "
+            "there. Use the file that it was compiled from, whose name usually lacks `_edgetpu`"
+        )
+    operator.require(kinds, "Convlet runs convolutional classifiers; see docs/formats.md")
+
+
+def _input_shape(source: Declaration, size: tuple[int, int] | None) -> tuple[int, ...]:
+    shape = [1, *source.signature[1:]]
+    if len(shape) != 4:
+        return (1, *source.shape[1:])
+    first = 2 if shape[1] in (1, 3) and shape[3] not in (1, 3) else 1  # PyTorch exports are NCHW
+    declared = shape[first : first + 2]
+    if size and any(n not in (-1, wanted) for n, wanted in zip(declared, size, strict=True)):
+        raise ConvletError(
+            f"the input is fixed at {declared[0]} x {declared[1]} and cannot be "
+            f"{size[0]} x {size[1]}; leave out the size"
+        )
+    shape[first : first + 2] = image_size(declared, size)
+    return tuple(shape)
+
+
+def _layer_names(tensors: Sequence[str]) -> list[str]:
+    """Short and unique. A converter joins the names of all that it fused, under the model's."""
+    paths = [name.partition(";")[0].split("/") for name in tensors]
+    roots = Counter(path[0] for path in paths if len(path) > 2)
+    noise = {
+        "",
+        "StatefulPartitionedCall",
+        *(root for root, n in roots.items() if 2 * n > len(paths)),
+    }
+    seen: Counter[str] = Counter()
+    names = []
+    for path in paths:
+        name = "/".join(part for part in path if part not in noise)[-120:] or "layer"
+        seen[name] += 1
+        names.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
+    return names
+
+
+def _apply(
+    graph: Builder, call: Call, inputs: Sequence[Operand], outputs: Sequence[Declaration]
+) -> list[Operand]:
+    first, *rest = inputs
+    if isinstance(first, Constant) and call.kind == "DEQUANTIZE":
+        return [Constant(first.real())]
+    start = len(graph.nodes)
+    made = operator[call.kind](graph, call.options, value(graph, first), *rest)
+    results: list[Operand] = made if isinstance(made, list) else [made]
+    if code := call.options["FusedActivationFunction"]:
+        activate = arithmetic.FUNCTIONS[_ACTIVATIONS[code]]
+        results = [activate(graph, value(graph, y)) for y in results]
+    pairs = list(zip(results, outputs, strict=True))
+    if any(isinstance(x, Value) for x in inputs):
+        return [y if isinstance(y, Constant) else _encode(graph, y, out) for y, out in pairs]
+    return _fold(graph, start, pairs)
+
+
+def _encode(graph: Builder, y: Value, output: Declaration) -> Value:
+    if output.quant or output.dtype in ("float16", "float32"):
+        return graph.convert(y, output.quant)
+    if y.tensor.dtype == output.dtype:  # plain bytes, moved about before their CAST
+        return y
+    raise ConvletError(f"{output.dtype} activations are not supported; convert to float or int8")
+
+
+def _fold(
+    graph: Builder, start: int, pairs: Sequence[tuple[Operand, Declaration]]
+) -> list[Operand]:
+    """Computes the nodes from `start` on, which read only constants, and takes them back."""
+    stored = [graph.store(y) if isinstance(y, Value) else y for y, _ in pairs]
+    nodes = graph.nodes[start:]
+    if any(node.output.size > _MAX_FOLDED for node in nodes):
+        return [_encode(graph, value(graph, y), output) for y, output in pairs]
+    del graph.nodes[start:]
+    for node in nodes:
+        node.output.data = reference.evaluate_node(node, [np.asarray(t.data) for t in node.inputs])
+    return [
+        _as_declared(np.asarray(y.data), out) for y, (_, out) in zip(stored, pairs, strict=True)
+    ]
+
+
+def _as_declared(real: Array, output: Declaration) -> Constant:
+    if quant := output.quant:
+        return Constant(quant.encode(real), np.array([quant.scale]), np.array([quant.zero]))
+    return Constant(real.astype(np.int64 if "int" in output.dtype else np.float32))
