@@ -10,7 +10,7 @@ from typing import Any
 from convlet.errors import ConvletError
 from convlet.text import read_text
 
-_NUMBERED = re.compile(r"(\d{1,9})(?:\s*[,;:]\s*|\s+)(\S.*)", re.ASCII)
+_NUMBERED = re.compile(r'"?(\d{1,9})"?(?:\s*[,;:]\s*|\s+)(\S.*)', re.ASCII)
 _SYNSET = re.compile(r"n\d{8}(?:\s*[,;:]\s*|\s+)(\S.*)", re.ASCII)
 
 
@@ -32,7 +32,7 @@ def parse(text: str, is_json: bool = False) -> tuple[str, ...]:
     lines = [line.strip() for line in text.strip().split("\n")]
     if lines == [""]:
         raise ConvletError("there are no labels in it. Write one class name on each line.")
-    if names := _numbered([line for line in lines if line]):
+    if names := _numbered([row for line in lines if (row := line.rstrip(",;"))]):
         return names
     if "" in lines:
         number = len(text[: -len(text.lstrip())].split("\n")) + lines.index("")
@@ -76,8 +76,10 @@ def _numbered(lines: list[str]) -> tuple[str, ...] | None:
     matches = [_NUMBERED.fullmatch(line) for line in (lines[1:] if header else lines)]
     pairs = [(int(match[1]), _unquote(match[2])) for match in matches if match]
     numbers = sorted(number for number, _ in pairs)
-    if len(pairs) < len(matches):
+    if not pairs or len(pairs) < len(matches):
         return None
+    if len(pairs) > 1 and len({name for _, name in pairs}) == 1:
+        return None  # without its number, "1 star" would be no different from "2 star"
     # From zero and nearly complete is a numbering with a mistake, which `_in_order` names.
     if numbers == list(range(1, len(pairs) + 1)) or (numbers[0] == 0 and numbers[-1] <= len(pairs)):
         return tuple(_in_order(pairs))

@@ -14,7 +14,7 @@ from convlet.cores import usable_cores
 from convlet.errors import ConvletError
 from convlet.graph.tensor import Array
 from convlet.prepare import prepare_source
-from convlet.runner import Runner, new_context
+from convlet.runner import Runner, check_device, new_context
 from convlet.scores import Prediction
 from convlet.source import Source, locate
 
@@ -41,6 +41,7 @@ def load(
     a Caffe or ncnn model, and `size` is (height, width) where the model leaves it open.
     """
     threads = usable_cores() if threads is None else _positive("threads", threads)
+    check_device(device)
     source = locate(model, preset=preset, labels=labels, weights=weights, size=size)
     return Model(source, threads, device)
 
@@ -92,9 +93,7 @@ class Model:
         _, preprocess = prepared.settings.require()
         source = os.fspath(image) if isinstance(image, os.PathLike) else image
         x = to_tensor(decode(source, preprocess), preprocess, prepared.input)
-        with self._context() as context:
-            output = self._runner.run(context, x, self._threads).outputs[0]
-        return self._runner.predictions(output, top_k, threshold)
+        return self._runner.predictions(self._run_one(self._runner, x), top_k, threshold)
 
     def run(self, x: ArrayLike) -> Array:
         """The first output for a batch of any size. Both have the model's own layout and type."""
@@ -122,14 +121,17 @@ class Model:
 
     def _run(self, runner: Runner, x: ArrayLike) -> Array:
         batch, info = self._checked(x), runner.prepared.outputs[0]
+        if batch.shape == self.input_shape:
+            return self._run_one(runner, batch)
         result = np.empty((len(batch), *info.shape), info.dtype)
+        for row, image in enumerate(batch):
+            result[row] = self._run_one(runner, image[None])
+        return result[:, 0] if info.shape[:1] == (1,) else result
+
+    def _run_one(self, runner: Runner, x: Array) -> Array:
+        x = np.asarray(x, self.input_dtype, order="C")
         with self._context() as context:
-            for row, image in enumerate(batch):
-                one = np.ascontiguousarray(image[None], self.input_dtype)
-                result[row] = runner.run(context, one, self._threads).outputs[0]
-        if info.shape[:1] == (1,):
-            return result[:, 0]
-        return result.reshape(info.shape) if len(batch) == 1 else result  # it had no batch axis
+            return runner.run(context, x, self._threads).outputs[0]
 
     def _checked(self, x: ArrayLike) -> Array:
         try:
@@ -137,8 +139,9 @@ class Model:
         except (TypeError, ValueError) as error:
             raise ConvletError(f"the input is not an array: {error}") from None
         shape, dtype = self.input_shape, np.dtype(self.input_dtype)
-        if batch.ndim != len(shape) or batch.shape[1:] != shape[1:]:
-            expected = ", ".join(["batch", *map(str, shape[1:])])
+        batched = shape[:1] == (1,)  # not so if the graph computes across its first axis
+        if batch.shape != shape and not (batched and batch.ndim and batch.shape[1:] == shape[1:]):
+            expected = ", ".join(map(str, ("batch", *shape[1:]) if batched else shape))
             raise ConvletError(
                 f"the input has shape {batch.shape}, but {self.id} takes ({expected})"
             )

@@ -4,6 +4,7 @@ Each subcommand is a module with one Typer function, `command`. They import the 
 that function, so that `--help` answers at once.
 """
 
+import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -29,6 +30,8 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Runs one command. Whatever is refused becomes one line on standard error."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # labels come in any script
     try:
         status = _application()(arguments, prog_name="convlet", standalone_mode=False)
     except (ConvletError, OSError) as error:

@@ -1,0 +1,118 @@
+"""Plans in the cache: made once, mended when damaged, and removed when nobody wants them."""
+
+import errno
+import os
+import pickle
+import shutil
+import subprocess
+import sys
+import time
+
+import onnx
+import pytest
+
+import convlet
+from convlet import cache as caches
+from convlet.prepare import prepare
+from convlet.runner import Runner
+from tests import tiny
+
+pytestmark = pytest.mark.usefixtures("cache")
+
+
+def age(path, days):
+    os.utime(path, (time.time() - days * 86400,) * 2)
+
+
+def answer(folder):
+    return convlet.load(folder).classify(tiny.picture("red"))[0].label
+
+
+def test_a_warm_start_imports_no_parser(colours):
+    prepared = prepare(colours)
+    assert pickle.loads(pickle.dumps(prepared)) == prepared
+    code = "import sys, convlet; convlet.load(sys.argv[1]); print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code, colours], text=True).split()
+    assert "convlet.model" in modules
+    assert not {"onnx", "huggingface_hub", "convlet.passes", "convlet.cpu.compiler"} & set(modules)
+
+
+def test_the_version_follows_content_and_manifest_but_not_the_place(colours, tmp_path):
+    first = prepare(colours)
+    moved = prepare(shutil.copytree(colours, tmp_path / "copy"))
+    assert (moved.id, moved.version, moved.plan) == ("copy", first.version, first.plan)
+    others = [prepare(colours, labels="index"), prepare(colours, preset="raw")]
+    assert {other.plan for other in others} == {first.plan}
+    others.append(prepare(tiny.write_folder(colours, shift=1)))
+    assert len({prepared.version for prepared in [first, *others]}) == 4
+
+
+def test_new_content_of_the_same_size_and_date_is_noticed(colours):
+    for shift, expected in enumerate(tiny.LABELS):
+        os.utime(tiny.write_onnx(colours / "tiny.onnx", shift), (1e9, 1e9))
+        assert answer(colours) == expected
+
+
+def test_external_data_is_part_of_the_content(colours, tmp_path):
+    for shift, expected in enumerate(tiny.LABELS):
+        (colours / "data").unlink(missing_ok=True)
+        model = onnx.load(tiny.write_onnx(tmp_path / "whole.onnx", shift))
+        options = {"save_as_external_data": True, "location": "data", "size_threshold": 0}
+        onnx.save(model, colours / "tiny.onnx", **options)
+        assert answer(colours) == expected
+
+
+def test_a_settled_file_is_hashed_once(colours, monkeypatch):
+    age(colours / "tiny.onnx", 1)
+    first = caches.content_hash(colours / "tiny.onnx")
+    monkeypatch.delattr(caches.xxhash, "xxh3_128")
+    assert caches.content_hash(colours / "tiny.onnx") == first
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:-9] + b"x" * 9]
+)
+def test_a_damaged_cache_is_rebuilt(colours, cache, damage):
+    age(colours / "tiny.onnx", 1)
+    plan = prepare(colours).plan
+    for path in cache.glob("*/*"):
+        path.write_bytes(damage(path.read_bytes()))
+    damaged = plan.read_bytes()
+    assert answer(colours) == "red"
+    assert plan.read_bytes() != damaged
+
+
+def test_without_a_cache_the_plan_lives_in_memory(colours, cache):
+    cache.write_text("a file, so that not even root can write into it")
+    plan = prepare(colours).plan
+    assert "memfd" in os.readlink(f"/proc/self/fd/{plan}")
+    os.close(plan)
+    assert answer(colours) == "red"
+
+
+def test_a_full_disk_leaves_nothing_behind(colours, cache, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    assert answer(colours) == "red"
+    assert not list(cache.glob("plans/*"))
+
+
+def test_idle_plans_go_but_not_one_that_is_being_served(tmp_path):
+    idle, served, recent = (prepare(tiny.write_folder(tmp_path / str(i), i)) for i in range(3))
+    runner = Runner(served)
+    for prepared, days in (idle, 40), (served, 40), (recent, 5):
+        age(prepared.plan, days)
+    prepare(tiny.write_folder(tmp_path / "new", size=8))
+    assert [p.plan.exists() for p in (idle, runner.prepared, recent)] == [False, True, True]
+
+
+def test_the_least_recently_used_plans_go_first(tmp_path, monkeypatch):
+    plans = [prepare(tiny.write_folder(tmp_path / str(i), i)).plan for i in range(3)]
+    for plan, days in zip(plans, (3, 2, 1), strict=True):
+        age(plan, days)
+    prepare(tmp_path / "0")
+    monkeypatch.setattr(caches, "MAX_PLAN_BYTES", 2.7 * plans[0].stat().st_size)
+    caches.prune()
+    assert [plan.exists() for plan in plans] == [True, False, True]
