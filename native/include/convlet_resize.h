@@ -5,27 +5,27 @@
 
 #include <stdint.h>
 
-/* One axis of the upright image. Any orientation is a choice of first pixel and
- * steps. */
+/* One axis of the image. Any orientation and any layout is a choice of first pixel and steps. */
 typedef struct {
-    int64_t step;   /* bytes from one source pixel to the next, of either sign */
-    int32_t length; /* source pixels */
-    int32_t out;    /* output pixels */
-    double start;   /* where the first output pixel begins, in source pixels */
-    double scale;   /* source pixels per output pixel */
-    int32_t taps;   /* at least the filter's width, or else `length`; never more
-                       than `length` */
-    int32_t *first; /* scratch: out */
-    float *weights; /* scratch: out * taps */
+    int64_t step;     /* bytes from one source pixel to the next, of either sign */
+    int32_t length;   /* source pixels */
+    int32_t out;      /* output pixels */
+    int32_t out_step; /* elements from one output pixel to the next */
+    double start;     /* where the first output pixel begins, in source pixels */
+    double scale;     /* source pixels per output pixel */
+    int32_t taps;     /* at least the filter's width, or else `length`; never more
+                         than `length` */
+    int32_t *first;   /* scratch: out */
+    float *weights;   /* scratch: out * taps */
 } convlet_resize_axis;
 
 typedef struct {
-    const uint8_t *pixels; /* the top left one */
-    int32_t pixel_bytes;   /* 1 for grey; 4 for red, green, blue and one that is
-                              ignored */
-    int32_t to_gray;       /* filter the luma of four-byte pixels, not their colours */
-    int32_t bicubic;       /* or else bilinear */
-    convlet_resize_axis x, y;
+    const uint8_t *pixels;    /* the top left one */
+    int32_t pixel_bytes;      /* 1 for grey; 4 for red, green, blue and one that is
+                                 ignored */
+    int32_t to_gray;          /* filter the luma of four-byte pixels, not their colours */
+    int32_t bicubic;          /* or else bilinear */
+    convlet_resize_axis x, y; /* x is filtered first; a caller may swap them */
 
     float *band;  /* scratch: 16 * the source columns under the filters */
     float *ring;  /* scratch: (y.taps + 3) * 4 * (x.out rounded up to 16) */
@@ -37,7 +37,7 @@ typedef struct {
     int32_t order[3];
     const void *tables;
     int32_t element_bytes; /* of the tables and the output: 1, 2 or 4 */
-    int32_t planar;        /* CHW, or else HWC */
+    int32_t channel_step;  /* in elements */
     void *output;
 } convlet_resize_job;
 

@@ -1,8 +1,8 @@
 /* Pillow's antialiased filter, fused with the crop, the turn and the normalisation.
  *
- * As in Pillow, rows are filtered first, and each pass rounds to whole levels and clips: on sharp
- * edges any other order differs by many levels. Source rows go through four at a time, interleaved
- * so that one weight serves whole vectors, into a ring just tall enough for the vertical filter. */
+ * As in Pillow, each of the two passes rounds to whole levels and clips, which matters on sharp
+ * edges. Source rows go through four at a time, interleaved so that one weight serves whole
+ * vectors, into a ring just tall enough for the vertical filter. */
 #include "convlet_resize.h"
 #include "simd.h"
 
@@ -128,11 +128,11 @@ NOINLINE void filter_ring(const convlet_resize_job *job, int y, int ring_rows, s
 /* One table lookup normalises and encodes, exactly, for every type of input. */
 INLINE void write_row(const convlet_resize_job *job, int y, size_t size) {
     const size_t width = job->x.out, channels = job->channels;
-    const size_t step = (job->planar ? 1 : channels) * size;
+    const size_t step = job->x.out_step * size;
     for (size_t c = 0; c < channels; c++) {
         const uint8_t *levels = job->row + job->order[c];
         const char *table = (const char *)job->tables + 256 * c * size;
-        const size_t start = job->planar ? (c * job->y.out + y) * width : y * width * channels + c;
+        const size_t start = c * job->channel_step + (size_t)y * job->y.out_step;
         char *out = (char *)job->output + start * size;
 #pragma GCC unroll 8
         for (size_t x = 0; x < width; x++)

@@ -93,6 +93,13 @@ def test_a_photo_sized_image(interpolation):
     check(noise(375, 500), (224, 224), 235, interpolation)
 
 
+def test_a_tall_image_in_planes():
+    image = noise(200, 30)
+    tensor = run(image, Preprocess((20, 24), interpolation="bicubic"), (1, 3, 20, 24))
+    expected = torchvision(image, (20, 24), "stretch", "bicubic")
+    assert np.abs(tensor.transpose(0, 2, 3, 1) - expected).max() <= 1
+
+
 @pytest.mark.parametrize("shape", [(1, 20_000), (20_000, 1)])
 @pytest.mark.parametrize("short_side", [256, "stretch"])
 def test_a_thin_image_is_never_enlarged_whole(shape, short_side):

@@ -23,10 +23,14 @@ def to_tensor(decoded: Decoded, preprocess: Preprocess, info: TensorInfo) -> Arr
     job.pixel_bytes = pixels.shape[2]
     job.to_gray = preprocess.channels == "gray" or len(tables) == 1
     job.bicubic = preprocess.interpolation == "bicubic"
+    planar, (height, width) = preprocess.layout == "nchw", preprocess.size
+    job.channel_step = height * width if planar else 1
+    out_steps = (width, 1) if planar else (width * len(tables), len(tables))
     resized = preprocess.resized(*decoded.size)
-    for index, axis in enumerate((job.y, job.x)):
+    axes = (job.x, job.y) if _vertical_first(decoded.size, resized) else (job.y, job.x)
+    for index, axis in enumerate(axes):
         axis.step, axis.length = pixels.strides[index], pixels.shape[index]
-        axis.out = preprocess.size[index]
+        axis.out, axis.out_step = preprocess.size[index], out_steps[index]
         axis.scale = decoded.size[index] / decoded.reduction / resized[index]
         axis.start = decoded.origin[index] + round((resized[index] - axis.out) / 2) * axis.scale
         filter_width = (4 if job.bicubic else 2) * max(axis.scale, 1)
@@ -36,7 +40,6 @@ def to_tensor(decoded: Decoded, preprocess: Preprocess, info: TensorInfo) -> Arr
     job.order = (2, 1, 0) if preprocess.channels == "bgr" else (0, 1, 2)
     job.tables = native.ffi.from_buffer(tables)
     job.element_bytes = tables.itemsize
-    job.planar = preprocess.layout == "nchw"
 
     x, y = job.x, job.y
     row = 4 * (-(-x.out // 16) * 16)
@@ -51,6 +54,11 @@ def to_tensor(decoded: Decoded, preprocess: Preprocess, info: TensorInfo) -> Arr
     )
     native.lib.convlet_resize(native.isa_index(), job)
     return buffers[0].reshape(info.shape)
+
+
+def _vertical_first(size: tuple[int, int], resized: tuple[int, int]) -> bool:
+    """The order of the passes in Pillow 13. Each clips, so the order shows on sharp edges."""
+    return size[0] - resized[0] > max(0, 2 * (size[1] - resized[1]))
 
 
 def _attach(struct: Any, field: str, count: int, dtype: str) -> Array:

@@ -21,8 +21,9 @@ def check_whole(name: str, data: bytes) -> None:
 
 def _jpeg(data: bytes) -> Iterator[int]:
     """The decoder notices a cut in the first picture. An MPO's index lists the others."""
-    # Editors leave stale indexes behind, so one counts only if the last scan has no end marker.
-    if data.find(b"\xff\xda", max(0, data.rfind(b"\xff\xd9"))) < 0:
+    # Editors leave stale indexes behind, so one counts only if a picture starts and does not end.
+    ended = max(0, data.rfind(b"\xff\xd9"))
+    if data.find(b"\xff\xd8", ended) < 0 and data.find(b"\xff\xda", ended) < 0:
         return
     for marker, at in containers.jpeg_segments(data):
         if marker == 0xE2 and data.startswith(b"MPF\0", at):
