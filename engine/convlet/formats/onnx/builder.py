@@ -19,6 +19,8 @@ Floats: TypeAlias = tuple[float, ...]
 FOLDING_BYTES = 512 << 20
 FOLDING_PER_STORED_BYTE = 32
 
+_MOVES = (ops.Transpose, ops.Reshape, ops.Take, ops.Pad)
+
 
 class MixesBatch(Exception):
     """The graph does not treat the first axis of its input as separate images."""
@@ -132,10 +134,14 @@ class OnnxBuilder(Builder):
             raise ConvletError(f"expected a tensor of {quant.dtype}, not of {x.tensor.dtype}")
         if made == quant:
             return x
-        if all(isinstance(node.op, ops.Transpose | ops.Reshape) for node in self.nodes):
+        if all(isinstance(node.op, _MOVES) for node in self.nodes):
             # Nothing has read the image yet, so this is the encoding of the input itself.
-            for tensor in (self._input.tensor, *(node.output for node in self.nodes)):
-                tensor.quant = quant
+            self._input.tensor.quant = quant
+            for node in self.nodes:
+                node.output.quant = quant
+                if isinstance(node.op, ops.Pad):
+                    fill = quant.decode(made.encode(np.array(node.op.value)))
+                    node.op = ops.Pad(node.op.widths, float(fill))
             return x
         scaled = self.binary("mul", x, quant.scale / made.scale)
         return self.binary("add", scaled, (made.zero - quant.zero) * quant.scale)

@@ -16,9 +16,6 @@ from convlet.graph import Array
 
 MAX_NODES = 200_000  # most of an exporter's nodes can be shape arithmetic, which folds away
 
-# Floats of every width are computed as float32. NumPy has no narrower integers than bytes.
-_WIDENED = {"bfloat16": "float32", "int4": "int8", "uint4": "uint8"}
-
 
 def parse(path: Path) -> onnx.ModelProto:
     """The model, with its local functions inlined and its external data still unread."""
@@ -66,7 +63,7 @@ def type_name(code: int) -> str:
 def dtype_of(code: int) -> np.dtype[np.generic]:
     """The type in which constants of an ONNX element type are held."""
     name = type_name(code)
-    dtype = np.dtype(_WIDENED.get(name, name))
+    dtype = np.dtype("float32" if name == "bfloat16" else name)
     if dtype.kind not in "biuf" or dtype.isbuiltin != 1:
         raise ConvletError(f"tensors of type {name} are not supported")
     return dtype
@@ -78,10 +75,8 @@ def to_array(tensor: TensorProto, model: Path) -> Array:
         if min(tensor.dims, default=0) < 0:
             raise ValueError("a dimension is negative")
         if tensor.data_location == TensorProto.EXTERNAL:
-            data = _read_external(tensor, model, math.prod(tensor.dims) * dtype.itemsize)
+            data = _read_external(tensor, model)
             tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
-        elif dtype.itemsize == 1 and math.prod(tensor.dims) > 2 * tensor.ByteSize():
-            raise ValueError("its data is too short")  # unpacking 4-bit data would allocate first
         return np.asarray(numpy_helper.to_array(tensor), dtype)
     except (ValueError, TypeError, OverflowError) as error:
         raise ConvletError(f"tensor {tensor.name!r} is damaged: {error}") from None
@@ -106,11 +101,12 @@ def _extent(tensor: TensorProto, model: Path) -> tuple[Path, dict[str, str]]:
     return path, fields
 
 
-def _read_external(tensor: TensorProto, model: Path, size: int) -> bytes:
+def _read_external(tensor: TensorProto, model: Path) -> bytes:
     path, fields = _extent(tensor, model)
+    size = math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
     offset, length = int(fields.get("offset", 0)), int(fields.get("length", size))
     try:
-        if not (0 <= length <= size and size <= 2 * length + 1):
+        if length != size:
             raise ValueError(f"{length} bytes do not fit shape {tuple(tensor.dims)}")
         if not 0 <= offset <= path.stat().st_size - length:
             raise ConvletError(f"{path} is cut off: it ends before tensor {tensor.name!r} does")

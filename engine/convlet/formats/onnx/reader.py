@@ -13,7 +13,7 @@ from convlet.errors import ConvletError
 from convlet.formats.onnx import file
 from convlet.formats.onnx.builder import FOLDING_PER_STORED_BYTE, Encoded, MixesBatch, OnnxBuilder
 from convlet.formats.onnx.operators import OPERATORS
-from convlet.graph import Array, Graph, Shape, Value
+from convlet.graph import Array, Graph, Port, Shape, Value
 
 _STANDARD = ("", "ai.onnx")
 _Scope = MutableMapping[str, Any]
@@ -51,18 +51,19 @@ class _Reader:
         dtype = file.type_name(port.type.tensor_type.elem_type)
         scope: _Scope = {port.name: self.graph.input(str(port.name), shape, dtype)}
         results = self.run(self.source, scope)
-        outputs = {
-            str(port.name): self.graph.value(x.decode() if isinstance(x, Encoded) else x)
-            for port, x in zip(self.source.output, results, strict=True)
-        }
+        outputs, dtypes = {}, {}
+        for output, x in zip(self.source.output, results, strict=True):
+            if self.graph.batch > 1 and not (isinstance(x, Value) and x.shape[:1] == (1,)):
+                raise MixesBatch
+            name, code = str(output.name), output.type.tensor_type.elem_type
+            outputs[name] = self.graph.value(x.decode() if isinstance(x, Encoded) else x)
+            dtypes[name] = file.dtype_of(code or onnx.TensorProto.FLOAT).name
         named = {str(name): x for name, x in scope.items() if isinstance(x, Value)}
-        return self.graph.finish(outputs, named, float_type=self.output_type())
-
-    def output_type(self) -> str:
-        """The declared type of the first output that is not bytes."""
-        codes = (port.type.tensor_type.elem_type for port in self.source.output)
-        wide = (file.dtype_of(code) for code in codes if code)
-        return next((dtype.name for dtype in wide if dtype.itemsize > 1), "float32")
+        graph = self.graph.finish(outputs, named)
+        graph.outputs = tuple(
+            p if p.tensor.quant else Port(p.name, p.tensor, dtypes[p.name]) for p in graph.outputs
+        )
+        return graph
 
     def run(self, source: onnx.GraphProto, scope: _Scope) -> list[Any]:
         """Builds a graph or a branch, and gives its outputs."""

@@ -171,10 +171,10 @@ def identity(graph: OnnxBuilder, x: Operand | Encoded) -> Operand | Encoded:
 @operator("Dropout")
 def dropout(
     graph: OnnxBuilder, x: Operand, ratio: float = 0.5, training_mode: int = 0, *, seed: int = 0
-) -> Operand:
+) -> list[Operand]:
     if training_mode and ratio:
         raise ConvletError("the model is in training mode; export it for inference")
-    return x
+    return [x, np.broadcast_to(True, graph.shape(x))]
 
 
 @operator("Cast")

@@ -79,8 +79,7 @@ def conv(
 
 @operator("MatMul")
 def matmul(graph: OnnxBuilder, a: Operand, b: Operand | Encoded) -> Value:
-    if isinstance(a, Value) and a.rank == 1:
-        graph.across(a, 0)
+    graph.across(a, -1)
     if not isinstance(b, Value) and len(b.shape) == 2:
         return graph.dense(graph.value(a), _weights(b.transpose((1, 0))))
     # There is no kernel for a product of two computed tensors: it is a sum of products.
@@ -108,8 +107,10 @@ def gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    if transA:
-        a = graph.transpose(a, (1, graph.across(a, 0)))
+    if transA and a.rank > 1:
+        a = graph.transpose(a, (*range(a.rank - 2), -1, graph.across(a, -2)))
+    c = c if beta else None
+    graph.across(a, -1)
     weights = _weights(b if transB else b.transpose((1, 0)))
     if (
         alpha == 1
@@ -127,13 +128,13 @@ def gemm(
     )
 
 
-def _rounded_up(x: Value, window: ops.Window) -> ops.Window:
+def rounded_up(size: ops.Pair, window: ops.Window) -> ops.Window:
     """Pads for `ceil_mode`, which leaves out a last window that would start in the padding."""
     if min(window.stride) < 1:
         raise ConvletError(f"stride {window.stride} must be positive")
     ends = []
     for n, stride, span, before, after in zip(
-        x.shape[1:3],
+        size,
         window.stride,
         window.span,
         window.padding[:2],
@@ -160,7 +161,7 @@ def _pool(
     declared = _window(image, sliding)
     if declared == ops.Window():
         return x
-    window = _rounded_up(image, declared) if ceil else declared
+    window = rounded_up((image.shape[1], image.shape[2]), declared) if ceil else declared
     top, left, bottom, right = map(min, declared.padding, window.padding)
     counted = (top, left, bottom, right) if count_pad else ops.NO_PADDING
     return _from_image(graph, graph.pool(image, kind, window, counted), x.rank)

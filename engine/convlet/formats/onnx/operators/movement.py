@@ -122,7 +122,10 @@ def pad(
             continue
         size = x.shape[graph.across(x, axis)]
         kept = range(max(-before, 0), size + min(after, 0))
-        widths[axis] = (max(before, 0), max(after, 0))
+        widths[axis] = (
+            max(before + min(size + after, 0), 0),
+            max(after + min(size + before, 0), 0),
+        )
         graph.spend([size + sum(widths[axis])], 48)
         indices = kept if mode == "constant" else np.pad(kept, widths[axis], mode).tolist()  # type: ignore[call-overload]
         x = graph.picked(x, axis, indices)

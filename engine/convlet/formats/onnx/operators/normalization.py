@@ -132,11 +132,19 @@ def layer_normalization(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> Value:
-    y = _standardized(graph, x, x.shape[: graph.across(x, axis)], epsilon)
+) -> list[Value]:
+    axes = range(graph.across(x, axis), x.rank)
+    y = _standardized(graph, x, x.shape[: axes.start], epsilon)
     if isinstance(scale, Value) or np.any(scale != 1):
         y = graph.combine("mul", y, scale)
-    return y if bias is None else graph.combine("add", y, bias)
+    y = y if bias is None else graph.combine("add", y, bias)
+    if graph.results == 1:
+        return [y]
+    mean = graph.reduce(x, "mean", axes)
+    centred = graph.binary("sub", x, mean)
+    variance = graph.reduce(graph.binary("mul", centred, centred), "mean", axes)
+    deviation = graph.unary(graph.binary("add", variance, epsilon), "sqrt")
+    return [y, mean, graph.binary("div", 1.0, deviation)]
 
 
 @operator("LpNormalization")

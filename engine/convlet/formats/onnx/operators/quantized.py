@@ -8,7 +8,7 @@ from convlet.formats.onnx.builder import Encoded, OnnxBuilder, Operand
 from convlet.formats.onnx.operators import layers
 from convlet.formats.onnx.operators.normalization import softmax_in
 from convlet.formats.onnx.registry import Sliding, operator
-from convlet.graph import Array, Quant, Value
+from convlet.graph import Array, Quant, Shape, Value
 from convlet.graph import operators as ops
 
 _ONE = np.ones((), np.float32)
@@ -17,27 +17,28 @@ _ONE = np.ones((), np.float32)
 def _quant(scale: Array, zero: Array | None, dtype: str = "uint8") -> Quant:
     zero = np.zeros((), dtype) if zero is None else zero
     if zero.dtype not in (np.uint8, np.int8) or scale.size != 1 or zero.size != 1:
-        raise ConvletError("only weights may be quantised per channel or to other than 8 bits")
+        raise ConvletError(
+            "only weights may be quantised to other than 8 bits, or here per channel"
+        )
     quant = Quant(float(np.float32(scale.item())), int(zero.item()), zero.dtype.name)
     if not 1e-30 < quant.scale < 1e30:
         raise ConvletError(f"{quant.scale} is not a valid scale")
     return quant
 
 
-def _spread(parameter: Array, x: Array, axis: int, block: int) -> Array:
-    """Makes a scale or zero point per tensor, per axis or per block broadcast over `x`."""
+def _spread(parameter: Array, shape: Shape, axis: int, block: int) -> Array:
+    """Makes a scale or zero point per tensor, per axis or per block broadcast to `shape`."""
     if parameter.size == 1:
-        return parameter.reshape((1,) * x.ndim)
+        return parameter.reshape((1,) * len(shape))
     if block:
-        return np.take(parameter, np.arange(x.shape[axis]) // block, axis).reshape(x.shape)
-    return parameter.reshape([n if a == range(x.ndim)[axis] else 1 for a, n in enumerate(x.shape)])
+        return np.take(parameter, np.arange(shape[axis]) // block, axis).reshape(shape)
+    axis = range(len(shape))[axis]
+    return parameter.reshape([n if a == axis else 1 for a, n in enumerate(shape)])
 
 
 def _encoded(x: Array, scale: Array, zero: Array | None, axis: int, block: int = 0) -> Encoded:
     zero = np.zeros((), x.dtype) if zero is None else zero
-    return Encoded(
-        x, _spread(scale.astype(np.float32), x, axis, block), _spread(zero, x, axis, block)
-    )
+    return Encoded(x, *(_spread(p, x.shape, axis, block) for p in (scale.astype(np.float32), zero)))
 
 
 def _decode(graph: OnnxBuilder, x: Operand, scale: Array, zero: Array | None) -> Operand:
@@ -71,9 +72,14 @@ def quantize_linear(
 ) -> Operand:
     if zero is None:
         zero = np.zeros((), file.dtype_of(output_dtype) if output_dtype else np.uint8)
-    if isinstance(x, Value):
+    if isinstance(x, Value) and scale.size == 1:
         return graph.convert(graph.real(x), _quant(scale, zero))
-    steps = np.rint(x / _spread(scale, x, axis, block_size)) + _spread(zero, x, axis, block_size)
+    graph.spend(graph.shape(x), 8 * bool(block_size))
+    scale, zero = (_spread(p, graph.shape(x), axis, block_size) for p in (scale, zero))
+    if isinstance(x, Value):
+        unrounded = graph.combine("add", graph.combine("div", x, scale), zero)
+        return graph.convert(unrounded, _quant(_ONE, None, zero.dtype.name))
+    steps = np.rint(x / scale) + zero
     limits = np.iinfo(zero.dtype)
     return np.asarray(np.clip(steps, limits.min, limits.max), zero.dtype)
 
@@ -89,9 +95,14 @@ def dequantize_linear(
     block_size: int = 0,
     output_dtype: int = 0,
 ) -> Operand | Encoded:
-    if isinstance(x, Value):
+    if not isinstance(x, Value):
+        return _encoded(x, scale, zero, axis, block_size)
+    if scale.size == 1:
         return _decode(graph, x, scale, zero)
-    return _encoded(x, scale, zero, axis, block_size)
+    graph.spend(graph.shape(x), 8 * bool(block_size))
+    pair = scale, np.zeros(()) if zero is None else zero
+    scale, zero = (_spread(p, graph.shape(x), axis, block_size) for p in pair)
+    return graph.combine("mul", graph.combine("sub", _real(graph, x, _ONE, None), zero), scale)
 
 
 @operator("QLinearConv")
@@ -218,20 +229,33 @@ def qlinear_global_average_pool(
 
 
 @operator("DynamicQuantizeLinear")
-def dynamic_quantize_linear(graph: OnnxBuilder, x: Value) -> list[Operand]:
-    """Leaves `x` unrounded, with a scale of one: the layer that follows then runs in float."""
-    return [x, _ONE, np.zeros((), np.uint8)]
+def dynamic_quantize_linear(graph: OnnxBuilder, x: Value) -> list[Value]:
+    """The encoding depends on the image, so the layer that follows runs in float on its bytes."""
+    axes, plain = [graph.across(x, axis) for axis in range(x.rank)], Quant(1.0, 0)
+    below, above = (
+        graph.clamp(graph.reduce(side, "max", axes, keep=False), 0)
+        for side in (graph.binary("mul", x, -1.0), x)
+    )
+    scale = graph.binary("div", graph.binary("add", below, above), 255.0)
+    scale = graph.binary("add", scale, graph.unary(scale, "hard_sigmoid", -1e37, 1))  # 0 becomes 1
+    zero = graph.convert(graph.binary("div", below, scale), plain)
+    return [
+        graph.convert(graph.binary("add", graph.binary("div", x, scale), zero), plain),
+        scale,
+        zero,
+    ]
 
 
-def _centred(graph: OnnxBuilder, x: Operand, zero: Array | None) -> Value:
-    unrounded = isinstance(x, Value) and not x.tensor.quant
-    return graph.value(x) if unrounded else _real(graph, x, _ONE, zero)
+def _centred(graph: OnnxBuilder, x: Operand, zero: Operand | None) -> Value:
+    if isinstance(zero, Value):
+        return graph.combine("sub", _real(graph, x, _ONE, None), _real(graph, zero, _ONE, None))
+    return _real(graph, x, _ONE, zero)
 
 
 @operator("ConvInteger")
 def conv_integer(
     graph: OnnxBuilder,
-    x: Operand, w: Array, x_zero: Array | None = None, w_zero: Array | None = None,
+    x: Operand, w: Array, x_zero: Operand | None = None, w_zero: Array | None = None,
     *, group: int = 1, sliding: Sliding,
 ) -> Value:  # fmt: skip
     weights = _encoded(w, _ONE, w_zero, 0).decode()
@@ -243,7 +267,7 @@ def matmul_integer(
     graph: OnnxBuilder,
     a: Operand,
     b: Array,
-    a_zero: Array | None = None,
+    a_zero: Operand | None = None,
     b_zero: Array | None = None,
 ) -> Value:
     return layers.matmul(graph, _centred(graph, a, a_zero), _encoded(b, _ONE, b_zero, -1).decode())

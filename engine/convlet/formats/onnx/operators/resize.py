@@ -1,5 +1,6 @@
 """Resizing, one axis at a time, as picks of neighbours and their weighted sum."""
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -47,9 +48,9 @@ def resize(
 ) -> Value:
     if graph.opset < 11:
         return upsample(graph, x, roi, mode=mode)  # the second input was the scales
-    coordinates = coordinate_transformation_mode
-    if antialias or coordinates not in _COORDINATES or nearest_mode not in _ROUNDINGS:
-        raise ConvletError("resizing with antialiasing or cropping is not supported")
+    coordinates = _COORDINATES.get(coordinate_transformation_mode)
+    if coordinates is None or nearest_mode not in _ROUNDINGS:
+        raise ConvletError(f"{coordinate_transformation_mode} with {nearest_mode} is not supported")
     axes = axes or tuple(range(len(x.shape)))
     olds = [graph.shape(x)[axis] for axis in axes]
     if not sizes:
@@ -63,8 +64,12 @@ def resize(
     for axis, scale, old, new in zip(axes, scales, olds, sizes, strict=True):
         if scale != 1:
             graph.spend([new], 128)
-            at = _COORDINATES[coordinates](np.arange(new), scale, old, new)
-            y = _sample(graph, y, graph.across(y, axis), at, mode, nearest_mode)
+            at = coordinates(np.arange(new), scale, old, new)
+            if mode == "nearest":
+                y = _pick(graph, y, axis, _ROUNDINGS[nearest_mode](at))
+            else:
+                stretch = max(1 / scale, 1) if antialias else 1
+                y = _filter(graph, y, axis, at, mode, stretch, cubic_coeff_a, exclude_outside)
     return graph.convert(y, source.tensor.quant)
 
 
@@ -75,19 +80,45 @@ def upsample(graph: OnnxBuilder, x: Operand, scales: Floats, *, mode: str = "nea
         if scale != 1:
             graph.spend([int(old * scale)], 128)
             at = np.arange(int(old * scale)) / scale
-            y = _sample(graph, y, graph.across(y, axis), at, mode, "floor" if scale > 1 else "ceil")
+            if mode == "nearest":
+                y = _pick(graph, y, axis, np.floor(at) if scale > 1 else np.ceil(at))
+            else:
+                y = _filter(graph, y, axis, at, mode)
     return graph.convert(y, source.tensor.quant)
 
 
-def _sample(graph: OnnxBuilder, x: Value, axis: int, at: Array, mode: str, rounding: str) -> Value:
-    def pick(positions: Array) -> Value:
-        return graph.take(x, axis, np.clip(positions, 0, x.shape[axis] - 1).astype(int).tolist())
+def _pick(graph: OnnxBuilder, x: Value, axis: int, at: Array) -> Value:
+    graph.spend(at.shape, 40)
+    positions = np.clip(at, 0, x.shape[axis] - 1).astype(int)
+    return graph.take(x, graph.across(x, axis), positions.tolist())
 
-    if mode == "nearest":
-        return pick(_ROUNDINGS[rounding](at))
-    if mode not in ("linear", "bilinear"):
-        raise ConvletError(f"{mode} resizing is not supported, only nearest and linear")
-    below = np.floor(at)
-    share = (at - below).reshape(-1, *[1] * (x.rank - 1 - axis))
-    parts = graph.binary("mul", pick(below), 1 - share), graph.binary("mul", pick(below + 1), share)
-    return graph.binary("add", *parts)
+
+def _filter(
+    graph: OnnxBuilder,
+    x: Value,
+    axis: int,
+    at: Array,
+    mode: str,
+    stretch: float = 1,
+    a: float = -0.75,
+    exclude_outside: int = 0,
+) -> Value:
+    """Interpolates at the positions `at`. Antialiasing stretches the filter."""
+    if mode not in ("linear", "bilinear", "cubic"):
+        raise ConvletError(f"{mode!r} is not a kind of resizing")
+    reach = math.ceil(stretch * (2 if mode == "cubic" else 1))
+    graph.spend([2 * reach, at.size], 64)
+    taps = np.floor(at) + np.arange(1 - reach, reach + 1)[:, None]
+    d = np.abs(taps - at) / stretch
+    weights = np.maximum(1 - d, 0)
+    if mode == "cubic":
+        near, far = ((a + 2) * d - a - 3) * d * d + 1, (((d - 5) * d + 8) * d - 4) * a
+        weights = np.select([d <= 1, d < 2], [near, far])
+    if exclude_outside:
+        weights *= (taps >= 0) & (taps < x.shape[axis])
+    shape = (-1, *[1] * (x.rank - 1 - axis % x.rank))
+    terms = (
+        graph.binary("mul", _pick(graph, x, axis, tap), weight.reshape(shape))
+        for tap, weight in zip(taps, weights / weights.sum(0), strict=True)
+    )
+    return functools.reduce(functools.partial(graph.binary, "add"), terms)
