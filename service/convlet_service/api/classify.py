@@ -1,0 +1,77 @@
+"""POST /classify. It reads its own parameters and body, so its OpenAPI entry is spelled out."""
+
+from contextlib import closing, suppress
+from urllib.parse import parse_qsl
+
+from fastapi import APIRouter, Request
+from pydantic import ValidationError
+from pydantic_core import to_json
+from starlette.responses import Response
+
+from convlet_service.api.body import Uploads
+from convlet_service.api.call import Call
+from convlet_service.api.form import Form
+from convlet_service.api.schemas import RUN_ERRORS, Answer, Options
+from convlet_service.errors import Refusal, quote
+from convlet_service.service import Service
+from convlet_service.worker.messages import Classify
+
+_FIELDS = Options.model_json_schema()["properties"]
+_FILE = {"type": "string", "format": "binary"}
+_FORM = {"type": "object", "required": ["image"], "properties": {"image": _FILE}}
+_OPENAPI = {
+    "parameters": [{"name": name, "in": "query", "schema": s} for name, s in _FIELDS.items()],
+    "requestBody": {
+        "required": True,
+        "content": {
+            "multipart/form-data": {"schema": _FORM},
+            "application/octet-stream": {"schema": _FILE},
+        },
+    },
+}
+
+
+def routes(service: Service, uploads: Uploads) -> APIRouter:
+    router = APIRouter(tags=["Classify"])
+
+    @router.post("/classify", response_model=Answer, responses=RUN_ERRORS, openapi_extra=_OPENAPI)
+    async def classify(request: Request) -> Response:
+        """Classifies a JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC or AVIF image.
+
+        Send it as the form field `image` (or `file`), or as the raw body. The parameters may also
+        be fields of the form.
+        """
+        call = Call.of(request.scope)
+        query = dict(parse_qsl(request.scope["query_string"].decode(errors="replace")))
+        with suppress(Refusal):  # the form may yet name the model
+            call.model = service.models.find(query.get("model")).id
+        service.pool.check_room()
+        with uploads.holding(call), closing(Form(call.header(b"content-type"))) as form:
+            await uploads.read(call, form.write)
+            call.model = ""
+            given = form.fields() | query
+            entry = service.models.find(given.get("model"))
+            call.model = entry.id
+            options = _validate(given)
+            task = Classify(options.top_k, options.threshold)
+            image, version = form.image(), entry.serving()
+            reply = await service.run(call, version, task, image)
+        answer = {
+            "model": entry.id,
+            "version": version.prepared.version,
+            "predictions": reply.message.predictions,
+            "timing_ms": call.timing_ms(),
+        }
+        return Response(to_json(answer), media_type="application/json")
+
+    return router
+
+
+def _validate(given: dict[str, str]) -> Options:
+    try:
+        return Options.model_validate({name: value for name, value in given.items() if value})
+    except ValidationError as error:
+        name = str(error.errors()[0]["loc"][0])
+        rule = {"top_k": "a whole number of at least 1", "threshold": "a number from 0 to 1"}[name]
+        sentence = f"{name} must be {rule}, not {quote(given[name])}."
+        raise Refusal("invalid_parameter", sentence) from None

@@ -1,0 +1,99 @@
+"""Finds the image and the fields in a body as it streams in."""
+
+from python_multipart import MultipartParser
+from python_multipart.multipart import parse_options_header
+
+from convlet_service.errors import Refusal, quote
+
+IMAGE_FIELDS = ("image", "file")
+_MAX_PARTS = 32
+
+
+class Form:
+    """A multipart form, or else a body that is the image whatever its Content-Type says."""
+
+    def __init__(self, content_type: str) -> None:
+        self._parts: list[tuple[str, bytearray]] = []
+        self._parser: MultipartParser | None = None
+        self._header, self._value, self._name = b"", b"", ""
+        self._complete = not content_type.lower().startswith("multipart/form-data")
+        if self._complete:
+            self._parts.append(("image", bytearray()))
+            return
+        try:
+            self._parser = MultipartParser(
+                parse_options_header(content_type)[1][b"boundary"],
+                {
+                    "on_header_field": self._on_header_field,
+                    "on_header_value": self._on_header_value,
+                    "on_header_end": self._on_header_end,
+                    "on_headers_finished": self._on_headers_finished,
+                    "on_part_data": self._on_part_data,
+                    "on_end": self._on_end,
+                },
+            )
+        except (KeyError, ValueError):
+            raise Refusal(
+                "bad_request",
+                "The Content-Type names a multipart form but no usable boundary. "
+                "Let your HTTP client set that header.",
+            ) from None
+
+    def write(self, piece: bytes) -> None:
+        if not self._parser:
+            return self._parts[0][1].extend(piece)
+        try:
+            self._parser.write(piece)
+        except ValueError as error:
+            raise Refusal("bad_request", f"The multipart form is malformed: {error}.") from None
+
+    def close(self) -> None:
+        """The parser refers back to us, and that cycle would keep the upload in memory."""
+        self._parser = None
+
+    def image(self) -> bytearray:
+        if not self._complete:
+            raise Refusal("bad_request", "The multipart form ends before its closing boundary.")
+        images = [data for name, data in self._parts if name in IMAGE_FIELDS]
+        if len(images) > 1:
+            sentence = f"The form holds {len(images)} images. Send one in each request."
+            raise Refusal("bad_request", sentence)
+        if not images:
+            names = quote([name for name, _ in self._parts])
+            sentence = f"The form has no field named 'image' or 'file'. Its fields are {names}."
+            raise Refusal("missing_image", sentence)
+        if not images[0]:
+            sentence = "The image is empty. Send it as the body, or as the form field 'image'."
+            raise Refusal("missing_image", sentence)
+        return images[0]
+
+    def fields(self) -> dict[str, str]:
+        return {
+            name: data[:1024].decode(errors="replace")
+            for name, data in self._parts
+            if name not in IMAGE_FIELDS
+        }
+
+    def _on_header_field(self, data: bytes, start: int, end: int) -> None:
+        self._header += data[start:end]
+
+    def _on_header_value(self, data: bytes, start: int, end: int) -> None:
+        self._value += data[start:end]
+
+    def _on_header_end(self) -> None:
+        if self._header.lower() == b"content-disposition":
+            name = parse_options_header(self._value)[1].get(b"name", b"")
+            self._name = name.decode(errors="replace")
+        self._header = self._value = b""
+
+    def _on_headers_finished(self) -> None:
+        if len(self._parts) == _MAX_PARTS:
+            raise Refusal("bad_request", f"The form has more than {_MAX_PARTS} fields.")
+        self._parts.append((self._name, bytearray()))
+        self._name = ""
+
+    def _on_part_data(self, data: bytes, start: int, end: int) -> None:
+        self._parts[-1][1].extend(memoryview(data)[start:end])
+
+    def _on_end(self) -> None:
+        self._complete = True

@@ -1,0 +1,52 @@
+"""The errors that a client can get. Importable by workers, so it needs no web framework."""
+
+from convlet.errors import ConvletError
+
+STATUS = {
+    "bad_request": 400,
+    "missing_image": 400,
+    "model_required": 400,
+    "unauthorized": 401,
+    "not_found": 404,
+    "unknown_model": 404,
+    "method_not_allowed": 405,
+    "upload_timeout": 408,
+    "body_too_large": 413,
+    "image_too_large": 413,
+    "unsupported_encoding": 415,
+    "unsupported_image": 415,
+    "damaged_image": 422,
+    "invalid_parameter": 422,
+    "not_a_number": 422,
+    "headers_too_large": 431,
+    "client_gone": 499,  # nginx's number; it reaches only the log and the metrics
+    "internal_error": 500,
+    "worker_failed": 500,
+    "not_ready": 503,
+    "overloaded": 503,
+    "deadline_exceeded": 504,
+}
+
+
+class Refusal(ConvletError):
+    """A stable word for programs and a sentence for people."""
+
+    def __init__(self, code: str, sentence: str) -> None:
+        super().__init__(code, sentence)
+        self.code, self.sentence, self.status = code, sentence, STATUS[code]
+
+    def __str__(self) -> str:
+        return self.sentence
+
+    def body(self) -> dict[str, str]:
+        return {"error": self.sentence, "code": self.code}
+
+
+def quote(value: object) -> str:
+    """A client's value, made safe and short enough to repeat in a sentence."""
+    text = repr(value)
+    return text if len(text) <= 80 else f"{text[:77]}..."
+
+
+def megabytes(size: int) -> str:
+    return f"{size / (1 << 20):.4g} MiB"

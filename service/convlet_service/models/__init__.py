@@ -1,0 +1,1 @@
+"""Which models are served: compiling them, watching their folders and swapping versions."""

@@ -1,0 +1,1 @@
+"""The front's queue and its supervised workers."""

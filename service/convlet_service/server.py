@@ -1,0 +1,62 @@
+"""Starts the front process and runs it until it is told to stop."""
+
+import asyncio
+import gc
+import os
+import resource
+import socket
+from contextlib import suppress
+
+import uvloop
+
+from convlet.errors import ConvletError
+from convlet_service import logs, system
+from convlet_service.logs import fields, log
+from convlet_service.settings import Settings
+
+
+def serve(settings: Settings) -> None:
+    # NumPy's BLAS would start a spinning thread for each core in each process, and is never used.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    system.return_freed_memory()
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))
+    logs.configure(settings.log_format)
+    with _listen(settings.host, settings.port) as listening:
+        uvloop.run(_serve(settings, listening))
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        if ":" in host:
+            return socket.create_server((host, port), family=socket.AF_INET6, dualstack_ipv6=True)
+        return socket.create_server((host, port))
+    except (OSError, ValueError) as error:
+        cause = str(getattr(error, "strerror", error)).partition(" (while")[0]
+        advice = "Choose another --host or --port."
+        raise ConvletError(f"cannot listen on {host}:{port}: {cause}. {advice}") from None
+
+
+async def _serve(settings: Settings, listening: socket.socket) -> None:
+    from convlet_service.service import Service
+
+    service = Service(settings)
+    try:
+        await asyncio.sleep(0)  # the children start now, and load while we import FastAPI
+        from convlet_service.api.listener import Listener
+
+        listener = Listener(service)
+        gc.freeze()  # collections then skip the framework's objects
+        serving = asyncio.create_task(listener.serve([listening]))
+        host, port = listening.getsockname()[:2]
+        url = f"http{'s' * bool(settings.tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"
+        log.info(f"Listening on {url}", extra=fields(port=port))
+        ended, _ = await asyncio.wait([serving, *service.tasks], return_when="FIRST_COMPLETED")
+        listener.stop(at_once=True)
+        await serving
+        for task in ended:
+            task.result()
+        log.info("Stopped.")
+    finally:
+        await service.close()

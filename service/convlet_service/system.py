@@ -1,0 +1,54 @@
+"""What Linux says about this machine and our processes."""
+
+import ctypes
+import os
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from convlet.cores import cgroup_folders
+
+MIB = 1 << 20
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
+_PR_SET_PDEATHSIG = 1
+
+
+def memory_limit(root: Path = Path("/")) -> int:
+    """The machine's memory, or the cgroup's limit if that is lower."""
+    limits = [
+        read_number(folder / name)
+        for folder in cgroup_folders("memory", root)
+        for name in ("memory.max", "memory.limit_in_bytes")
+    ]
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *filter(None, limits)])
+
+
+def proportional_memory(pid: int) -> int:
+    """PSS: shared pages, such as a model's weights, are split among their users."""
+    with suppress(OSError), open(f"/proc/{pid}/smaps_rollup") as lines:
+        return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("Pss:"))
+    return 0
+
+
+def read_number(path: Path) -> int | None:
+    try:
+        return int(path.read_text())
+    except (OSError, ValueError):
+        return None
+
+
+def return_freed_memory() -> None:
+    """Stops glibc from keeping as much heap as the largest image ever needed.
+
+    Blocks the size of a webcam frame still come from the heap, where they cost no page faults.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(_M_MMAP_THRESHOLD, 2 * MIB)
+        mallopt(_M_TRIM_THRESHOLD, 8 * MIB)
+        mallopt(_M_ARENA_MAX, 1)
+
+
+def die_with_parent() -> None:
+    """Also ends a process that is too stuck to notice its closed socket."""
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
