@@ -24,9 +24,17 @@ def directory() -> Path:
     """The cache directory, which may not exist yet."""
     if chosen := os.environ.get("CONVLET_CACHE_DIR"):
         return Path(os.path.expanduser(chosen)).absolute()
+    return user_directory() / "convlet"
+
+
+def user_directory() -> Path:
+    """Where programs keep this user's caches."""
     import platformdirs
 
-    return platformdirs.user_cache_path("convlet")
+    try:
+        return platformdirs.user_cache_path()
+    except RuntimeError:  # a container's arbitrary user has no home
+        return Path("/nonexistent/.cache")
 
 
 def digest(*parts: object) -> str:
@@ -53,7 +61,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
 
 def recall(key: str) -> Any:
     """What `remember` was given under this key, or None."""
-    with suppress(OSError, ValueError):
+    with suppress(OSError, TypeError, ValueError):
         value, checksum = json.loads(_fact_path(key).read_bytes())
         if checksum == digest(value):
             return value

@@ -10,6 +10,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from convlet.cache import user_directory
 from convlet.errors import ConvletError
 from convlet.text import read_text
 
@@ -78,9 +79,7 @@ def imagenet_names(download: bool) -> tuple[str, ...]:
 
 
 def _cache() -> Path:
-    home = os.environ.get("HF_HOME") or os.path.join(
-        os.environ.get("XDG_CACHE_HOME") or "~/.cache", "huggingface"
-    )
+    home = os.environ.get("HF_HOME") or user_directory() / "huggingface"
     folder = os.environ.get("HF_HUB_CACHE") or os.path.join(home, "hub")
     return Path(os.path.expandvars(os.path.expanduser(folder))).absolute()
 

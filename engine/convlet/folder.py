@@ -12,6 +12,7 @@ from pathlib import Path
 from convlet import labels as label_files
 from convlet import manifest as manifests
 from convlet.errors import ConvletError
+from convlet.formats.identify import identify, weights_file
 from convlet.manifest import Manifest
 from convlet.prepare import prepare, prepare_source
 from convlet.settings import Settings
@@ -62,28 +63,27 @@ def add(source: Source, models: Path, name: str | None = None) -> Path:
     if isinstance(prepared.plan, int):
         os.close(prepared.plan)
     prepared.settings.require()
-    files = [] if source.pinned else source.files()
-    # ONNX finds its external data by relative path. Caffe's and ncnn's weights can be anywhere.
-    given = source.manifest.weights
-    home = source.path.parent
-    names = {file: file.name if file == given else _relative(file, home) for file in files}
-    if len(set(names.values())) < len(files):
-        raise ConvletError(f"the graph and its weights are both called {source.path.name}")
-    weights = names.get(given) if given else None
-    with writing(
-        models / name, source.pinned or source.path.name, prepared.settings, weights
-    ) as to:
-        for file, relative in names.items():
-            (to / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, to / relative)
+    files, weights = _files_to_copy(source)
+    origin = source.pinned or source.path.name
+    with writing(models / name, origin, prepared.settings, weights) as staging:
+        for relative, file in files.items():
+            (staging / relative).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, staging / relative)
     return models / name
 
 
-def _relative(file: Path, home: Path) -> str:
-    for folder in (home, home.resolve()):
-        if file.is_relative_to(folder):
-            return str(file.relative_to(folder))
-    return file.name
+def _files_to_copy(source: Source) -> tuple[dict[str, Path], str | None]:
+    """The files by their names in the new folder, and which of those is `weights`."""
+    path = source.path
+    if source.pinned:
+        return {}, None
+    if not source.is_checkpoint:
+        weights = weights_file(path, identify(path), source.manifest.weights)
+        if weights:
+            name = weights.name if weights.name != path.name else f"{path.name}.weights"
+            return {path.name: path, name: weights}, name
+    # ONNX finds its external data by relative path.
+    return {str(file.relative_to(path.parent)): file for file in source.files()}, None
 
 
 def _write_manifest(folder: Path, source: str, weights: str | None, settings: Settings) -> None:
