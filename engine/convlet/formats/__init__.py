@@ -42,7 +42,8 @@ def companions(path: Path, weights: Path | None = None) -> list[Path]:
 
 def _import(kind: Format, path: Path, weights: Path | None, size: tuple[int, int] | None) -> Graph:
     importer = import_module(f"{__name__}.{kind.lower()}")
-    graph: Graph = importer.read(path, weights, size) if weights else importer.read(path, size)
+    two_files = kind in ("Caffe", "ncnn")
+    graph: Graph = importer.read(path, weights, size) if two_files else importer.read(path, size)
     return graph
 
 

@@ -34,7 +34,6 @@ _ARCHIVE = "an archive. Unpack it and pass the model file inside"
 
 # Files that are no use either as a model or as weights, by how they begin.
 _MISTAKES = {
-    rb"\Z": "empty. Download or export it again",
     rb"version https://git-lfs": (
         "a Git LFS pointer, not the file that it stands for. "
         "Run `git lfs pull`, or download the file itself"
@@ -64,6 +63,8 @@ _MISTAKEN_SUFFIXES = {
 def identify(path: Path) -> Format:
     """The content decides. The name only says which importer reports on a damaged file."""
     head = _checked_head(path)
+    if not head:
+        raise ConvletError(f"{path} is empty. Download or export it again")
     if head[4:8] == b"TFL3":
         return "TFLite"
     if re.match(rb"(\xef\xbb\xbf)?\s*%d\s" % NCNN_MAGIC, head):
@@ -91,10 +92,7 @@ def weights_file(path: Path, kind: Format, given: Path | None) -> Path | None:
     stem = Path(path.name.removesuffix(".bin")).stem
     weights = given or path.with_name(stem + _WEIGHTS_SUFFIXES[kind])
     if not given and (weights == path or not weights.exists()):
-        raise ConvletError(
-            f"{path} is a graph without weights, and there is no {weights.name} beside it; "
-            f"name the {_WEIGHTS_SUFFIXES[kind]} file with --weights"
-        )
+        return None  # the importer says so, after it has listed any unsupported operators
     _checked_head(weights)
     return weights
 

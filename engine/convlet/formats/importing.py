@@ -61,6 +61,13 @@ def image_size(declared: Sequence[int], size: tuple[int, int] | None) -> tuple[i
     return height, width
 
 
+def no_weights(suffix: str) -> ConvletError:
+    return ConvletError(
+        f"it needs weights, and no {suffix} file beside the graph has the same stem; "
+        "name one with --weights"
+    )
+
+
 class Blobs:
     """The named tensors of a Caffe or ncnn graph, whose outputs are those that nothing reads."""
 

@@ -14,7 +14,7 @@ from convlet.formats.importing import Blobs, image_size, layer_scope
 from convlet.graph import Array, Builder, Graph
 
 
-def read(path: Path, weights: Path, size: tuple[int, int] | None = None) -> Graph:
+def read(path: Path, weights: Path | None, size: tuple[int, int] | None = None) -> Graph:
     net = _read_net(path)
     specs = [spec for spec in (*net.layer, *net.layers) if _deployed(spec)]
     steps = [(spec, _kind(spec)) for spec in specs if spec.type != "Input"]
@@ -25,7 +25,7 @@ def read(path: Path, weights: Path, size: tuple[int, int] | None = None) -> Grap
     )
     if not steps:
         raise ConvletError("the graph has no layers")
-    graph, blobs, stored = Builder(), Blobs(), _read_weights(weights)
+    graph, blobs, stored = Builder(), Blobs(), _read_weights(weights) if weights else {}
     name, shape = _input(net, specs, size)
     blobs.write([name], graph.input(name, shape))
     by_layer = {}
@@ -33,7 +33,7 @@ def read(path: Path, weights: Path, size: tuple[int, int] | None = None) -> Grap
         name = spec.name or kind
         with layer_scope(graph, name, kind):
             arrays = [_array(blob) for blob in stored.get(spec.name.encode(), ())]
-            layer = Layer(spec, arrays, weights.name)
+            layer = Layer(spec, arrays, weights.name if weights else None)
             blobs.write(spec.top, operator[kind](graph, layer, *blobs.read(spec.bottom)))
         if spec.top:
             by_layer[name] = blobs.named[spec.top[0]]

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from convlet.errors import ConvletError
 from convlet.formats import channels_first, composite
 from convlet.formats.caffe.schema import enum_name
-from convlet.formats.importing import Choices, Operators
+from convlet.formats.importing import Choices, Operators, no_weights
 from convlet.graph import Array, Builder, Value
 from convlet.graph import operators as ops
 
@@ -22,10 +22,12 @@ _POOLS: Choices[Literal["max", "average"]] = Choices("pooling method", {0: "max"
 class Layer:
     spec: Any  # its message in the prototxt
     blobs: list[Array]
-    source: str  # the name of the caffemodel
+    source: str | None  # the name of the caffemodel
 
     def blob(self, index: int, *shape: int) -> Array:
         """Axes of size one do not count: old files give every blob four axes."""
+        if self.source is None:
+            raise no_weights(".caffemodel")
         if index >= len(self.blobs):
             raise ConvletError(f"{self.source} lacks its weights; is it for another network?")
         blob = self.blobs[index]

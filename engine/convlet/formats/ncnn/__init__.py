@@ -15,7 +15,7 @@ from convlet.graph import Builder, Graph
 _SHAPE_HINT = 30  # the number of axes, then their sizes from the innermost
 
 
-def read(path: Path, weights: Path, size: tuple[int, int] | None = None) -> Graph:
+def read(path: Path, weights: Path | None, size: tuple[int, int] | None = None) -> Graph:
     specs, stream = parse(path.read_bytes()), WeightStream(weights)
     layers = [Layer(**vars(spec), weights=stream) for spec in specs]
     inputs = [layer for layer in layers if layer.kind == "Input"]
@@ -46,14 +46,16 @@ def _input_shape(
     width, height, channels = (source.integer(key) for key in range(3))
     if not width and len(hint := source.integers(_SHAPE_HINT)) > 3:
         width, height, channels = hint[1], hint[2], hint[-1]
-    if width in (1, 3) and channels > 4:
+    needed = _first_channels(steps)
+    if channels and width == needed != channels:
         width, channels = channels, width
-    return 1, channels or _first_channels(steps), *image_size((height, width), size)
+    return 1, channels or needed or 3, *image_size((height, width), size)
 
 
-def _first_channels(steps: Sequence[Layer]) -> int:
-    """One if the first convolution reads one channel, and otherwise three."""
+def _first_channels(steps: Sequence[Layer]) -> int | None:
+    """How many channels the first convolution reads, if that looks like an image's."""
     for layer in steps:
         if layer.kind == "Convolution":
-            return 1 if layer.integer(6) == layer.integer(0) * math.prod(layer.pair(11, 1)) else 3
-    return 3
+            channels = layer.integer(6) // max(layer.integer(0) * math.prod(layer.pair(11, 1)), 1)
+            return channels if channels <= 4 else None
+    return None

@@ -8,12 +8,13 @@ import numpy as np
 from convlet.errors import ConvletError
 from convlet.formats import channels_first, composite
 from convlet.formats.importing import Choices
+from convlet.formats.ncnn import expression
 from convlet.formats.ncnn.layer import Layer, operator
 from convlet.formats.ncnn.param import UNSET
 from convlet.graph import Builder, Value
 
 _SHAPE_KEYS = (2, 11, 1, 0)  # channels, depth, height and width, in most layers
-_EXPRESSION = "a shape that is computed at run time"
+_NO_BATCH = 233
 
 operator.update(
     Concat=lambda graph, layer, *parts: graph.concat(parts, layer.axis(0)),
@@ -34,12 +35,13 @@ def memory_data(graph: Builder, layer: Layer) -> Value:
 def reshape(graph: Builder, layer: Layer, x: Value, *references: Value) -> Value:
     """A size of 0 keeps that of the axis with the same name."""
     layer.refuse(3, "a reshape in channels-last order")
-    layer.refuse(6, _EXPRESSION)
-    old = _by_key(x, x.shape)
-    sizes = ((key, layer.integer(key, UNSET)) for key in _SHAPE_KEYS)
-    return composite.reshape(
-        graph, x, [1, *(n or old.get(key, 1) for key, n in sizes if n != UNSET)]
-    )
+    old, given = _by_key(x, x.shape), ((key, layer.integer(key, UNSET)) for key in _SHAPE_KEYS)
+    sizes = _computed(layer, 6, x, *references)[::-1]
+    sizes = sizes or [n or old.get(key, 1) for key, n in given if n != UNSET]
+    batch = layer.integer(13, _NO_BATCH)  # newer files may list the batch among the sizes
+    if batch != _NO_BATCH and sizes.pop(batch) not in (1, -1):
+        raise ConvletError("it moves data into the batch axis")
+    return composite.reshape(graph, x, [1, *sizes])
 
 
 @operator("Squeeze")
@@ -87,12 +89,14 @@ def slice_(graph: Builder, layer: Layer, x: Value) -> list[Value]:
 
 @operator("Crop")
 def crop(graph: Builder, layer: Layer, x: Value, *references: Value) -> Value:
-    layer.refuse(19, _EXPRESSION)
-    if references:
+    starts, stops, axes = layer.integers(9), layer.integers(10), layer.axes(11)
+    if layer.text(19):
+        starts, stops, axes = (_computed(layer, key, x, *references) for key in (19, 20, 21))
+        axes = [axis + (axis >= 0) for axis in axes]
+    elif references:
         raise ConvletError("cropping to the size of another blob is not supported")
-    if starts := layer.integers(9):
-        axes = layer.axes(11) or range(1, x.rank)
-        for axis, start, stop in zip(axes, starts, layer.integers(10), strict=False):
+    if starts:
+        for axis, start, stop in zip(axes or range(1, x.rank), starts, stops, strict=False):
             part = slice(None if start == UNSET else start, None if stop == UNSET else stop)
             x = composite.slice_axis(graph, x, axis, part)
         return x
@@ -115,19 +119,26 @@ def padding(graph: Builder, layer: Layer, x: Value) -> Value:
 
 
 @operator("Interp")
-def interp(graph: Builder, layer: Layer, x: Value, like: Value | None = None) -> Value:
-    layer.refuse(9, _EXPRESSION)
+def interp(graph: Builder, layer: Layer, x: Value, *references: Value) -> Value:
+    computed = _computed(layer, 9, x, *references)[::-1]
+    sizes = computed or (references[0].shape[2:] if references else map(layer.integer, (3, 4)))
     nearest = Choices("resize type", {1: True, 2: False})[layer.integer(0)]
     corners = bool(layer.integer(6)) and not nearest
     x = graph.reshape(x, (*x.shape, 1, 1)) if x.rank == 2 else x
-    for axis, old in zip((2, 3), channels_first.image_shape(x)[1:], strict=True):
-        size, scale = like.shape[axis] if like else layer.integer(axis + 1), layer.real(axis - 1, 1)
+    for axis, old, size in zip((2, 3), channels_first.image_shape(x)[1:], sizes, strict=True):
+        scale = layer.real(axis - 1, 1)
         new = size or int(np.float32(old) * np.float32(scale))
         positions = composite.resize_positions(old, new, corners, not (nearest or corners))
         if nearest and not size:
             positions = np.arange(new, dtype=np.float32) * (1 / np.float32(scale))
         x = composite.resample(graph, x, axis, np.floor(positions) if nearest else positions)
     return x
+
+
+def _computed(layer: Layer, key: int, *inputs: Value) -> list[int]:
+    letters = dict(zip(_SHAPE_KEYS, "cdhw", strict=True))
+    sizes = [{letters[k]: n for k, n in _by_key(x, x.shape).items()} for x in inputs]
+    return expression.evaluate(layer.text(key), sizes)
 
 
 def _by_key(x: Value, values: Sequence[int]) -> dict[int, int]:

@@ -55,6 +55,10 @@ class Spec:
     def real(self, key: int, default: float = 0.0) -> float:
         return next(iter(self.reals(key)), default)
 
+    def text(self, key: int) -> str:
+        raw = self.params.get(key, "")
+        return raw if isinstance(raw, str) else raw.decode()
+
     def refuse(self, key: int, feature: str) -> None:
         if self.params.get(key, "") not in ("", "0", bytes(4)):
             raise ConvletError(f"{feature} is not supported")

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from convlet.errors import ConvletError
+from convlet.formats.importing import no_weights
 from convlet.graph import Array
 from convlet.graph.layout import check_shape
 
@@ -16,8 +17,9 @@ _MISMATCH = "It is incomplete or damaged, or belongs to another graph"
 
 
 class WeightStream:
-    def __init__(self, path: Path) -> None:
-        self._name, self._content, self._position = path.name, path.read_bytes(), 0
+    def __init__(self, path: Path | None) -> None:
+        self._name, self._content = (path.name, path.read_bytes()) if path else (None, b"")
+        self._position = 0
 
     def plain(self, *shape: int) -> Array:
         """Biases and other small arrays are always float32."""
@@ -36,11 +38,14 @@ class WeightStream:
         return palette[self._next("u1", count)].reshape(shape)
 
     def close(self) -> None:
-        """Nothing else tells the weights of another graph from the right ones."""
-        if (unread := len(self._content) - self._position) > 0:
+        """Nothing else tells the weights of another graph from the right ones. Zeros may pad."""
+        unread = len(self._content) - self._position
+        if self._content.count(0, self._position) < unread:
             raise ConvletError(f"{self._name} has {unread} bytes too many. {_MISMATCH}")
 
     def _next(self, dtype: str, count: int) -> Array:
+        if self._name is None:
+            raise no_weights(".bin")
         start, size = self._position, np.dtype(dtype).itemsize * count
         if start + size > len(self._content):
             raise ConvletError(f"{self._name} ends before its weights do. {_MISMATCH}")

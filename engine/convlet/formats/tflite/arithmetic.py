@@ -171,7 +171,11 @@ def _convolve(
     _, height, width, inputs = weights.values.shape
     window = _window(x, (height, width), options)
     geometry = window.stride, window.padding, window.dilation
-    return graph.conv(x, weights, _bias(x, weights, bias), *geometry, x.shape[-1] // inputs)
+    settings = weights, _bias(x, weights, bias), *geometry, x.shape[-1] // inputs
+    if x.shape[0] == 1:
+        return graph.conv(x, *settings)
+    phases = (graph.take(x, 0, [i]) for i in range(x.shape[0]))  # made by SPACE_TO_BATCH_ND
+    return graph.concat([graph.conv(phase, *settings) for phase in phases], 0)
 
 
 def _window(x: Value, kernel: ops.Pair, options: Options) -> ops.Window:

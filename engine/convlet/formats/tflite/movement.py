@@ -132,6 +132,26 @@ def space_to_depth(graph: Builder, options: Options, x: Value) -> Value:
     return composite.reshape(graph, graph.transpose(x, (0, 1, 3, 2, 4)), (batch, rows, columns, -1))
 
 
+@operator("SPACE_TO_BATCH_ND")
+def space_to_batch(graph: Builder, _: Options, x: Value, block: Operand, widths: Operand) -> Value:
+    """With BATCH_TO_SPACE_ND after it, this is how Keras dilates a convolution."""
+    x = graph.pad(x, [(0, 0), *_pairs(widths), (0, 0)])
+    (down, across), (_batch, height, width, channels) = integers(block), x.shape
+    x = graph.reshape(x, (height // down, down, width // across, across, channels))
+    x = graph.transpose(x, (1, 3, 0, 2, 4))
+    return graph.reshape(x, (down * across, *x.shape[2:]))
+
+
+@operator("BATCH_TO_SPACE_ND")
+def batch_to_space(graph: Builder, _: Options, x: Value, block: Operand, crops: Operand) -> Value:
+    (down, across), (_batch, height, width, channels) = integers(block), x.shape
+    x = graph.transpose(graph.reshape(x, (down, across, *x.shape[1:])), (2, 0, 3, 1, 4))
+    x = graph.reshape(x, (1, height * down, width * across, channels))
+    for axis, (before, after) in enumerate(_pairs(crops), 1):
+        x = graph.take(x, axis, range(before, x.shape[axis] - after))
+    return x
+
+
 @operator("RESIZE_BILINEAR")
 def resize_bilinear(graph: Builder, options: Options, x: Value, size: Operand) -> Value:
     corners, centred = options["AlignCorners"], options["HalfPixelCenters"]

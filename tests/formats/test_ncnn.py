@@ -1,0 +1,150 @@
+"""ncnn's layers against ncnn, on an input of 8 channels, 9 rows and 10 columns."""
+
+import ncnn
+import pytest
+
+import convlet
+from convlet.formats.ncnn.layer import operator
+from convlet.formats.ncnn.param import parse
+from tests.data import assert_close
+from tests.formats.peers import noise, run_ncnn
+from tests.formats.small import ncnn_model, ncnn_text
+
+CONV = "Convolution 0=5 1=3 5=1 6=360"
+FORK = "Split in > a b :"
+POSITIVE = "Sigmoid"
+
+CASES = {
+    "same padding, unequal strides": [f"{CONV} 3=2 13=3 4=-233"],
+    "same padding, extra first": [f"{CONV} 3=2 4=-234"],
+    "four paddings and a value": [f"{CONV} 4=1 14=2 15=0 16=1 18=0.5"],
+    "dilated, unequal sides": ["Convolution 0=5 1=3 11=2 2=2 12=3 6=240"],
+    "8 to 12 channels in 2 groups": ["ConvolutionDepthWise 0=12 1=3 6=432 7=2"],
+    "depth multiplier 6": ["ConvolutionDepthWise 0=48 1=3 4=1 5=1 6=432 7=8"],
+    "fused leaky": [f"{CONV} 9=2 -23310=1,0.1"],
+    "fused clip, in the newer notation": [f"{CONV} 9=3 10=-0.5,0.5"],
+    "fused sigmoid": [f"{CONV} 9=4"],
+    "fused mish": [f"{CONV} 9=5"],
+    "fused hard swish": [f"{CONV} 9=6 -23310=2,1.666667e-01,5.000000e-01"],
+    "squeeze and excite": [
+        FORK, "Pooling 0=1 4=1", "Convolution 0=8 1=1 5=1 6=64 9=4", "BinaryOp a b2 > y : 0=2"
+    ],
+    "scale by a blob": [FORK, "Pooling 4=1", "Scale a b1 > y : 0=-233"],
+    "average rounded up": ["Pooling 0=1 1=3 2=2 3=1"],
+    "average rounded up, padding counted": ["Pooling 0=1 1=3 2=2 3=1 6=1"],
+    "average, valid": ["Pooling 0=1 1=3 11=2 2=2 12=1 3=1 13=0 14=2 5=1"],
+    "average, same": ["Pooling 0=1 1=3 2=2 5=2"],
+    "maximum, same lower": ["Pooling 1=3 2=2 5=3"],
+    "zero pad before maximum on negative values": [
+        "Power 2=-9.0", "Padding 0=1 1=1 2=1 3=1", "Pooling 1=3 2=2"
+    ],
+    "adaptive average": ["Pooling 0=1 7=1 8=4 18=2"],
+    "adaptive maximum": ["Pooling 7=1 8=1 18=1"],
+    "product of a map": ["InnerProduct 0=7 1=1 2=5040 9=1"],
+    "product by rows": ["Reshape 0=90 1=8", "InnerProduct 0=7 1=1 2=630"],
+    "gemm": ["Reshape 0=-1 1=8", "Gemm 2=0 3=1 4=0 5=1 6=1 7=8 8=6 9=90 10=4"],
+    "gemm, scaled": ["Reshape 0=-1 1=8", "Gemm 0=0.5 1=2.0 5=1 6=1 8=6 9=90 10=0"],
+    "flatten": ["Flatten", "Softmax"],
+    "softmax of a map": ["Softmax"],
+    "softmax of columns": ["Softmax 0=-1 1=1"],
+    "batch norm": ["BatchNorm 0=8 1=0.001", "Scale 0=8 1=1", "Bias 0=8", "PReLU 0=8"],
+    "layer norm": ["LayerNorm 0=10 1=0.00001"],
+    "layer norm of planes": ["LayerNorm 0=90"],
+    "lrn": ["LRN 1=3 2=0.5 4=2.0"],
+    "lrn within": ["LRN 0=1 1=3 2=0.5"],
+    "weighted sum": [FORK, "TanH", "Eltwise a b1 > y : 0=1 -23301=2,1.0,-2.0"],
+    "constant": ["MemoryData > m : 0=8", "BinaryOp m in > y : 0=1"],
+    "constant row": ["MemoryData > m : 0=10", "BinaryOp in m > y : 0=3"],
+    "constant matrix": ["MemoryData > m : 0=9 1=8", "BinaryOp in m > y : 0=7"],
+    "slice": ["Slice in > a b c : -23300=3,3,-233,-233", "Concat c a b > y :"],
+    "slice at points": ["Slice in > a b : 1=2 -23302=1,-3", "Concat b a > y : 0=-1"],
+    "crop": ["Crop -23309=2,1,-4 -23310=2,-1,2147483647 -23311=2,0,2"],
+    "crop by offsets": ["Crop 0=1 1=2 2=3 3=4 4=-233 5=2 7=1"],
+    "shuffle": ["ShuffleChannel 0=2"],
+    "shuffle back": ["ShuffleChannel 0=2 1=1"],
+    "reshape": ["Reshape 0=0 1=-1 11=2 2=3", "Permute 0=13", "Noop"],
+    "squeeze": [
+        "Pooling 1=10 11=1", "Squeeze 0=1", "ExpandDims -23303=2,0,-1", "Squeeze -23303=1,0"
+    ],
+    "computed shape": ['Reshape 6="-1,*(0h,2),//(max(0c,3),-(0w,8))"'],
+    "computed shape with a batch": ["Pooling 4=1", 'Reshape 12=0 13=0 6="1,1,//(8,0n),0n"'],
+    "shape with a batch": ["Reshape 0=90 1=8 2=1 12=0 13=0"],
+    "computed crop": ['Crop 19="1" 20="ceil(/(0h,2))" 21="1"'],
+    "computed resize": ['Interp 0=1 9="+(0w,3),*(0h,2)"'],
+    "pad channels": ["Padding 0=1 3=2 5=1.5 7=1 8=2"],
+    "pad by edges": ["Padding 0=1 1=2 2=3 4=1"],
+    "pad by reflection": ["Padding 0=1 1=2 2=3 4=2"],
+    "mean of all": [POSITIVE, "Reduction 0=3"],
+    "nearest": ["Interp 0=1 1=2.0 2=1.5"],
+    "bilinear": ["Interp 0=2 3=14 4=7"],
+    "bilinear by corners": ["Interp 0=2 3=14 4=7 6=1"],
+    **{f"permute {n}": [f"Permute 0={n}"] for n in range(1, 6)},
+    **{f"scalar {n}": [POSITIVE, f"BinaryOp 0={n} 1=1 2=0.6"] for n in range(10)},
+    **{f"unary {n}": [POSITIVE, f"UnaryOp 0={n}"] for n in (0, 1, 4, 5, 6, 7, 8, 15, 16)},
+    **{
+        f"reduction {n}": [f"Reduction 0={n} 1=0 2=0.5 -23303=2,1,2 4={n % 2} 5=1"]
+        for n in (0, 1, 2, 3, 4, 7, 8)
+    },
+    **{
+        layer: [layer]
+        for layer in (
+            *("AbsVal", "BNLL", "Clip 0=-0.5", "Dropout 0=0.5", "ELU", "Erf", "GELU", "GELU 0=1"),
+            *("HardSigmoid", "HardSwish", "Mish", "ReLU 0=0.1", "Softplus", "Swish"),
+        )
+    },
+}  # fmt: skip
+
+
+def check(folder, layers, x, **options):
+    param, weights, last = ncnn_model(folder, layers, **options)
+    model = convlet.load(param, size=options.get("size"))
+    assert_close(model.run(x), *run_ncnn(param, weights, x, last))
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_layer(case, tmp_path):
+    check(tmp_path, CASES[case], noise(1, 8, 9, 10))
+
+
+@pytest.mark.parametrize("encoding", ["float16", "palette"])
+def test_weight_encoding(encoding, tmp_path):
+    """An odd number of weights, so that padding follows them."""
+    layers = ["Convolution 0=5 1=3 5=1 6=135"]
+    check(tmp_path, layers, noise(1, 3, 6, 6), declared="0=6 1=6 2=3", encoding=encoding)
+
+
+@pytest.mark.parametrize(
+    ("declared", "size", "channels"),
+    [("", (6, 7), 1), ("", (6, 7), 3), ("-23330=4,3,7,6,3", None, 3), ("0=3 1=6 2=7", None, 3)],
+)
+def test_input_shape(declared, size, channels, tmp_path):
+    layers = [f"Convolution 0=2 1=3 6={18 * channels}"]
+    check(tmp_path, layers, noise(1, channels, 6, 7), declared=declared, size=size)
+
+
+def test_an_input_without_a_size_asks_for_one(tmp_path):
+    param, _, _ = ncnn_model(tmp_path, ["Convolution 0=2 1=1 6=6"], declared="", size=(4, 4))
+    with pytest.raises(convlet.ConvletError, match="--size"):
+        convlet.load(param)
+
+
+def test_binary_type_numbers_are_those_of_ncnn():
+    for kind in operator:
+        words = (7767517, 1, 1, ncnn.layer_to_index(kind), 0, 1, 0, -233)
+        (layer,) = parse(b"".join(word.to_bytes(4, "little", signed=True) for word in words))
+        assert layer.kind == kind
+
+
+@pytest.mark.parametrize(
+    ("layer", "message"),
+    [
+        (CONV.replace("5=1", "5=0"), "20 bytes too many"),
+        (CONV.replace("0=5", "0=6").replace("360", "432"), "ends before its weights"),
+        (f"{CONV} 8=2", "int8"),
+    ],
+)
+def test_weights_that_do_not_fit(layer, message, tmp_path):
+    param, _, _ = ncnn_model(tmp_path, [CONV])
+    param.write_text(ncnn_text([layer], "0=10 1=9 2=8")[0])
+    with pytest.raises(convlet.ConvletError, match=message):
+        convlet.load(param)
