@@ -54,7 +54,13 @@ static void plan_axis(const convlet_resize_axis *axis, int bicubic) {
 /* Sums start a hair above zero, so that halves round up as they do in Pillow. */
 INLINE vf empty_sum(void) { return v_splat(1.0f / 8192); }
 
-INLINE vf to_level(vf sum) { return v_round(v_clamp(sum, v_splat(0), v_splat(255))); }
+/* Between the passes, a sum that is all but a half stays as it is. Pillow's fixed point may take it
+ * either way, and a whole level of error here could become two in the result. */
+INLINE vf to_level(vf sum) {
+    const vf clipped = v_clamp(sum, v_splat(0), v_splat(255));
+    const vf level = v_round(clipped), error = clipped - level;
+    return v_select(error * error > v_splat(0.249f), clipped, level);
+}
 
 INLINE uint32_t read_pixel(const uint8_t *p, reading how) {
     if (how == COLOUR) {

@@ -9,8 +9,8 @@ from PIL import Image
 
 import convlet
 from convlet.image import Preprocess
+from tests.image.reference import torchvision
 from tests.image.samples import FORMS, seen, turned
-from tests.kernels.test_resize import torchvision
 
 TIMM = Preprocess((224, 224), 235, "bicubic", layout="nhwc")
 

@@ -11,9 +11,9 @@ from convlet.backend import TensorInfo
 from convlet.errors import ConvletError
 from convlet.graph.tensor import Quant
 from convlet.image import Preprocess, decode, resize, to_tensor
+from tests.image.reference import FILTERS, torchvision
 
 GUARD = 256
-FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
 
 
 @pytest.fixture(scope="module", autouse=True, params=native.available_isas())
@@ -49,18 +49,6 @@ def noise(height, width, mode="RGB"):
     return Image.fromarray(levels.clip(0, 255).astype(np.uint8)).convert(mode)
 
 
-def torchvision(image, size, short_side, interpolation="bilinear"):
-    """Resize(short_side) and CenterCrop(size), as torchvision does them on a PIL image."""
-    height, width = size
-    if short_side != "stretch":
-        long_side = int(short_side * max(image.size) / min(image.size))
-        is_portrait = image.width <= image.height
-        width, height = (short_side, long_side) if is_portrait else (long_side, short_side)
-    resized = np.asarray(image.resize((width, height), FILTERS[interpolation]).convert("RGB"))
-    top, left = round((height - size[0]) / 2), round((width - size[1]) / 2)
-    return resized[None, top : top + size[0], left : left + size[1]].astype(int)
-
-
 def check(image, size, short_side, interpolation):
     actual = run(image, Preprocess(size, short_side, interpolation, layout="nhwc"))
     expected = torchvision(ImageOps.exif_transpose(image), size, short_side, interpolation)
@@ -91,6 +79,17 @@ def test_any_geometry_and_orientation(source, size, border, interpolation, mode,
 @pytest.mark.parametrize("interpolation", FILTERS)
 def test_a_photo_sized_image(interpolation):
     check(noise(375, 500), (224, 224), 235, interpolation)
+
+
+def test_sums_that_fall_on_a_half():
+    for shape, orientation, *geometry in [
+        ((7, 2), 4, (31, 54), "stretch", "bicubic"),
+        ((268, 10), 8, (5, 13), 15, "bilinear"),
+    ]:
+        for mode in ("RGB", "L"):
+            image = noise(*shape, mode)
+            image.getexif()[ExifTags.Base.Orientation] = orientation
+            check(image, *geometry)
 
 
 def test_a_tall_image_in_planes():

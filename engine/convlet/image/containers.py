@@ -101,7 +101,11 @@ class TiffDirectory:
         self._entries = {self._read(self._order + "H", e): e for e in bounded(iter(entries))}
         self.next = self._read(self._offset, entries.stop)  # zero after the last page
 
-    def values(self, tag: int, limit: int | None = None) -> tuple[int, ...]:
+    def counts(self) -> dict[int, int]:
+        """How many values each tag claims."""
+        return {tag: self._read(self._offset, entry + 4) for tag, entry in self._entries.items()}
+
+    def values(self, tag: int, limit: int = _MAX_HEADER_PARTS) -> tuple[int, ...]:
         entry = self._entries.get(tag)
         code = entry and _TIFF_INTEGERS.get(self._read(self._order + "H", entry + 2))
         if not entry or not code:
@@ -109,9 +113,7 @@ class TiffDirectory:
         count, at = self._read(self._offset, entry + 4), entry + 4 + self._word
         if count * struct.calcsize(code) > self._word:
             at = self._read(self._offset, at)
-        return struct.unpack_from(
-            f"{self._order}{min(count, limit or count)}{code}", self._data, at
-        )
+        return struct.unpack_from(f"{self._order}{min(count, limit)}{code}", self._data, at)
 
     def value(self, tag: int, default: int = 0) -> int:
         return (self.values(tag, 1) or (default,))[0]

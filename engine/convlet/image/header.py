@@ -184,7 +184,11 @@ def _tiff(data: bytes) -> _Canvas:
     # One strip or tile is held as stored, and a tile may be larger than the image.
     stored = max(4, page.value(258, 1) * page.value(277, 1) / 8)
     piece = page.value(322) * page.value(323) or width * min(height, page.value(278, height))
-    return _Canvas(width, height, 9, abs(piece) * stored)
+    # Pillow reads every tag, and makes several objects for each strip or tile.
+    tags = sum(
+        min(n, len(data)) * (500 if t in (273, 324) else 8) for t, n in page.counts().items()
+    )
+    return _Canvas(width, height, 9, abs(piece * stored) + tags)
 
 
 def _heif(data: bytes, pixel_bytes: int) -> _Canvas:
