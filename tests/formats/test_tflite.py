@@ -205,6 +205,13 @@ def test_shape_arithmetic_is_folded(tmp_path):
     assert {node.kind for node in formats.read(model.save(tmp_path)).nodes} == {"reshape", "add"}
 
 
+def test_weights_that_are_computed_from_constants(tmp_path):
+    model = TFLiteModel(SHAPE)
+    model.add("TRANSPOSE", model.add("DEQUANTIZE", noise(960, 70, dtype=np.float16)), [1, 0])
+    model.add("FULLY_CONNECTED", X, model.last, -1, options=s.FullyConnectedOptionsT())
+    check(model, tmp_path)
+
+
 def test_bytes_cast_to_float(tmp_path):
     model = TFLiteModel(SHAPE, np.uint8)
     model.add("MUL", model.add("CAST", X), np.float32(1 / 255), options=s.MulOptionsT())

@@ -94,6 +94,6 @@ def lrn(
 
 
 def shuffle_channels(graph: Builder, x: Value, groups: int) -> Value:
-    if groups < 1 or x.shape[1] % groups:
-        raise ConvletError(f"{x.shape[1]} channels do not make {groups} groups")
+    if groups < 1 or x.shape[1] % groups or x.shape[1] > composite.MAX_LISTED:
+        raise ConvletError(f"cannot shuffle {x.shape[1]} channels in {groups} groups")
     return graph.take(x, 1, np.arange(x.shape[1]).reshape(groups, -1).T.ravel().tolist())

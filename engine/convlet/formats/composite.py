@@ -9,8 +9,9 @@ import numpy as np
 
 from convlet.errors import ConvletError
 from convlet.graph import Array, Builder, Value
-from convlet.graph.layout import check_shape
 from convlet.graph.operators import Pair
+
+MAX_LISTED = 1 << 16  # the longest axis whose positions are worth listing one by one
 
 
 def reshape(graph: Builder, x: Value, shape: Sequence[int]) -> Value:
@@ -51,7 +52,8 @@ def split_evenly(graph: Builder, x: Value, axis: int, parts: int) -> list[Value]
 def pad_from_edges(
     graph: Builder, x: Value, widths: Sequence[Pair], mode: Literal["edge", "reflect", "symmetric"]
 ) -> Value:
-    check_shape([n + sum(pair) for n, pair in zip(x.shape, widths, strict=True)])
+    if any(n + sum(pair) > MAX_LISTED for n, pair in zip(x.shape, widths, strict=True)):
+        raise ConvletError(f"shape {x.shape} with padding {list(widths)} is too large")
     for axis, pair in enumerate(widths):
         x = graph.take(x, axis, np.pad(np.arange(x.shape[axis]), pair, mode).tolist())
     return x
@@ -90,7 +92,7 @@ def resample(graph: Builder, x: Value, axis: int, positions: Array) -> Value:
 
 def resize_positions(old: int, new: int, align_corners: bool, centred: bool) -> Array:
     """Where each of `new` pixels lies among `old` ones, rounded as the float32 runtimes do."""
-    if not 0 < new <= 1 << 16:
+    if not 0 < new <= MAX_LISTED:
         raise ConvletError(f"cannot resize to {new} pixels")
     scale = np.float32((old - 1) / (new - 1) if align_corners and new > 1 else old / new)
     offset = np.float32(0.5 if centred else 0)

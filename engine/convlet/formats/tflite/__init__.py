@@ -1,5 +1,6 @@
 """TFLite models: float, float16 weights, dynamic range, and 8-bit throughout."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,7 +16,7 @@ from convlet.formats.tflite.operands import Operand, operator, value
 from convlet.graph import Array, Builder, Graph, Value, reference
 
 _ACTIVATIONS = Choices("fused activation", {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"})
-_MAX_FOLDED = 1 << 16  # elements: enough for any shape. The passes fold what is larger
+_SMALL = 1 << 16  # elements. A constant that grows beyond this is left to the passes
 
 
 def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
@@ -109,7 +110,9 @@ def _apply(
         activate = arithmetic.FUNCTIONS[_ACTIVATIONS[code]]
         results = [activate(graph, value(graph, y)) for y in results]
     pairs = list(zip(results, outputs, strict=True))
-    if any(isinstance(x, Value) for x in inputs):
+    largest = max(_SMALL, *(math.prod(x.shape) for x in inputs))
+    grows = any(node.output.size > largest for node in graph.nodes[start:])
+    if grows or any(isinstance(x, Value) for x in inputs):
         return [y if isinstance(y, Constant) else _encode(graph, y, out) for y, out in pairs]
     return _fold(graph, start, pairs)
 
@@ -128,8 +131,6 @@ def _fold(
     """Computes the nodes from `start` on, which read only constants, and takes them back."""
     stored = [graph.store(y) if isinstance(y, Value) else y for y, _ in pairs]
     nodes = graph.nodes[start:]
-    if any(node.output.size > _MAX_FOLDED for node in nodes):
-        return [_encode(graph, value(graph, y), output) for y, output in pairs]
     del graph.nodes[start:]
     for node in nodes:
         node.output.data = reference.evaluate_node(node, [np.asarray(t.data) for t in node.inputs])
