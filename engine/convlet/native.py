@@ -1,0 +1,41 @@
+"""The binding to the native library, and the choice of instruction set."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from importlib import import_module, resources
+from typing import Any
+
+from convlet.errors import ConvletError
+
+# CONVLET_LIBRARY lets the tests load a sanitised or cross-compiled build.
+LIBRARY = os.environ.get("CONVLET_LIBRARY") or str(resources.files("convlet") / "libconvlet.so")
+
+ffi: Any = import_module("convlet._ffi").ffi
+lib: Any = ffi.dlopen(LIBRARY)
+
+
+def _until_null(entry: Callable[[int], Any]) -> Iterator[Any]:
+    return itertools.takewhile(bool, map(entry, itertools.count()))
+
+
+ISAS = [ffi.string(info.name).decode() for info in _until_null(lib.convlet_isa)]
+KERNELS = [ffi.string(name).decode() for name in _until_null(lib.convlet_kernel_name)]
+_AVAILABLE = [name for index, name in enumerate(ISAS) if lib.convlet_isa_supported(index)]
+
+
+def available_isas() -> list[str]:
+    """The instruction sets that this CPU runs, slowest first."""
+    return list(_AVAILABLE)
+
+
+def isa() -> str:
+    """The fastest instruction set, unless CONVLET_ISA names another."""
+    name = os.environ.get("CONVLET_ISA") or _AVAILABLE[-1]
+    if name not in _AVAILABLE:
+        raise ConvletError(f"CONVLET_ISA is {name!r}, but this CPU runs {', '.join(_AVAILABLE)}.")
+    return name
+
+
+def isa_index() -> int:
+    return ISAS.index(isa())

@@ -1,0 +1,67 @@
+cmake_minimum_required(VERSION 3.20)
+project(convlet C)
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+option(EMULATE_AVX512 "Build the AVX-512 kernels on SIMDe, to test them on any AVX2 machine" OFF)
+
+include_directories(include runtime simd)
+add_compile_definitions(_GNU_SOURCE)
+add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno -fno-strict-aliasing
+                    -fno-semantic-interposition)
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  # Scheduling before register allocation hoists loads until the tiles spill.
+  add_compile_options(-fno-schedule-insns)
+endif()
+
+add_library(convlet SHARED runtime/dispatch.c runtime/executor.c runtime/pool.c)
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.c)
+
+# Compiles every kernel over simd/<header>.h, with the flags that follow.
+function(instruction_set name header)
+  add_library(${name} OBJECT ${kernels})
+  target_compile_definitions(${name} PRIVATE ISA=${name} ISA_HEADER="${header}.h")
+  target_compile_options(${name} PRIVATE -fvisibility=hidden ${ARGN})
+  target_link_libraries(convlet PRIVATE ${name})
+  set(sets "${sets} X(${name})" PARENT_SCOPE)
+endfunction()
+
+instruction_set(portable portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+  set(vnni -mavx512vnni)
+  if(EMULATE_AVX512)
+    set(avx512 -mavx2 -mfma -DEMULATE_AVX512)
+    set(vnni)
+    target_compile_definitions(convlet PRIVATE EMULATE_AVX512)
+  endif()
+  instruction_set(avx2 avx2 -mavx2 -mfma)
+  instruction_set(avx512 avx512 ${avx512})
+  instruction_set(avx512vnni avx512 ${avx512} ${vnni} -DWITH_VNNI)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
+  instruction_set(neon neon -march=armv8-a)
+  instruction_set(neondot neon -march=armv8.2-a+dotprod)
+  instruction_set(neoni8mm neon -march=armv8.2-a+dotprod+i8mm)
+  # Pages are 16 KiB on a Raspberry Pi 5, and 64 KiB on some servers.
+  target_link_options(convlet PRIVATE -Wl,-z,max-page-size=65536)
+endif()
+
+find_package(Threads REQUIRED)
+target_compile_definitions(convlet PRIVATE "INSTRUCTION_SETS=${sets}")
+target_link_libraries(convlet PRIVATE Threads::Threads m)
+
+if(SKBUILD)
+  find_package(Python REQUIRED COMPONENTS Interpreter)
+  file(GLOB headers include/*.h)
+  add_custom_command(
+    OUTPUT _ffi.py
+    COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/write_binding.py _ffi.py
+    DEPENDS write_binding.py ${headers})
+  add_custom_target(binding ALL DEPENDS _ffi.py)
+  install(TARGETS convlet LIBRARY DESTINATION convlet)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_ffi.py DESTINATION convlet)
+  install(DIRECTORY ../models DESTINATION convlet FILES_MATCHING PATTERN model.toml)
+endif()

@@ -1,0 +1,212 @@
+/* The native library's interface. cffi reads this file with its preprocessor lines dropped.
+ *
+ * Python validates and C trusts: every size and offset here was checked when the plan was made.
+ * A plan holds offsets in bytes, never pointers. Fields named `*_at` are offsets into the
+ * thread's scratch space, and other int64_t fields without a comment are offsets into the plan's
+ * constants. */
+#ifndef CONVLET_H
+#define CONVLET_H
+
+#include <stdint.h>
+
+#include "convlet_resize.h"
+
+enum { CONVLET_NOWHERE, CONVLET_ARENA, CONVLET_CONSTANTS, CONVLET_INPUT, CONVLET_SCRATCH };
+
+/* What a GEMM multiplies. Both integer formats accumulate in int32. */
+enum { CONVLET_F32, CONVLET_I16, CONVLET_I8 };
+
+enum {
+    CONVLET_CLAMP,
+    CONVLET_LEAKY_RELU,
+    CONVLET_HARD_SIGMOID,
+    CONVLET_HARD_SWISH,
+    CONVLET_SIGMOID,
+    CONVLET_SILU,
+    CONVLET_TANH,
+    CONVLET_GELU,
+    CONVLET_GELU_TANH,
+    CONVLET_ERF,
+    CONVLET_ELU,
+    CONVLET_SOFTPLUS,
+    CONVLET_EXP,
+    CONVLET_LOG,
+    CONVLET_SQRT,
+    CONVLET_ABS
+};
+
+enum {
+    CONVLET_COPY,
+    CONVLET_ADD,
+    CONVLET_SUB,
+    CONVLET_MUL,
+    CONVLET_DIV,
+    CONVLET_MAX,
+    CONVLET_MIN,
+    CONVLET_POW,
+    CONVLET_PRELU
+};
+
+/* Where a convolution's GEMM reads: the input itself, a padded copy of it, or whole patches. */
+enum { CONVLET_DIRECT, CONVLET_STAGED, CONVLET_IM2COL };
+
+/* Rows (pixels) of float32, or of uint8 that stand for (stored - zero) * scale. */
+typedef struct {
+    int64_t offset;
+    int32_t space;
+    int32_t stride; /* bytes from one row to the next */
+    int32_t quantized;
+    int32_t zero;
+    float scale;
+} convlet_view;
+
+/* A layer with a quantised output has a clamp here, in steps from the output's zero point. */
+typedef struct {
+    int32_t kind;
+    float alpha, beta;
+} convlet_activation;
+
+typedef struct {
+    convlet_view in;
+    int32_t height, width, channels;
+    int32_t plane; /* bytes from one channel to the next if the input is NCHW, else 0 */
+    int32_t kernel_h, kernel_w, stride_h, stride_w, dilation_h, dilation_w, pad_top, pad_left;
+    int32_t out_height, out_width;
+    int32_t padded_width; /* pixels in a row of the padded copy */
+} convlet_window;
+
+/* Weights packed in panels of `vectors` vectors of columns; the last may be narrower. A panel
+ * starts with a row of biases, and for integers a row of scales and a row of zero points. */
+typedef struct {
+    int64_t weights;
+    int32_t format, columns, vectors;
+    int32_t depth;        /* bytes that a row holds for each tap */
+    int32_t vector_bytes; /* of one vector of columns, from its bias to its last weight */
+} convlet_panels;
+
+/* A task is `block` pixels by `task_panels` panels of one group. */
+typedef struct {
+    convlet_window window; /* `channels` counts one group's */
+    convlet_panels panels;
+    convlet_view out, residual, gate; /* the gate scales each input channel */
+    convlet_activation activation;
+    int64_t taps;  /* int32 offsets from a patch's first byte */
+    int64_t picks; /* with `picked`: int32 offsets of the input's channels from its pixel */
+    int32_t tap_count, groups, staging, picked;
+    int32_t pitch;    /* bytes from one staged pixel, or patch, to the next */
+    int32_t row_sums; /* whether the weights have zero points to correct for */
+    int32_t block, task_panels;
+    int64_t staged_at, rows_at, outs_at, sums_at;
+} convlet_conv;
+
+/* Depthwise convolution or pooling, with the convolutions before and after it if they have
+ * columns. A task is `strip` output rows by `task_chunks` chunks of `chunk` vectors. */
+typedef struct {
+    convlet_conv expand, project;
+    convlet_window window;
+    convlet_view out, sums; /* `sums` gets each strip's total, per channel */
+    convlet_activation activation;
+    int64_t weights; /* for each vector of channels: bias, scale, then the taps */
+    int64_t factors; /* with `has_factors`: a float for each output pixel */
+    int32_t maximum, has_factors, strip, chunk, task_chunks, tile;
+    int32_t ring_rows, ring_chunks, ring_plane; /* the last in bytes */
+    int64_t ring_at, row_at, taps_at, totals_at;
+} convlet_block;
+
+/* Winograd or FFT: transform tiles, one GEMM for each of their positions, transform back.
+ * A task is `block` tiles by `task_panels` panels. */
+typedef struct {
+    convlet_window window;
+    convlet_panels panels; /* bare ones, ordered by task, then position */
+    convlet_view out, residual;
+    convlet_view spectra; /* in the arena if a step of its own fills it, else in scratch */
+    convlet_activation activation;
+    int64_t biases, scales, twiddles;
+    int32_t fft, size, tile_h, tile_w, positions, block, task_panels;
+    int32_t spectra_step, products_step; /* bytes from one position to the next */
+    int64_t products_at, rows_at, outs_at, work_at, blank_at;
+} convlet_tiled;
+
+/* out = activation(a op b + c), over `shape` with the strides (in bytes) of a, b, c and out. */
+typedef struct {
+    convlet_view a, b, c, out;
+    convlet_activation activation;
+    int64_t table; /* with `has_table`: 256 bytes that replace all the arithmetic */
+    int32_t op, has_table, task_rows, task_columns;
+    int32_t shape[6], strides[4][6];
+} convlet_elementwise;
+
+/* out[r][c] = in[row_table[r] + column_table[c]], or `fill` where either is negative. */
+typedef struct {
+    convlet_view in, out;
+    int64_t row_table, column_table;
+    int32_t rows, columns, task_rows, contiguous;
+    uint32_t fill;
+} convlet_gather;
+
+/* Sums, or takes the largest of, each `count` rows. */
+typedef struct {
+    convlet_view in, out;
+    int32_t op, count, columns, task_columns;
+    float factor;
+} convlet_reduce;
+
+/* Softmax, layer normalisation and local response normalisation. */
+typedef struct {
+    convlet_view in, out;
+    int32_t rows, columns, task_rows, before, after;
+    float alpha, beta, bias;
+    int64_t row_at;
+} convlet_rowwise;
+
+typedef struct {
+    int32_t kernel, tasks;
+    int32_t layers[3]; /* which layer each phase's time goes to, or -1 */
+    union {
+        convlet_conv conv;
+        convlet_block block;
+        convlet_tiled tiled;
+        convlet_elementwise elementwise;
+        convlet_gather gather;
+        convlet_reduce reduce;
+        convlet_rowwise rowwise;
+    };
+} convlet_step;
+
+typedef struct {
+    const char *name;
+    int32_t lanes;        /* floats in a vector */
+    int32_t tile_rows[8]; /* the tallest GEMM tile that is 1 to 8 vectors wide */
+    int32_t i16_planar;   /* whether a vector of I16 weights is two rows, not pairs */
+    int32_t i8_group;     /* adjacent weights of one column in the I8 format, or 0 without it */
+    int32_t i8_signed;    /* whether that format takes its inputs less 128 */
+} convlet_isa_info;
+
+typedef struct convlet_pool convlet_pool;
+
+/* One inference. All memory is the caller's, aligned to 64 bytes, except `input`. */
+typedef struct {
+    int32_t isa, step_count, layer_count, threads;
+    const convlet_step *steps;
+    const char *constants, *input;
+    char *arena, *scratch, *control;
+    int64_t scratch_bytes; /* for each thread */
+    double *seconds;       /* for each layer */
+} convlet_job;
+
+/* Instruction sets are numbered from the slowest. Past the last one, these give NULL. */
+const convlet_isa_info *convlet_isa(int isa);
+const char *convlet_kernel_name(int kernel);
+int convlet_isa_supported(int isa);
+
+convlet_pool *convlet_pool_new(void);
+void convlet_pool_free(convlet_pool *pool);
+int64_t convlet_control_bytes(int steps, int threads);
+void convlet_run(convlet_pool *pool, const convlet_job *job);
+
+void convlet_resize(int isa, const convlet_resize_job *job);
+
+/* Multiply-adds per second of one core, with every operand in a register. */
+double convlet_peak(int isa, int format);
+
+#endif

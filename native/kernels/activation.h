@@ -1,0 +1,64 @@
+/* Activation functions on vectors, each good to a few parts in ten million. */
+#ifndef CONVLET_ACTIVATION_H
+#define CONVLET_ACTIVATION_H
+
+#include "kernel.h"
+
+/* exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2. Saturates near the ends of the float range. */
+INLINE vf v_exp(vf x) {
+    x = v_clamp(x, v_splat(-87.0f), v_splat(88.0f));
+    vf shifted = v_fma(x, v_splat(1.44269504f), v_splat(12582912.0f)); /* n is in the low bits */
+    vf r = v_fma(shifted - 12582912.0f, v_splat(-0.693147181f), x);
+    vf p = v_fma(r, v_splat(0.00829031467f), v_splat(0.0418979293f));
+    p = v_fma(p, r, v_splat(0.166676362f));
+    p = v_fma(p, r, v_splat(0.499991495f));
+    p = v_fma(p, r, v_splat(0.999999702f));
+    p = v_fma(p, r, v_splat(1.0f));
+    return (vf)((vu)p + ((vu)shifted << 23));
+}
+
+INLINE vf v_abs(vf x) { return (vf)((vi)x & INT32_MAX); }
+INLINE vf v_times_sigmoid(vf factor, vf x) { return factor / (v_exp(-x) + 1.0f); }
+
+INLINE vf v_hard_sigmoid(vf x, float slope, float offset) {
+    return v_clamp(v_fma(x, v_splat(slope), v_splat(offset)), v_splat(0), v_splat(1));
+}
+
+INLINE vf v_hard_swish(vf x) { return x * v_hard_sigmoid(x, 1.0f / 6, 0.5f); }
+
+/* Formula 7.1.26 of Abramowitz and Stegun. */
+INLINE vf v_erf(vf x) {
+    vf t = 1.0f / v_fma(v_abs(x), v_splat(0.3275911f), v_splat(1));
+    vf p = v_fma(t, v_splat(1.061405429f), v_splat(-1.453152027f));
+    p = v_fma(p, t, v_splat(1.421413741f));
+    p = v_fma(p, t, v_splat(-0.284496736f));
+    p = v_fma(p, t, v_splat(0.254829592f));
+    return (vf)((vi)v_abs(1.0f - p * t * v_exp(-x * x)) | ((vi)x & INT32_MIN));
+}
+
+/* The functions that no common classifier spends time in. */
+vf KERNEL(activate_rare)(vf x, const convlet_activation *activation);
+vf KERNEL(power)(vf x, vf exponent);
+
+/* With a constant `kind`, only that case is compiled. */
+INLINE vf v_activate(vf x, int kind, const convlet_activation *activation) {
+    switch (kind) {
+    case CONVLET_CLAMP: return v_clamp(x, v_splat(activation->alpha), v_splat(activation->beta));
+    case CONVLET_HARD_SWISH: return v_hard_swish(x);
+    case CONVLET_SILU: return v_times_sigmoid(x, x);
+    case CONVLET_GELU: return x * v_fma(v_erf(x * 0.707106781f), v_splat(0.5f), v_splat(0.5f));
+    default: return KERNEL(activate_rare)(x, activation);
+    }
+}
+
+/* Expands `call(kind)` once for each case above, so that its loops hold no switch. */
+#define FOR_ACTIVATION(activation, call)                                                           \
+    switch ((activation)->kind) {                                                                  \
+    case CONVLET_CLAMP: call(CONVLET_CLAMP); break;                                                \
+    case CONVLET_HARD_SWISH: call(CONVLET_HARD_SWISH); break;                                      \
+    case CONVLET_SILU: call(CONVLET_SILU); break;                                                  \
+    case CONVLET_GELU: call(CONVLET_GELU); break;                                                  \
+    default: call(-1);                                                                             \
+    }
+
+#endif

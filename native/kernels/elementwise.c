@@ -1,0 +1,107 @@
+/* Activations, broadcast arithmetic and conversions, on floats or bytes in any mix. */
+#include "activation.h"
+
+enum { A, B, C, OUT, OPERANDS, ROW_AXIS = 4, COLUMN_AXIS = 5 };
+
+/* A task's rectangle: the last two axes of the shape. */
+typedef struct {
+    char *at[OPERANDS];
+    int rows, columns;
+} patch;
+
+INLINE vf apply(int op, vf a, vf b) {
+    switch (op) {
+    case CONVLET_ADD: return a + b;
+    case CONVLET_SUB: return a - b;
+    case CONVLET_MUL: return a * b;
+    case CONVLET_DIV: return a / b;
+    case CONVLET_MAX: return v_max(a, b);
+    case CONVLET_MIN: return v_min(a, b);
+    case CONVLET_POW: return KERNEL(power)(a, b);
+    default: return v_select(a < 0, a * b, a);
+    }
+}
+
+/* `types` is ALL_FLOATS or ALL_BYTES where that is known and no operand repeats along a row. */
+enum { ALL_FLOATS, ALL_BYTES, ANY_TYPES };
+
+INLINE vf fetch(int types, const convlet_view *view, const char *row, int step, int column, int n) {
+    if (types == ALL_FLOATS)
+        return v_load_n(row + 4 * column, n);
+    if (types == ALL_BYTES)
+        return load_steps(row + column, n, true, view->zero) * view->scale;
+    return step ? load_real(view, row + column * step, n) : v_splat(load_real(view, row, 1)[0]);
+}
+
+INLINE void compute(int op, int kind, int types, const convlet_elementwise *e, char *const *at,
+                    int column, int n) {
+    vf x = fetch(types, &e->a, at[A], e->strides[A][COLUMN_AXIS], column, n);
+    if (op != CONVLET_COPY)
+        x = apply(op, x, fetch(types, &e->b, at[B], e->strides[B][COLUMN_AXIS], column, n));
+    if (types != ALL_BYTES && at[C])
+        x += fetch(types, &e->c, at[C], e->strides[C][COLUMN_AXIS], column, n);
+    x = v_activate(x, kind, &e->activation);
+    if (types == ALL_FLOATS)
+        v_store_n(at[OUT] + 4 * column, x, n);
+    else
+        store_real(&e->out, at[OUT] + column * element_bytes(&e->out), x, n);
+}
+
+INLINE void sweep(int op, int kind, int types, const convlet_elementwise *layer, const patch *p) {
+    const convlet_elementwise e = *layer; /* a copy that no store can alias */
+    for (ptrdiff_t row = 0; row < p->rows; row++) {
+        char *at[OPERANDS];
+        EACH(i, OPERANDS)
+            at[i] = p->at[i] ? p->at[i] + row * e.strides[i][ROW_AXIS] : NULL;
+        int column = 0, columns = p->columns;
+        for (; column + LANES <= columns; column += LANES)
+            compute(op, kind, types, &e, at, column, LANES);
+        if (column < columns)
+            compute(op, kind, types, &e, at, column, columns - column);
+    }
+}
+
+static void look_up(const convlet_elementwise *e, const patch *p, const uint8_t *table) {
+    for (ptrdiff_t row = 0; row < p->rows; row++) {
+        const uint8_t *in = (uint8_t *)p->at[A] + row * e->strides[A][ROW_AXIS];
+        uint8_t *out = (uint8_t *)p->at[OUT] + row * e->strides[OUT][ROW_AXIS];
+        for (int column = 0, columns = p->columns; column < columns; column++)
+            out[column] = table[in[column]];
+    }
+}
+
+void KERNEL(elementwise)(const convlet_step *step, int task, worker *self) {
+    const convlet_elementwise *e = &step->elementwise;
+    const convlet_view *views[OPERANDS] = {&e->a, &e->b, &e->c, &e->out};
+    int start[6];
+    for (int axis = COLUMN_AXIS; axis >= 0; axis--) {
+        int size = axis == COLUMN_AXIS ? e->task_columns : axis == ROW_AXIS ? e->task_rows : 1;
+        int count = ceil_div(e->shape[axis], size);
+        start[axis] = task % count * size, task /= count;
+    }
+    patch p = {.rows = min(e->task_rows, e->shape[ROW_AXIS] - start[ROW_AXIS]),
+               .columns = min(e->task_columns, e->shape[COLUMN_AXIS] - start[COLUMN_AXIS])};
+    bool floats = true, bytes = true;
+    for (int i = 0; i < OPERANDS; i++) {
+        if (!(p.at[i] = locate(self, views[i], 0, 0)))
+            continue;
+        for (int axis = 0; axis <= COLUMN_AXIS; axis++)
+            p.at[i] += (ptrdiff_t)start[axis] * e->strides[i][axis];
+        floats &= e->strides[i][COLUMN_AXIS] == 4;
+        bytes &= e->strides[i][COLUMN_AXIS] == 1 && i != C;
+    }
+
+    bool clamp = e->activation.kind == CONVLET_CLAMP;
+    if (e->has_table)
+        look_up(e, &p, constant(self, e->table));
+    else if (floats && clamp && e->op == CONVLET_ADD)
+        sweep(CONVLET_ADD, CONVLET_CLAMP, ALL_FLOATS, e, &p);
+    else if (floats && clamp && e->op == CONVLET_MUL)
+        sweep(CONVLET_MUL, CONVLET_CLAMP, ALL_FLOATS, e, &p);
+    else if (bytes && clamp && e->op == CONVLET_ADD)
+        sweep(CONVLET_ADD, CONVLET_CLAMP, ALL_BYTES, e, &p);
+    else if (clamp && e->op == CONVLET_COPY)
+        sweep(CONVLET_COPY, CONVLET_CLAMP, ANY_TYPES, e, &p);
+    else
+        sweep(e->op, e->activation.kind, ANY_TYPES, e, &p);
+}

@@ -1,0 +1,146 @@
+/* Prepares the left side of a convolution's GEMM.
+ *
+ * A padded copy of the few input rows that a task needs costs little next to multiplying them,
+ * and leaves the inner loop without a branch. The same copy widens bytes, applies a
+ * squeeze-excite gate, undoes a channel shuffle, and interleaves an NCHW first layer's input. */
+#include "conv.h"
+
+/* `format` is a constant in all of these. */
+INLINE int staged_bytes(int format) {
+    return format == CONVLET_F32 ? 4 : format == CONVLET_I16 ? 2 : 1;
+}
+
+INLINE void put(int format, char *restrict out, ptrdiff_t i, const char *restrict in, int zero) {
+    if (format == CONVLET_F32)
+        ((float *)out)[i] = *(const float *)in;
+    else if (format == CONVLET_I16)
+        ((int16_t *)out)[i] = (int16_t)(*(const uint8_t *)in - zero);
+    else
+        ((uint8_t *)out)[i] = *(const uint8_t *)in ^ (I8_SIGNED ? 128 : 0);
+}
+
+INLINE void copy_run(int format, char *restrict out, const char *restrict in, ptrdiff_t count,
+                     int zero) {
+    for (ptrdiff_t i = 0; i < count; i++)
+        put(format, out, i, in + i * (format == CONVLET_F32 ? 4 : 1), zero);
+}
+
+INLINE void interleave(int format, char *restrict out, const char *restrict in, ptrdiff_t count,
+                       int channels, ptrdiff_t plane, int zero) {
+    for (ptrdiff_t i = 0; i < count; i++)
+        for (int c = 0; c < channels; c++)
+            put(format, out, i * channels + c, in + c * plane + i * (format == CONVLET_F32 ? 4 : 1),
+                zero);
+}
+
+INLINE void copy_pixels(int format, const convlet_conv *conv, char *out, const char *in, int count,
+                        const worker *self) {
+    const convlet_window *window = &conv->window;
+    int channels = window->channels, zero = window->in.zero;
+    ptrdiff_t stride = window->in.stride, pitch = channels * staged_bytes(format);
+    const char *gate = format == CONVLET_F32 ? locate(self, &conv->gate, 0, 0) : NULL;
+    if (gate) {
+        for (int i = 0; i < count; i++, in += stride, out += pitch)
+            for (int c = 0; c < channels; c += LANES) {
+                int n = min(LANES, channels - c);
+                v_store_n(out + 4 * c, v_load_n(in + 4 * c, n) * v_load_n(gate + 4 * c, n), n);
+            }
+    } else if (conv->picked) {
+        const int32_t *picks = constant(self, conv->picks);
+        for (int i = 0; i < count; i++, in += stride, out += pitch)
+            for (int c = 0; c < channels; c++)
+                put(format, out, c, in + picks[c], zero);
+    } else if (window->plane && channels == 3) {
+        interleave(format, out, in, count, 3, window->plane, zero); /* vectorised for three */
+    } else if (window->plane) {
+        interleave(format, out, in, count, channels, window->plane, zero);
+    } else if (stride == channels * element_bytes(&window->in)) {
+        copy_run(format, out, in, (ptrdiff_t)count * channels, zero);
+    } else {
+        for (int i = 0; i < count; i++)
+            copy_run(format, out + i * pitch, in + i * stride, channels, zero);
+    }
+}
+
+/* Copies `count` pixels of row `y` from column `x` on, where any of them may be padding. */
+NOINLINE void copy_span(const convlet_conv *conv, char *out, const char *in, int y, int x,
+                        int count, const worker *self) {
+    const convlet_window *window = &conv->window;
+    int format = conv->panels.format;
+    size_t pitch = (size_t)window->channels * (size_t)staged_bytes(format);
+    int blank = format == CONVLET_I8 ? window->in.zero ^ (I8_SIGNED ? 128 : 0) : 0;
+    int before = y < 0 || y >= window->height ? count : min(max(-x, 0), count);
+    int inside = max(min(count, window->width - x) - before, 0), after = count - before - inside;
+    if (before)
+        memset(out, blank, before * pitch);
+    if (after)
+        memset(out + (before + inside) * pitch, blank, after * pitch);
+    if (!inside)
+        return;
+    out += before * pitch;
+    in += ((ptrdiff_t)y * window->width + x + before) * window->in.stride;
+    if (format == CONVLET_F32)
+        copy_pixels(CONVLET_F32, conv, out, in, inside, self);
+    else if (format == CONVLET_I16)
+        copy_pixels(CONVLET_I16, conv, out, in, inside, self);
+    else
+        copy_pixels(CONVLET_I8, conv, out, in, inside, self);
+}
+
+static void copy_patches(const convlet_conv *conv, const char *in, int first, int count,
+                         const worker *self) {
+    const convlet_window *w = &conv->window;
+    int run = w->dilation_w == 1 ? w->kernel_w : 1;
+    int run_bytes = run * w->channels * staged_bytes(conv->panels.format);
+    for (int i = 0; i < count; i++) {
+        char *out = (char *)scratch(self, conv->staged_at) + (ptrdiff_t)i * conv->pitch;
+        int y = (first + i) / w->out_width * w->stride_h - w->pad_top;
+        int x = (first + i) % w->out_width * w->stride_w - w->pad_left;
+        for (int ky = 0; ky < w->kernel_h; ky++)
+            for (int kx = 0; kx < w->kernel_w; kx += run, out += run_bytes)
+                copy_span(conv, out, in, y + ky * w->dilation_h, x + kx * w->dilation_w, run, self);
+    }
+}
+
+/* The offset of each output pixel's patch, in an image of `width` pixels that starts at `top`. */
+static void index_patches(const convlet_window *w, int32_t *rows, int first, int count, int top,
+                          int width, int pitch) {
+    for (int y = first / w->out_width, x = first % w->out_width; count > 0; y++, x = 0) {
+        int run = min(count, w->out_width - x);
+        int start = ((y * w->stride_h - top) * width + x * w->stride_w) * pitch;
+        fill_offsets(rows, run, start, run > 1 ? w->stride_w * pitch : 0);
+        rows += run, count -= run;
+    }
+}
+
+void KERNEL(stage)(const convlet_conv *conv, const char *in, int first, int count, worker *self) {
+    const convlet_window *w = &conv->window;
+    int32_t *rows = scratch(self, conv->rows_at);
+    char *staged = scratch(self, conv->staged_at);
+    if (conv->staging == CONVLET_DIRECT) {
+        index_patches(w, rows, first, count, 0, w->width, w->in.stride);
+    } else if (conv->staging == CONVLET_STAGED) {
+        int top = first / w->out_width * w->stride_h;
+        int last = (first + count - 1) / w->out_width * w->stride_h;
+        for (int y = top; y <= last + (w->kernel_h - 1) * w->dilation_h; y++)
+            copy_span(conv, staged + (ptrdiff_t)(y - top) * w->padded_width * conv->pitch, in,
+                      y - w->pad_top, -w->pad_left, w->padded_width, self);
+        index_patches(w, rows, first, count, top, w->padded_width, conv->pitch);
+    } else {
+        /* A pointwise layer comes as one long row, and its patches are its pixels. */
+        if (w->height * w->kernel_h * w->kernel_w * w->stride_w == 1 && w->out_height == 1)
+            copy_span(conv, staged, in, -w->pad_top, first - w->pad_left, count, self);
+        else
+            copy_patches(conv, in, first, count, self);
+        fill_offsets(rows, count, 0, conv->pitch);
+    }
+#if I8_GROUP
+    const int32_t *taps = constant(self, conv->taps);
+    int32_t *sums = scratch(self, conv->sums_at);
+    for (int i = 0; i < count && conv->row_sums; i++) {
+        sums[i] = 0;
+        for (int tap = 0; tap < conv->tap_count; tap++)
+            sums[i] += sum_bytes(staged + rows[i] + taps[tap], conv->panels.depth);
+    }
+#endif
+}

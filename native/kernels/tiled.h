@@ -1,0 +1,19 @@
+/* The transforms of one tile, for Winograd and for the FFT. They are vectorised over channels. */
+#ifndef CONVLET_TILED_H
+#define CONVLET_TILED_H
+
+#include "kernel.h"
+
+/* Transforms the tile whose first output is (y, x). Each position's channels go to `spectrum`,
+ * `spectra_step` bytes apart, in whole vectors. */
+typedef void forward_transform(const convlet_tiled *layer, int y, int x, char *spectrum,
+                               const worker *self);
+
+/* Transforms `channels` channels from `channel` on back, and finishes and stores the outputs. */
+typedef void inverse_transform(const convlet_tiled *layer, int y, int x, const char *products,
+                               int channel, int channels, const worker *self);
+
+forward_transform KERNEL(winograd_forward), KERNEL(fft_forward);
+inverse_transform KERNEL(winograd_inverse), KERNEL(fft_inverse);
+
+#endif

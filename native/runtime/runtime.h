@@ -1,0 +1,62 @@
+/* What the executor and the kernels share. */
+#ifndef CONVLET_RUNTIME_H
+#define CONVLET_RUNTIME_H
+
+#include <stdint.h>
+#include <time.h>
+
+#include "convlet.h"
+
+/* The one list of kernels. Dispatch is built from it, and Python reads it by name. */
+#define CONVLET_KERNELS(X)                                                                         \
+    X(conv)                                                                                        \
+    X(block) X(tiled) X(spectra) X(elementwise) X(gather) X(reduce) X(softmax) X(layer_norm)       \
+        X(local_response_norm)
+
+/* One thread's state within one step. */
+typedef struct {
+    char *spaces[CONVLET_SCRATCH + 1];
+    int previous;      /* the task that this thread ran last, or -1 */
+    int staged;        /* a kernel's own note of what its scratch space holds, or -1 */
+    uint64_t ticks[3]; /* spent in each phase of a fused step */
+} worker;
+
+typedef void kernel(const convlet_step *step, int task, worker *self);
+
+typedef struct {
+    convlet_isa_info info;
+    kernel *const *kernels;
+    void (*resize)(const convlet_resize_job *job);
+    int64_t (*spin[3])(int rounds); /* by GEMM format; gives the multiply-adds that it did */
+} instruction_set;
+
+const instruction_set *convlet_instruction_set(int isa);
+
+/* Calls `work` on the calling thread as thread 0, and on whichever of threads 1 to `threads` - 1
+ * wake before that call returns. So thread 0 must be able to finish the job alone. */
+void convlet_pool_run(convlet_pool *pool, int threads, void (*work)(const void *job, int thread),
+                      const void *job);
+
+/* One turn of a waiting loop that has already made `*turns`. Gives way if the wait is long. */
+void convlet_relax(int *turns);
+
+static inline int64_t nanoseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * INT64_C(1000000000) + now.tv_nsec;
+}
+
+/* A cheaper clock in no particular unit, for sharing a step's time out among its phases. */
+static inline uint64_t ticks(void) {
+#if defined(__x86_64__)
+    return __builtin_ia32_rdtsc();
+#elif defined(__aarch64__)
+    uint64_t count;
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(count));
+    return count;
+#else
+    return (uint64_t)nanoseconds();
+#endif
+}
+
+#endif

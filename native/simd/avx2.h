@@ -1,0 +1,56 @@
+/* x86-64 with AVX2 and FMA: sixteen registers of eight floats. */
+#include <immintrin.h>
+
+#define LANES 8
+#define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : (vectors) == 3 ? 4 : 1)
+#define I16_PLANAR 0
+#define I8_GROUP 0 /* vpmaddubsw saturates at 2 * 255 * 127, so 8-bit layers widen to I16 */
+#define I8_SIGNED 0
+VECTOR_TYPES;
+
+INLINE vf v_load(const void *p) { return _mm256_loadu_ps(p); }
+INLINE void v_store(void *p, vf x) { _mm256_storeu_ps(p, x); }
+INLINE vf v_splat(float x) { return _mm256_set1_ps(x); }
+INLINE vf v_fma(vf a, vf b, vf c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE vf v_min(vf a, vf b) { return _mm256_min_ps(a, b); }
+INLINE vf v_max(vf a, vf b) { return _mm256_max_ps(a, b); }
+INLINE vf v_sqrt(vf x) { return _mm256_sqrt_ps(x); }
+INLINE vf v_round(vf x) { return _mm256_round_ps(x, _MM_FROUND_NO_EXC); }
+INLINE vi v_to_int(vf x) { return (vi)_mm256_cvtps_epi32(x); }
+
+INLINE __m256i first_lanes(int n) { return (__m256i)((vi){0, 1, 2, 3, 4, 5, 6, 7} < n); }
+INLINE vf v_load_part(const void *p, int n) { return _mm256_maskload_ps(p, first_lanes(n)); }
+
+/* In pieces, because a masked store takes dozens of cycles on AMD cores. */
+INLINE void v_store_part(void *p, vf x, int n) {
+    char *out = p;
+    __m128 rest = _mm256_castps256_ps128(x);
+    if (n & 4) {
+        _mm_storeu_ps((float *)out, rest);
+        rest = _mm256_extractf128_ps(x, 1), out += 16;
+    }
+    if (n & 2) {
+        _mm_storeu_si64(out, _mm_castps_si128(rest));
+        rest = _mm_movehl_ps(rest, rest), out += 8;
+    }
+    if (n & 1)
+        _mm_store_ss((float *)out, rest);
+}
+
+INLINE __m128i to_shorts(vi x) {
+    __m256i ints = (__m256i)x;
+    return _mm_packs_epi32(_mm256_castsi256_si128(ints), _mm256_extracti128_si256(ints, 1));
+}
+
+INLINE vi v_widen(const void *p) { return (vi)_mm256_cvtepu8_epi32(_mm_loadl_epi64(p)); }
+INLINE void v_narrow16(void *p, vi x) { _mm_storeu_si128(p, to_shorts(x)); }
+
+INLINE void v_narrow(void *p, vi x) {
+    _mm_storeu_si64(p, _mm_packus_epi16(to_shorts(x), to_shorts(x)));
+}
+
+INLINE vi v_dot16(vi sum, vi weights, int32_t word) {
+    sum = (vi)((vu)sum + (vu)_mm256_madd_epi16(_mm256_set1_epi32(word), (__m256i)weights));
+    __asm__("" : "+x"(sum)); /* or the compiler regroups the additions, and spills */
+    return sum;
+}

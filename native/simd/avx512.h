@@ -1,0 +1,65 @@
+/* x86-64 with AVX-512 F, BW, DQ and VL, and optionally VNNI: 32 registers of sixteen floats. */
+#include <immintrin.h>
+
+#define LANES 16
+#define TILE_ROWS(vectors) ((vectors) <= 3 ? 8 : (vectors) == 4 ? 6 : 1)
+#define I16_PLANAR 0
+#define I8_SIGNED 0
+#define MASKED_BYTES
+VECTOR_TYPES;
+
+INLINE vf v_load(const void *p) { return _mm512_loadu_ps(p); }
+INLINE void v_store(void *p, vf x) { _mm512_storeu_ps(p, x); }
+INLINE vf v_splat(float x) { return _mm512_set1_ps(x); }
+INLINE vf v_fma(vf a, vf b, vf c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE vf v_min(vf a, vf b) { return _mm512_min_ps(a, b); }
+INLINE vf v_max(vf a, vf b) { return _mm512_max_ps(a, b); }
+INLINE vf v_sqrt(vf x) { return _mm512_sqrt_ps(x); }
+INLINE vf v_round(vf x) { return _mm512_roundscale_ps(x, _MM_FROUND_NO_EXC); }
+INLINE vi v_to_int(vf x) { return (vi)_mm512_cvtps_epi32(x); }
+
+INLINE __mmask16 first_lanes(int n) { return (__mmask16)((1u << n) - 1); }
+INLINE vf v_load_part(const void *p, int n) { return _mm512_maskz_loadu_ps(first_lanes(n), p); }
+INLINE void v_store_part(void *p, vf x, int n) { _mm512_mask_storeu_ps(p, first_lanes(n), x); }
+
+INLINE vi v_widen(const void *p) { return (vi)_mm512_cvtepu8_epi32(_mm_loadu_si128(p)); }
+INLINE void v_narrow(void *p, vi x) { _mm_storeu_si128(p, _mm512_cvtepi32_epi8((__m512i)x)); }
+INLINE void v_narrow16(void *p, vi x) { _mm256_storeu_si256(p, _mm512_cvtepi32_epi16((__m512i)x)); }
+
+INLINE vi v_widen_part(const void *p, int n) {
+    return (vi)_mm512_cvtepu8_epi32(_mm_maskz_loadu_epi8(first_lanes(n), p));
+}
+
+INLINE void v_narrow_part(void *p, vi x, int n) {
+    _mm_mask_storeu_epi8(p, first_lanes(n), _mm512_cvtepi32_epi8((__m512i)x));
+}
+
+#ifdef WITH_VNNI
+#define I8_GROUP 4
+
+INLINE vi v_dot16(vi sum, vi weights, int32_t word) {
+    return (vi)_mm512_dpwssd_epi32((__m512i)sum, _mm512_set1_epi32(word), (__m512i)weights);
+}
+
+INLINE vi v_dot8(vi sum, vi weights, int32_t word) {
+    return (vi)_mm512_dpbusd_epi32((__m512i)sum, _mm512_set1_epi32(word), (__m512i)weights);
+}
+
+INLINE int32_t sum_bytes(const char *p, int n) {
+    __m512i sum = _mm512_setzero_si512(), ones = _mm512_set1_epi8(1);
+    for (; n >= 64; n -= 64, p += 64)
+        sum = _mm512_dpbusd_epi32(sum, _mm512_loadu_si512(p), ones);
+    sum = _mm512_dpbusd_epi32(sum, _mm512_maskz_loadu_epi8((1ull << n) - 1, p), ones);
+    return _mm512_reduce_add_epi32(sum);
+}
+#else
+#define I8_GROUP 0
+
+INLINE vi v_dot16(vi sum, vi weights, int32_t word) {
+    sum = (vi)((vu)sum + (vu)_mm512_madd_epi16(_mm512_set1_epi32(word), (__m512i)weights));
+#ifdef __AVX512F__
+    __asm__("" : "+v"(sum)); /* or the compiler regroups the additions, and spills */
+#endif
+    return sum;
+}
+#endif

@@ -1,0 +1,122 @@
+/* The vector layer. Kernels are written once over this, and compiled for each instruction set.
+ *
+ * Plain arithmetic uses the compiler's vector operators. A set's header gives LANES, TILE_ROWS and
+ * the few operations below that have no operator. Nothing is contracted into an FMA unless it
+ * says v_fma, which keeps integer results bit-equal everywhere. */
+#ifndef CONVLET_SIMD_H
+#define CONVLET_SIMD_H
+
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define NOINLINE static __attribute__((noinline))
+
+/* A loop with a constant count, unrolled so that the arrays that it indexes become registers. */
+#define EACH(i, n) _Pragma("GCC unroll 32") for (int i = 0; i < (n); i++)
+
+#define PASTE(a, b, c) a##b##_##c
+#define SUFFIXED(name, isa) PASTE(convlet_, name, isa)
+#define KERNEL(name) SUFFIXED(name, ISA)
+
+#define VECTOR_TYPES                                                                               \
+    typedef float vf __attribute__((vector_size(4 * LANES)));                                      \
+    typedef int32_t vi __attribute__((vector_size(4 * LANES)));                                    \
+    typedef uint32_t vu __attribute__((vector_size(4 * LANES)))
+
+INLINE int32_t load_i32(const void *p) {
+    int32_t value;
+    memcpy(&value, p, sizeof value);
+    return value;
+}
+
+#include ISA_HEADER
+
+/* Stops x86 compilers from loading a value again for each instruction that uses it. */
+#if (LANES == 8 && defined(__AVX2__)) || (LANES == 16 && defined(__AVX512F__))
+#define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
+#else
+#define KEEP_IN_REGISTER(x) (void)(x)
+#endif
+
+enum { VECTOR_BYTES = 4 * LANES };
+
+INLINE vi v_load_int(const void *p) { return (vi)v_load(p); }
+INLINE vf v_to_float(vi x) { return __builtin_convertvector(x, vf); }
+INLINE vf v_clamp(vf x, vf low, vf high) { return v_min(v_max(x, low), high); }
+INLINE vf v_select(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
+
+/* The `_n` forms touch only the first n lanes of memory, where 0 < n <= LANES. */
+INLINE vf v_load_n(const void *p, int n) { return n == LANES ? v_load(p) : v_load_part(p, n); }
+
+INLINE void v_store_n(void *p, vf x, int n) {
+    if (n == LANES)
+        v_store(p, x);
+    else
+        v_store_part(p, x, n);
+}
+
+#ifndef MASKED_BYTES
+INLINE vi v_widen_part(const void *p, int n) {
+    uint8_t bytes[LANES] = {0};
+    for (int i = 0; i < n && i < LANES; i++)
+        bytes[i] = ((const uint8_t *)p)[i];
+    return v_widen(bytes);
+}
+
+INLINE void v_narrow_part(void *p, vi x, int n) {
+    uint8_t bytes[LANES];
+    v_narrow(bytes, x);
+    for (int i = 0; i < n && i < LANES; i++)
+        ((volatile uint8_t *)p)[i] = bytes[i]; /* not a call to memcpy, which would spill a tile */
+}
+#endif
+
+/* Stores lanes that are already within 0 to 255 as bytes. */
+INLINE void v_narrow_n(void *p, vi x, int n) {
+    if (n == LANES)
+        v_narrow(p, x);
+    else
+        v_narrow_part(p, x, n);
+}
+
+INLINE vf v_load_u8_n(const void *p, int n) {
+    return v_to_float(n == LANES ? v_widen(p) : v_widen_part(p, n));
+}
+
+/* Rounds half to even and saturates. */
+INLINE void v_store_u8_n(void *p, vf x, int n) {
+    v_narrow_n(p, v_to_int(v_clamp(x, v_splat(0), v_splat(255))), n);
+}
+
+INLINE vf v_load_u8(const void *p) { return v_load_u8_n(p, LANES); }
+INLINE void v_store_u8(void *p, vf x) { v_store_u8_n(p, x, LANES); }
+
+/* A GEMM walks its rows in words of four bytes. A `quad` gives four words: by lane where the set
+ * can multiply by one, and otherwise broadcast straight from memory. */
+#ifndef LANE_MULTIPLY
+typedef const char *quad;
+INLINE quad quad_load(const char *p) { return p; }
+INLINE quad quad_load_first(const char *p) { return p; }
+
+INLINE vf v_fma_word(vf sum, vf weights, quad row, int i) {
+    float word;
+    memcpy(&word, row + 4 * i, sizeof word);
+    return v_fma(v_splat(word), weights, sum);
+}
+
+INLINE vi v_dot16_word(vi sum, vi weights, quad row, int i) {
+    return v_dot16(sum, weights, load_i32(row + 4 * i));
+}
+
+#if I8_GROUP
+INLINE vi v_dot8_word(vi sum, vi weights, quad row, int i) {
+    return v_dot8(sum, weights, load_i32(row + 4 * i));
+}
+#endif
+#endif
+
+#endif
