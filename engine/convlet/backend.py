@@ -1,9 +1,12 @@
 """What a back end offers to the rest of the engine, whichever device it runs on."""
 
-from dataclasses import dataclass
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
-from convlet.graph.core import Port
+from convlet.graph.core import Node, Port
+from convlet.graph.operators import Conv
 from convlet.graph.tensor import Array, Quant, Shape
 
 
@@ -39,6 +42,32 @@ class Layer:
     precision: str  # "f32" or "int8"
     multiplies: int = 0  # that the chosen algorithm performs
     schedule: str = ""  # tiles and strips, for people to read
+
+    @classmethod
+    def of(cls, node: Node, algorithm: str, schedule: str = "", multiplies: int = -1) -> "Layer":
+        """By default the algorithm multiplies as often as a direct computation."""
+        direct, integer = 0, bool(node.inputs[0].quant)
+        if isinstance(node.op, Conv):
+            direct = node.output.size * node.op.weights.values[0].size
+            integer &= node.op.weights.scale is not None
+        multiplies = direct if multiplies < 0 else multiplies
+        shape, precision = node.output.shape, "int8" if integer else "f32"
+        return cls(
+            node.name, node.kind, algorithm, shape, 2 * direct, precision, multiplies, schedule
+        )
+
+
+def unique_names(layers: Sequence[Layer]) -> tuple[Layer, ...]:
+    """Where layers share a name, a convolution keeps it and the others add their operator."""
+    renamed, taken = list(layers), set()
+    for index in sorted(range(len(layers)), key=lambda index: not layers[index].flops):
+        layer = layers[index]
+        stem = layer.name or layer.op
+        numbered = (f"{stem}:{layer.op}{index}{'+' * n}" for n in itertools.count())
+        names = itertools.chain((stem, f"{stem}:{layer.op}"), numbered)
+        taken.add(name := next(name for name in names if name not in taken))
+        renamed[index] = replace(layer, name=name)
+    return tuple(renamed)
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from convlet.errors import ConvletError
-from convlet.graph.tensor import Array, Shape
+from convlet.graph.tensor import Array, Quant, Shape
 
 Pair: TypeAlias = tuple[int, int]
 Padding: TypeAlias = tuple[int, int, int, int]  # top, left, bottom, right
@@ -135,6 +135,16 @@ class Conv:
     @property
     def pointwise(self) -> bool:
         return self.groups == 1 and self.window == Window()
+
+    def sum_scale(self, x: Quant) -> Array:
+        """The real value of one unit of each output's integer sum, for an input encoded as `x`."""
+        assert self.weights.scale is not None
+        return x.scale * self.weights.scale.astype(np.float64)
+
+    def integer_bias(self, x: Quant) -> Array:
+        """The bias in those units: whole float64 numbers, and not finite where a scale is zero."""
+        with np.errstate(all="ignore"):
+            return np.where(self.bias == 0, 0, np.rint(self.bias / self.sum_scale(x)))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,75 @@
+"""Graph in, Graph out: the rewrites that every device wants."""
+
+from collections.abc import Sequence
+from difflib import get_close_matches
+
+from convlet.errors import ConvletError
+from convlet.graph import Builder, Graph, Port
+from convlet.passes.activations import recognise_activations, recognise_layer_norm
+from convlet.passes.epilogues import fuse_activations, fuse_residuals
+from convlet.passes.folding import fold_batch_norm, fold_constants, fold_padding, fold_prescaling
+from convlet.passes.layout import (
+    fold_permutations,
+    merge_layout,
+    nest_concats,
+    sink_reshapes,
+    split_depth_multipliers,
+)
+from convlet.passes.precision import separate_conversions
+from convlet.passes.quantization import fuse_quantize, skip_dequantize
+from convlet.passes.rewriter import rewrite
+
+FOLDING = (
+    fold_constants,
+    skip_dequantize,
+    sink_reshapes,
+    merge_layout,
+    recognise_activations,
+    recognise_layer_norm,
+    fold_batch_norm,
+    fold_prescaling,
+    fold_padding,
+    fuse_activations,
+    fuse_quantize,
+)
+FUSING = (
+    fuse_residuals,
+    fuse_activations,
+    fold_permutations,
+    split_depth_multipliers,
+    nest_concats,
+    separate_conversions,
+)
+
+
+def simplify(graph: Graph) -> Graph:
+    """Folds what can be folded, and leaves each layer a node of its own. Consumes `graph`."""
+    for rule in FOLDING:
+        graph = rewrite(graph, rule)
+    return graph
+
+
+def optimize(graph: Graph, wanted: Sequence[str] = ()) -> Graph:
+    """Makes `graph` ready for a back end, and consumes it.
+
+    Tensors named in `wanted` replace the outputs, as floats. No rewrite removes an output.
+    """
+    graph = simplify(_with_outputs(graph, wanted) if wanted else graph)
+    for rule in FUSING:
+        graph = rewrite(graph, rule)
+    return graph
+
+
+def _with_outputs(graph: Graph, names: Sequence[str]) -> Graph:
+    builder, ports = Builder(), []
+    for name in names:
+        if name not in graph.named:
+            similar = get_close_matches(name, graph.named, 5, 0.4) or list(graph.named)[-5:]
+            raise ConvletError(
+                f"The model has no tensor named {name!r}. It has {', '.join(map(repr, similar))}"
+                f" among its {len(graph.named)}."
+            )
+        builder.layer = name
+        tensor = builder.store(builder.convert(graph.named[name], None))
+        ports.append(Port(name, tensor, "float32"))
+    return Graph(graph.input, tuple(ports), graph.nodes + builder.nodes, {}, graph.metadata)
