@@ -1,6 +1,11 @@
 """The errors that a client can get. Importable by workers, so it needs no web framework."""
 
+import reprlib
+
 from convlet.errors import ConvletError
+
+_SHORT = reprlib.Repr()
+_SHORT.maxstring, _SHORT.maxlevel = 80, 2
 
 STATUS = {
     "bad_request": 400,
@@ -44,8 +49,7 @@ class Refusal(ConvletError):
 
 def quote(value: object) -> str:
     """A client's value, made safe and short enough to repeat in a sentence."""
-    text = repr(value)
-    return text if len(text) <= 80 else f"{text[:77]}..."
+    return _SHORT.repr(value)
 
 
 def megabytes(size: int) -> str:

@@ -49,6 +49,8 @@ def return_freed_memory() -> None:
         mallopt(_M_ARENA_MAX, 1)
 
 
-def die_with_parent() -> None:
-    """Also ends a process that is too stuck to notice its closed socket."""
+def become_expendable() -> None:
+    """Dies with its parent even when stuck, and before its parent when memory runs out."""
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("1000")
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))

@@ -32,7 +32,7 @@ class Frame(NamedTuple):
 
 def answer_frames(answer: Callable[[Frame], Frame]) -> None:
     """A child's main loop. It ends when the front closes the socket."""
-    system.die_with_parent()
+    system.become_expendable()
     system.return_freed_memory()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the front, which drains
     with socket.socket(fileno=int(sys.argv[1])) as front, suppress(EOFError, ConnectionError):

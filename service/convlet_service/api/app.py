@@ -49,6 +49,7 @@ def _routes(service: Service) -> FastAPI:
         exception_handlers=dict.fromkeys((Refusal, HTTPException, Exception), _answer_error),
     )
     uploads = Uploads(service.settings)
+    service.metrics.queue_bytes.set_function(lambda: uploads.held)
     app.include_router(classify.routes(service, uploads))
     app.include_router(status.routes(service))
     app.include_router(oip.routes(service, uploads))

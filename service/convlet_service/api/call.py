@@ -18,7 +18,7 @@ class Call:
         self._receive = receive
         given = self.header(b"x-request-id")
         self.id = given if _SAFE_ID.fullmatch(given) else f"{getrandbits(64):016x}"
-        self.length = int(self.header(b"content-length") or 0)  # httptools has checked it
+        self.length = int(self.header(b"content-length").lstrip("0") or 0)  # known to be valid
         self.more_body = self.length > 0 or b"transfer-encoding" in self._headers
         self.held = 0  # bytes counted against the queue
         self.model = ""  # only ever the id of a known model, so that it is safe as a label

@@ -18,8 +18,9 @@ PROBES = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/h
 
 
 def refuse(call: Call, refusal: Refusal) -> Response:
-    # A copy, because the original's traceback would keep the upload alive in a cycle.
-    call.refusal = Refusal(refusal.code, refusal.sentence)
+    # Their frames hold the upload, which no longer counts against the queue.
+    refusal.__traceback__ = refusal.__context__ = None
+    call.refusal = refusal
     headers = {"retry-after": "1"} if refusal.status == 503 else None
     return JSONResponse(refusal.body(), refusal.status, headers)
 

@@ -5,6 +5,7 @@ import json
 from http import HTTPStatus
 from typing import Any
 
+from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from convlet_service.errors import Refusal
@@ -31,6 +32,7 @@ class BoundedProtocol(HttpToolsProtocol):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        self._unset_keepalive_if_required()
         # A head is fed in steps, since one read can hold more than is allowed.
         while data and not self.transport.is_closing():
             size = len(data) if self._in_body else _STEP
@@ -38,7 +40,12 @@ class BoundedProtocol(HttpToolsProtocol):
             if not self._in_body:
                 self._start_timer()
             self._unexplained += len(piece)
-            super().data_received(piece)
+            try:
+                self.parser.feed_data(piece)
+            except HttpParserUpgrade as upgrade:
+                data = self._decline_upgrade() + piece[upgrade.args[0] :] + data
+            except HttpParserError:
+                self._refuse(Refusal("bad_request", "This is not a valid HTTP/1.1 request."))
             if self._unexplained > MAX_HEAD_BYTES:
                 sentence = f"The request's headers are larger than {MAX_HEAD_BYTES // 1024} KiB."
                 self._refuse(Refusal("headers_too_large", sentence))
@@ -46,7 +53,8 @@ class BoundedProtocol(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         self._stop_timer()
         self._in_body, self._unexplained = True, 0
-        super().on_headers_complete()
+        if not self.parser.should_upgrade():
+            super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._unexplained = 0
@@ -54,15 +62,25 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._in_body = False
-        super().on_message_complete()
+        if not self.parser.should_upgrade():
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
         if self._in_body and not self.pipeline:
             self.transport.close()  # the middleware has drained for as long as it may
         super().on_response_complete()
 
-    def send_400_response(self, msg: str) -> None:
-        self._refuse(Refusal("bad_request", "This is not a valid HTTP/1.1 request."))
+    def _decline_upgrade(self) -> bytes:
+        """Gives the head again without its offer of HTTP/2, which Java's client makes by default.
+
+        The parser would skip the body of such a request.
+        """
+        method = self.parser.get_method()
+        if method == b"CONNECT":
+            self._refuse(Refusal("method_not_allowed", "This server is not a proxy."))
+        self.parser = HttpRequestParser(self)
+        headers = (b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
+        return b"%s %s HTTP/1.1\r\n%s\r\n" % (method, self.url, b"".join(headers))
 
     def _start_timer(self) -> None:
         self._timer = self._timer or self.loop.call_later(self._head_seconds, self._time_out)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from prometheus_client import (
     CollectorRegistry,
     Counter,
+    Gauge,
     Histogram,
     ProcessCollector,
     disable_created_metrics,
@@ -47,6 +48,9 @@ class Metrics:
         self.registry = CollectorRegistry()
         self.registry.register(self)
         ProcessCollector(registry=self.registry)
+        self.queue_bytes = Gauge(
+            "convlet_queue_bytes", "Bodies of the requests in progress.", registry=self.registry
+        )
         self._requests = Counter(
             "convlet_requests",
             "Answered requests to classify or infer, by HTTP status.",

@@ -1,0 +1,20 @@
+import pytest
+
+from benchmarks.service.harness import Server
+from tests import tiny
+
+
+@pytest.fixture
+def models(tmp_path):
+    """A folder of models that holds `tiny`."""
+    return tiny.write_folder(tmp_path / "models" / "tiny").parent
+
+
+@pytest.fixture(scope="module")
+def server(request, tmp_path_factory):
+    """Serves `tiny` to a whole test file, with the file's SETTINGS if it has them."""
+    folder = tiny.write_folder(tmp_path_factory.mktemp("models") / "tiny").parent
+    settings = {"workers": 2, **getattr(request.module, "SETTINGS", {})}
+    with Server("--models", folder, **settings) as running:
+        yield running
+        assert not [line for line in running.log() if "traceback" in line]

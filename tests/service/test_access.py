@@ -1,0 +1,60 @@
+import ssl
+import subprocess
+
+import httpx
+import pytest
+
+from benchmarks.service.harness import Server
+from tests.service.clients import RED, assert_refused, label
+
+ORIGIN = "https://app.example"
+SETTINGS = {"workers": 1, "api_key": "s3cret", "cors_origins": f"{ORIGIN},https://other.example"}
+
+
+@pytest.fixture
+def stranger(server):
+    with httpx.Client(base_url=server.url, trust_env=False, timeout=60) as client:
+        yield client
+
+
+def test_all_but_the_probes_need_the_key(server, stranger):
+    open_paths = {"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"}
+    for path in open_paths:
+        assert stranger.get(path).status_code == 200
+    for path in {"/", "/docs", *server.client.get("/openapi.json").json()["paths"]} - open_paths:
+        for method in ("GET", "POST"):
+            assert_refused(stranger.request(method, path), 401, "unauthorized")
+
+
+@pytest.mark.parametrize("value", [b"Bearer s3cre", b"Bearer \xe9", b"s3cret", b"Basic s3cret"])
+def test_wrong_key(stranger, value):
+    response = stranger.post("/classify", content=RED, headers={"authorization": value})
+    assert_refused(response, 401, "unauthorized", "Bearer")
+    assert response.headers["www-authenticate"] == "Bearer"
+
+
+def test_right_key_is_accepted_and_never_logged(server):
+    assert label(server.classify(RED)) == "red"
+    assert "s3cret" not in server.log_file.read_text()
+
+
+def test_cors(stranger):
+    def allowed(origin):
+        asking = {"access-control-request-method": "POST", "origin": origin}
+        asking["access-control-request-headers"] = "authorization"
+        response = stranger.options("/classify", headers=asking)
+        return response.headers.get("access-control-allow-origin")
+
+    assert (allowed(ORIGIN), allowed("https://else.example")) == (ORIGIN, None)
+    refusal = stranger.post("/classify", headers={"origin": ORIGIN})
+    assert refusal.headers["access-control-allow-origin"] == ORIGIN
+
+
+def test_tls(models, tmp_path):
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"
+    arguments = "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert
+    subprocess.run([*command.split(), *arguments], check=True, capture_output=True)
+    with Server("--models", models, workers=1, tls_cert=cert, tls_key=key) as server:
+        options = {"verify": ssl.create_default_context(cafile=cert), "trust_env": False}
+        assert label(httpx.post(f"{server.url}/classify", content=RED, **options)) == "red"

@@ -1,0 +1,163 @@
+import json
+import os
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+
+import httpx
+import psutil
+
+from benchmarks.service.harness import Server, wait_for
+from tests import tiny
+from tests.service.clients import (
+    RED,
+    assert_refused,
+    final_answer,
+    frozen,
+    label,
+    traffic,
+    upload,
+)
+
+
+def has_ended(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def mapped_files(process):
+    return " ".join(region.path for region in process.memory_maps())
+
+
+def test_each_process_loads_only_what_it_needs(server):
+    assert label(server.classify(RED)) == "red"
+    front, *workers = server.processes()
+    assert len(workers) == 2  # the compiler has gone
+    assert not any(name in mapped_files(front) for name in ("/PIL/", "/onnx/"))
+    for worker in workers:
+        assert not any(name in mapped_files(worker) for name in ("pydantic", "uvloop", "/onnx/"))
+        assert worker.environ()["OPENBLAS_NUM_THREADS"] == "1"
+    assert any(
+        line.get("workers") == 2 and "usable cores" in line["message"] for line in server.log()
+    )
+
+
+def test_worker_gives_back_the_memory_of_large_photos(server, data):
+    photo, pss = (data / "images/arrow.heic").read_bytes(), []
+    for image in (RED, *[photo] * 3, RED):
+        assert server.classify(image).status_code == 200
+        pss.append(server.metric("convlet_memory_bytes", process="workers"))
+    assert pss[-1] - pss[0] < 30e6  # the photo's pixels alone are 36 MB
+
+
+def test_no_request_fails_while_workers_are_killed(server):
+    with traffic(server) as results:
+        for turn in range(4):
+            wanted = len(results) + 40
+            wait_for(lambda wanted=wanted: len(results) > wanted and len(server.workers()) == 2)
+            server.workers()[turn % 2].kill()
+            wait_for(lambda turn=turn: server.metric("convlet_worker_restarts_total") > turn)
+    assert {status for _, status, _ in results} == {200}
+    assert all(body["predictions"][0]["label"] == colour for colour, _, body in results)
+
+
+def test_request_survives_the_death_of_all_workers(server):
+    workers = wait_for(lambda: len(found := server.workers()) == 2 and found)
+    with frozen(workers):
+        pending = upload(server)
+        wait_for(
+            lambda: server.metric("convlet_workers_busy") + server.metric("convlet_queue_depth")
+        )
+        for worker in workers:
+            worker.kill()
+    assert label(final_answer(pending)) == "red"
+
+
+def test_stuck_worker_is_replaced_and_its_request_tried_again(models):
+    with Server("--models", models, workers=1, worker_timeout=3) as server:
+        [stuck] = server.workers()
+        with frozen([stuck]):
+            assert label(server.classify(RED)) == "red"
+            assert has_ended(stuck)
+        assert server.metric("convlet_worker_restarts_total") == 1
+
+
+def test_request_that_ends_two_workers_is_given_up(models, tmp_path, monkeypatch):
+    """The crash is planted in Pillow's GIF decoder, which nothing else here needs."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import os, sys\n"
+        "class Crash:\n"
+        "    def find_spec(self, name, *_):\n"
+        "        if name == 'PIL.GifImagePlugin': os._exit(1)\n"
+        "sys.meta_path.insert(0, Crash())\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    with Server("--models", models, workers=1) as server:
+        assert_refused(server.classify(tiny.picture(format="GIF")), 500, "worker_failed")
+        assert label(server.classify(RED)) == "red"
+        assert server.metric("convlet_worker_restarts_total") == 2
+
+
+def test_workers_die_with_the_front(models):
+    with Server("--models", models, workers=2) as server:
+        workers = server.workers()
+        with frozen(workers[:1]):
+            server.process.kill()
+            assert wait_for(lambda: len(workers) == 2 and all(map(has_ended, workers)))
+
+
+def test_sigterm_turns_unready_but_keeps_serving(models):
+    with Server("--models", models, workers=1, lame_duck=600) as server:
+        assert server.client.get("/readyz").status_code == 200
+        server.process.terminate()
+        wait_for(lambda: server.classify(RED).headers.get("connection") == "close")
+        assert_refused(server.client.get("/readyz"), 503, "not_ready", "shutting down")
+        assert server.client.get("/healthz").status_code == 200
+        assert label(server.classify(RED)) == "red"
+        server.process.send_signal(signal.SIGINT)
+        assert server.process.wait(60) == 0
+
+
+def test_sigterm_finishes_what_was_accepted(models):
+    def refuses_connections():
+        with suppress(httpx.TransportError):
+            return not server.client.get("/healthz")
+        return True
+
+    with Server("--models", models, workers=1, lame_duck=0) as server:
+        workers = server.workers()
+        with frozen(workers):
+            unfinished, *accepted = (
+                upload(server, RED[:9], len(RED)),
+                upload(server),
+                upload(server),
+            )
+            wait_for(lambda: server.metric("convlet_queue_depth") == 1)
+            server.process.terminate()
+            wait_for(refuses_connections)
+        unfinished.sendall(RED[9:])
+        assert [label(final_answer(c)) for c in (unfinished, *accepted)] == ["red"] * 3
+        assert server.process.wait(60) == 0
+        assert all(map(has_ended, workers))
+
+
+def test_stalled_upload_does_not_block_the_exit(models):
+    settings = {"workers": 1, "lame_duck": 0, "drain_timeout": 1, "upload_timeout": 600}
+    with Server("--models", models, deadline=600, **settings) as server, upload(server, b"x", 9):
+        server.client.get("/healthz")
+        server.process.terminate()
+        assert server.process.wait(60) == 0
+
+
+def test_log_that_nobody_reads_does_not_stop_the_server(models):
+    command = [sys.executable, "-m", "convlet_service", "serve", "--models", models, "--port", "0"]
+    with subprocess.Popen([*command, "--workers", "1"], stderr=subprocess.PIPE) as process:
+        try:
+            port = next(filter(None, (json.loads(line).get("port") for line in process.stderr)))
+            with httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False) as client:
+                statuses = {client.get("/x" * 100, timeout=60).status_code for _ in range(300)}
+            assert statuses == {404}
+        finally:
+            process.kill()

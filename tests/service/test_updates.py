@@ -1,0 +1,93 @@
+import shutil
+
+import pytest
+
+from benchmarks.service.harness import Server, wait_for
+from tests import tiny
+from tests.service.clients import RED, assert_refused, label, traffic
+
+
+@pytest.fixture
+def watching(models):
+    with Server("--models", models, workers=2, watch_interval=0.1) as server:
+        yield server
+
+
+def state(server, model, key="state"):
+    return server.models().get(model, {}).get(key)
+
+
+def test_add_break_mend_and_remove(watching, models):
+    server, whole = watching, (models / "tiny/tiny.onnx").read_bytes()
+    tiny.write_folder(models / ".staging")
+    (tiny.write_folder(models / "other", shift=1) / "labels.txt").write_text("one\n")
+    assert "1 labels" in wait_for(lambda: state(server, "other", "error"))
+    assert_refused(server.classify(RED, model="other"), 503, "not_ready", "1 labels")
+    assert label(server.classify(RED)) == "red"
+
+    tiny.write_folder(models / "other", shift=1)
+    wait_for(lambda: state(server, "other") == "ready")
+    assert label(server.classify(RED, model="other")) == "green"
+    assert_refused(server.classify(RED), 400, "model_required", "other, tiny")
+
+    (models / "tiny/tiny.onnx").write_bytes(whole[: len(whole) // 2])
+    assert "tiny.onnx" in wait_for(lambda: state(server, "tiny", "error"))
+    assert server.metric("convlet_model_load_failed", model="tiny") == 1
+    assert label(server.classify(RED, model="tiny")) == "red"
+    (models / "tiny/tiny.onnx").write_bytes(whole)
+    wait_for(lambda: state(server, "tiny", "error") is None)
+
+    shutil.rmtree(models / "other")
+    wait_for(lambda: list(server.models()) == ["tiny"])
+    assert 'model="other"' not in server.client.get("/metrics").text
+    assert_refused(server.classify(RED, model="other"), 404, "unknown_model")
+
+
+def test_swaps_under_load_give_each_request_its_versions_answer(watching, models):
+    def open_plans():
+        maps = (region for p in watching.processes() for region in p.memory_maps())
+        files = watching.processes()[0].open_files()
+        return len({found.path for found in (*maps, *files) if found.path.endswith(".plan")})
+
+    shifts = {state(watching, "tiny", "version"): 0}
+    with traffic(watching) as results:
+        for shift in (1, 2, 0, 1, 2, 0):
+            old = state(watching, "tiny", "version")
+            tiny.write_onnx(models / "tiny/tiny.onnx", shift)
+            new = wait_for(lambda old=old: (v := state(watching, "tiny", "version")) != old and v)
+            shifts[new] = shift
+            wait_for(lambda new=new: results[-1][2].get("version") == new)
+    assert {status for _, status, _ in results} == {200}
+    for colour, _, body in results:
+        expected = (tiny.LABELS.index(colour) + shifts[body["version"]]) % 3
+        assert body["predictions"][0]["index"] == expected
+    wait_for(lambda: open_plans() == 1)
+
+
+def test_server_starts_empty_and_turns_ready_with_its_first_model(tmp_path):
+    with Server("--models", tmp_path, workers=1, watch_interval=0.1) as server:
+        assert_refused(server.client.get("/readyz"), 503, "not_ready")
+        assert_refused(server.classify(RED), 503, "not_ready")
+        tiny.write_folder(tmp_path / "tiny")
+        wait_for(lambda: server.client.get("/readyz").status_code == 200)
+        assert label(server.classify(RED)) == "red"
+
+
+@pytest.mark.parametrize("cache", ["deleted", "unwritable"])
+def test_new_worker_does_not_need_the_cache(models, tmp_path, cache):
+    if cache == "unwritable":
+        (tmp_path / "cache").touch()
+    with Server("--models", models, workers=1, cache_dir=tmp_path / "cache") as server:
+        shutil.rmtree(tmp_path / "cache", ignore_errors=True)
+        server.workers()[0].kill()
+        assert label(server.classify(RED)) == "red"
+
+
+def test_named_files_take_options_and_are_watched_too(models, tmp_path):
+    file = tiny.write_onnx(tmp_path / "loose.onnx", shift=1)
+    arguments = "--model", file, "--preset", "unit", "--labels", "index", "--models", models
+    with Server(*arguments, workers=1, default_model="loose", watch_interval=0.1) as server:
+        assert label(server.classify(RED)) == "1"
+        assert label(server.classify(RED, model="tiny")) == "red"
+        tiny.write_onnx(file, shift=2)
+        wait_for(lambda: label(server.classify(RED)) == "2")
