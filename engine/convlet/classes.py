@@ -95,7 +95,7 @@ def _match_names(names: Collection[str], labels: Sequence[str]) -> dict[str, int
 
 def _no_such_class(unknown: Sequence[str], known: Collection[str]) -> str:
     def described(name: str) -> str:
-        close = difflib.get_close_matches(loose(name), known, 1, cutoff=0.8)
+        close = difflib.get_close_matches(loose(name), known, 1, cutoff=0.85)
         return f'"{name}" (is it "{close[0]}"?)' if close else f'"{name}"'
 
     more = f" and {len(unknown) - 5} more" if len(unknown) > 5 else ""
