@@ -13,6 +13,7 @@ from convlet import cache, formats
 from convlet import download as hub_files
 from convlet import manifest as manifests
 from convlet.errors import ConvletError
+from convlet.formats.identify import identify
 from convlet.graph import Graph
 from convlet.manifest import FILE_NAME, HUB_PREFIX, LABEL_KEYWORDS, Manifest
 from convlet.settings import Facts, Settings, resolve
@@ -45,13 +46,13 @@ class Source:
                 self.path.with_name(hub_files.CONFIG),
                 *filter(Path.exists, [optional]),
             ]
-        # Finding them can take a parser, so the answer is kept.
-        key = cache.digest(
-            "companions", self.path, cache.content_hash(self.path), self.manifest.weights
-        )
+        if self.manifest.weights or identify(self.path) != "ONNX":
+            return [self.path, *formats.companions(self.path, self.manifest.weights)]
+        # Finding external data takes the parser, so the answer is kept.
+        key = cache.digest("companions", self.path, cache.content_hash(self.path))
         others = cache.recall(key)
         if others is None or not all(map(os.path.isfile, others)):
-            others = [str(path) for path in formats.companions(self.path, self.manifest.weights)]
+            others = [str(path) for path in formats.companions(self.path)]
             cache.remember(key, others)
         return [self.path, *map(Path, others)]
 

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 
+import numpy as np
 import onnx
 import pytest
 
@@ -60,6 +61,16 @@ def test_external_data_is_part_of_the_content(colours, tmp_path):
         options = {"save_as_external_data": True, "location": "data", "size_threshold": 0}
         onnx.save(model, colours / "tiny.onnx", **options)
         assert answer(colours) == expected
+
+
+def test_weights_that_arrive_after_their_graph_are_part_of_the_content(tmp_path):
+    graph, weights = tmp_path / "net.param", tmp_path / "net.bin"
+    graph.write_text("7767517\n2 2\nInput x 0 1 x 0=1 1=1 2=1\nInnerProduct y 1 1 x y 0=1 2=1\n")
+    with pytest.raises(convlet.ConvletError, match="weights"):
+        convlet.load(graph)
+    for factor in (2, 3):
+        weights.write_bytes(np.array([0, factor], np.float32).tobytes())
+        assert convlet.load(graph).run(np.ones((1, 1, 1, 1))).item() == factor
 
 
 def test_a_settled_file_is_hashed_once(colours, monkeypatch):
