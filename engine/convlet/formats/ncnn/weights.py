@@ -18,7 +18,8 @@ _MISMATCH = "It is incomplete or damaged, or belongs to another graph"
 
 class WeightStream:
     def __init__(self, path: Path | None) -> None:
-        self._name, self._content = (path.name, path.read_bytes()) if path else (None, b"")
+        self._name = path.name if path else None
+        self._content = path.read_bytes() if path else b""
         self._position = 0
 
     def plain(self, *shape: int) -> Array:
