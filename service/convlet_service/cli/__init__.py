@@ -8,7 +8,6 @@ import io
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, NoReturn
 
 import typer
@@ -63,8 +62,7 @@ def _application() -> typer.Typer:
     )
     application.callback()(_convlet)
     for name, module in COMMANDS.items():
-        if find_spec(f"{__name__}.{module}"):  # TEMPORARY
-            application.command(name)(import_module(f"{__name__}.{module}").command)
+        application.command(name)(import_module(f"{__name__}.{module}").command)
     return application
 
 

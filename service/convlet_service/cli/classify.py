@@ -13,7 +13,7 @@ from convlet_service.cli import options, print_error
 
 def command(
     images: Annotated[
-        list[str], typer.Argument(metavar="IMAGE...", help="Image files, or - for standard input.")
+        list[str], typer.Argument(metavar="IMAGE", help="Image files, or - for standard input.")
     ],
     model: Annotated[
         str, typer.Option("--model", metavar="MODEL", help=options.MODEL_HELP)
