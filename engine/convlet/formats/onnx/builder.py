@@ -146,9 +146,9 @@ class OnnxBuilder(Builder):
         scaled = self.binary("mul", x, quant.scale / made.scale)
         return self.binary("add", scaled, (made.zero - quant.zero) * quant.scale)
 
-    def fold(self, x: Value, first_node: int) -> Array:
-        """Computes `x` from constants by the nodes from `first_node` on, and removes them."""
-        known = {x.tensor: x.tensor.data}
+    def fold(self, values: Sequence[Value], first_node: int) -> list[Array]:
+        """Computes `values` from constants by the nodes from `first_node` on, and removes them."""
+        known = {x.tensor: x.tensor.data for x in values}
         for node in self.nodes[first_node:]:
             if isinstance(node.op, ops.Conv | ops.Pool):
                 kernel = node.op.window.kernel
@@ -159,4 +159,4 @@ class OnnxBuilder(Builder):
             inputs = [known.get(t) if t.data is None else t.data for t in node.inputs]
             known[node.output] = reference.evaluate_node(node, [np.asarray(a) for a in inputs])
         del self.nodes[first_node:]
-        return np.asarray(known[x.tensor]).transpose(x.axes)
+        return [np.asarray(known[x.tensor]).transpose(x.axes) for x in values]

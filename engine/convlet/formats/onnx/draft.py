@@ -103,7 +103,13 @@ class Draft(LayoutBuilder):
                 steps.append(step)
                 needed.update(step.inputs)
         steps.reverse()
-        batched = self.batched and all(t.shape[:1] == (1,) for t in needed if t.data is None)
+        varying = {image[0]}
+        for step in steps:
+            if not varying.isdisjoint(step.inputs):
+                varying.add(step.output)
+        batched = (
+            self.batched and varying >= outputs.keys() and all(t.shape[:1] == (1,) for t in varying)
+        )
 
         def port(tensor: Tensor, dtype: str) -> onnx.ValueInfoProto:
             shape: Sequence[str | int] = ["batch", *tensor.shape[1:]] if batched else tensor.shape

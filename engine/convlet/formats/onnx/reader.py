@@ -17,6 +17,8 @@ from convlet.graph import Array, Graph, Port, Shape, Value
 
 _STANDARD = ("", "ai.onnx")
 _Scope = MutableMapping[str, Any]
+# How Python and NumPy report constants and attributes that do not fit together.
+_MALFORMED = (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
 
 
 def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
@@ -43,17 +45,18 @@ class _Reader:
     def __init__(self, path: Path, model: onnx.ModelProto, batch: int) -> None:
         versions = [entry.version for entry in model.opset_import if entry.domain in _STANDARD]
         self.graph = OnnxBuilder(max(versions, default=onnx.defs.onnx_opset_version()), batch)
+        self.batch = batch
         self.path = path
         self.source = model.graph
 
     def read(self, port: onnx.ValueInfoProto, shape: Shape) -> Graph:
-        shape = (shape[0] // self.graph.batch, *shape[1:]) if shape else ()
+        shape = (shape[0] // self.batch, *shape[1:]) if shape else ()
         dtype = file.type_name(port.type.tensor_type.elem_type)
         scope: _Scope = {port.name: self.graph.input(str(port.name), shape, dtype)}
         results = self.run(self.source, scope)
         outputs, dtypes = {}, {}
         for output, x in zip(self.source.output, results, strict=True):
-            if self.graph.batch > 1 and not (isinstance(x, Value) and x.shape[:1] == (1,)):
+            if self.batch > 1 and not (isinstance(x, Value) and x.shape[:1] == (1,)):
                 raise MixesBatch
             name, code = str(output.name), output.type.tensor_type.elem_type
             outputs[name] = self.graph.value(x.decode() if isinstance(x, Encoded) else x)
@@ -72,8 +75,7 @@ class _Reader:
             layer = str(node.name or next(iter(node.output), "") or node.op_type)
             try:
                 results = self.apply(node, layer, scope)
-            except (ConvletError, ValueError, TypeError, IndexError, ArithmeticError) as error:
-                # NumPy is what finds that the shapes of constants disagree.
+            except (ConvletError, *_MALFORMED) as error:
                 raise ConvletError(f"{node.op_type} {layer!r}: {error}") from None
             scope.update((name, x) for name, x in zip(node.output, results, strict=False) if name)
         return [_find(scope, port.name) for port in source.output]
@@ -93,6 +95,7 @@ class _Reader:
             for a in node.attribute
         }
         self.graph.layer, self.graph.results = layer, len(node.output)
+        self.graph.batch = self.batch if any(isinstance(x, Value) for x in inputs) else 1
         with np.errstate(all="ignore"):
             return OPERATORS[_key(node)].apply(self.graph, inputs, attributes)
 

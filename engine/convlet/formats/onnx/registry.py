@@ -66,9 +66,9 @@ class Operator:
             else:
                 call.arguments[name] = _argument(graph, parameter, given)
         result = self.function(*call.args, **call.kwargs)
-        if isinstance(result, Value) and not any(isinstance(x, Value) for x in inputs):
-            result = graph.fold(result, first_node)
         results = result if isinstance(result, list) else [result]
+        if isinstance(results[0], Value) and not any(isinstance(x, Value) for x in inputs):
+            return graph.fold([graph.value(r) for r in results], first_node)
         return [np.asarray(r) if isinstance(r, np.generic) else r for r in results]
 
 

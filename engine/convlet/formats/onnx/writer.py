@@ -81,7 +81,6 @@ class _Writer(Draft):
                 y = self.add("Cast", [y], to=type_code(output.dtype))
             if y.data is not None or self.names.get(y, output.name) != output.name:
                 y = self.add("Identity", [y])
-            self.batched &= output.tensor.data is None
             self.names[y], outputs[y] = output.name, output.dtype
         self.keep_names()
         return self.model((image, port.dtype), outputs)

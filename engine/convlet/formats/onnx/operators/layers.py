@@ -147,6 +147,17 @@ def rounded_up(size: ops.Pair, window: ops.Window) -> ops.Window:
     return dataclasses.replace(window, padding=(*window.padding[:2], ends[0], ends[1]))
 
 
+def _part(sliding: Sliding, axes: slice) -> Sliding:
+    """Some axes of a three-dimensional window, filled up to two with one that does nothing."""
+
+    def cut(values: Ints, neutral: int) -> Ints:
+        return (*values[axes], neutral, neutral)[:2]
+
+    pads = cut(sliding.pads[:3], 0) + cut(sliding.pads[3:], 0)
+    kernel, strides = cut(sliding.kernel_shape, 1), cut(sliding.strides, 1)
+    return Sliding(sliding.auto_pad, cut(sliding.dilations, 1), kernel, pads, strides)
+
+
 def _pool(
     graph: OnnxBuilder,
     x: Value,
@@ -155,9 +166,16 @@ def _pool(
     ceil: int,
     count_pad: int = 0,
 ) -> Value:
-    image = _to_image(graph, x)
     if len(sliding.kernel_shape) != x.rank - 2:
         raise ConvletError(f"kernel_shape {sliding.kernel_shape} does not fit shape {x.shape}")
+    if x.rank == 5:  # PyTorch's LRN. Pooling is separable: first the depth, then the other two.
+        n, c, d, h, w = x.shape
+        flat = graph.reshape(x, (n, c, d, h * w))
+        y = _pool(graph, flat, kind, _part(sliding, slice(1)), ceil, count_pad)
+        planes = graph.reshape(y, (n, c * y.shape[2], h, w))
+        z = _pool(graph, planes, kind, _part(sliding, slice(1, 3)), ceil, count_pad)
+        return graph.reshape(z, (*y.shape[:3], *z.shape[2:]))
+    image = _to_image(graph, x)
     declared = _window(image, sliding)
     if declared == ops.Window():
         return x

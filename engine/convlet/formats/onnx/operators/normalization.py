@@ -1,5 +1,6 @@
 """Reductions, normalisations and softmax."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
@@ -52,7 +53,7 @@ def _list_reduction(name: str, reduction: _Reduction) -> None:
         y = graph.reshape(
             y, [n for axis, n in enumerate(y.shape) if keepdims or axis not in chosen]
         )
-        return y if isinstance(x, Value) else graph.fold(y, first_node).astype(x.dtype)
+        return y if isinstance(x, Value) else graph.fold([y], first_node)[0].astype(x.dtype)
 
 
 for _name, _reduction in _REDUCTIONS.items():
@@ -73,6 +74,12 @@ def _standardized(graph: OnnxBuilder, x: Value, rows: Sequence[int], epsilon: fl
     return graph.reshape(graph.layer_norm(flat, epsilon), x.shape)
 
 
+def _moments(graph: OnnxBuilder, x: Value, axes: Sequence[int]) -> tuple[Value, Value]:
+    mean = graph.reduce(x, "mean", axes)
+    centred = graph.binary("sub", x, mean)
+    return mean, graph.reduce(graph.binary("mul", centred, centred), "mean", axes)
+
+
 @operator("BatchNormalization")
 def batch_normalization(
     graph: OnnxBuilder,
@@ -86,10 +93,17 @@ def batch_normalization(
     momentum: float = 0.9,
     spatial: int = 1,
     training_mode: int = 0,
-) -> Value:
+) -> Value | list[Value]:
     """The shapes already say what `spatial` does: some exporters set it to 0 by mistake."""
-    if training_mode:
-        raise ConvletError("the model is in training mode; export it for inference")
+    if training_mode:  # PyTorch standardises weights this way
+        own = _moments(graph, x, [graph.across(x, axis) for axis in (0, *range(2, x.rank))])
+        deviation = graph.unary(graph.binary("add", own[1], epsilon), "sqrt")
+        y = graph.binary("div", graph.binary("sub", x, own[0]), deviation)
+        news = (graph.binary("mul", graph.reshape(m, mean.shape), 1 - momentum) for m in own)
+        running = map(
+            functools.partial(graph.binary, "add"), news, (mean * momentum, variance * momentum)
+        )
+        return [_affine(graph, y, scale, bias), *running]
     if len({a.shape for a in (scale, bias, mean, variance)}) > 1:
         raise ConvletError("its scale, bias, mean and variance differ in shape")
     factor = scale / np.sqrt(variance.astype(np.float64) + epsilon)
@@ -140,9 +154,7 @@ def layer_normalization(
     y = y if bias is None else graph.combine("add", y, bias)
     if graph.results == 1:
         return [y]
-    mean = graph.reduce(x, "mean", axes)
-    centred = graph.binary("sub", x, mean)
-    variance = graph.reduce(graph.binary("mul", centred, centred), "mean", axes)
+    mean, variance = _moments(graph, x, axes)
     deviation = graph.unary(graph.binary("add", variance, epsilon), "sqrt")
     return [y, mean, graph.binary("div", 1.0, deviation)]
 

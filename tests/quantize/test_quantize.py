@@ -1,0 +1,120 @@
+"""`convlet quantize`, from photos to a folder that both runtimes open."""
+
+import numpy as np
+import onnx
+import pytest
+
+import convlet
+from convlet import quantize as quantizer
+from convlet.prepare import prepare
+from convlet.quantize import quantize
+from convlet_service.cli import main
+from tests import tiny
+from tests.data import assert_close
+from tests.onnx_format.helpers import noise, ours, peer, save
+
+
+@pytest.fixture
+def photos(tmp_path):
+    folder = tmp_path / "photos"
+    folder.mkdir()
+    for colour in ("red", "lime", "blue", "orange", "seagreen", "navy"):
+        (folder / f"{colour}.png").write_bytes(tiny.picture(colour))
+    return folder
+
+
+@pytest.fixture
+def model(tmp_path):
+    return tiny.write_folder(tmp_path / "float")
+
+
+def run_command(*arguments):
+    with pytest.raises(SystemExit) as stop:
+        main(["quantize", *map(str, arguments)])
+    return stop.value.code
+
+
+def test_the_command_writes_a_folder_that_classifies(model, photos, tmp_path, capsys):
+    (photos / "broken.jpg").write_bytes(tiny.picture(format="JPEG")[:200])
+    out = tmp_path / "models" / "small"
+    assert run_command(model, "--images", photos, "--out", out) == 0
+    printed = capsys.readouterr()
+    assert "100.0%" in printed.out and "6 of 6" in printed.out and "MB" in printed.out
+    assert "broken.jpg" in printed.err
+    assert convlet.load(out).classify(tiny.picture("blue"))[0].label == "blue"
+    assert prepare(out).precision == "int8"
+    assert prepare(out).settings.preprocess == prepare(model).settings.preprocess
+    assert {*tiny.CONVOLUTIONS, "fc"} <= {layer.name for layer in prepare(out).layers}
+
+
+def test_the_file_is_standard_qdq(model, photos, tmp_path):
+    quantize(model, photos, tmp_path / "out")
+    path = tmp_path / "out" / "model.onnx"
+    onnx.checker.check_model(path, full_check=True)
+    nodes = onnx.load(path).graph.node
+    makers = {node.output[0]: node.op_type for node in nodes}
+    inputs = [name for node in nodes if node.op_type in ("Conv", "Gemm") for name in node.input]
+    assert [makers[name] for name in inputs] == ["DequantizeLinear"] * 9
+    x = np.random.default_rng(0).random((2, 3, tiny.SIZE, tiny.SIZE), np.float32)
+    assert_close(peer(path, x)[0], ours(model, x), 0.02)
+
+
+def test_branches_and_channels_of_very_different_sizes(photos, tmp_path):
+    """One scale for all weights would round the small channels to nothing."""
+    body = """
+        a = Conv <pads=[1, 1, 1, 1]> (x, w)
+        r = Relu(a)
+        d = Conv <group=8, pads=[1, 1, 1, 1]> (r, k, b)
+        s = Add(d, r)
+        h = HardSwish(s)
+        j = Concat <axis=1> (h, r)
+        m = MaxPool <kernel_shape=[2, 2]> (j)
+        c = Conv(m, v)
+        y = GlobalAveragePool(c)"""
+    sizes = np.float32([1, 1e-3, 1e3, 1e-6]).reshape(4, 1, 1, 1)
+    k = noise(8, 1, 3, 3) / 3
+    k[0] = 1e-30  # switched off, but with a bias
+    weights = {
+        "w": noise(8, 3, 3, 3),
+        "k": k,
+        "b": noise(8),
+        "v": np.abs(noise(4, 16, 1, 1)) * sizes,
+    }
+    source = save(tmp_path / "m.onnx", "float[1, 3, 12, 12]", body, **weights)
+    quantize(source, photos, tmp_path / "out", preset="unit")
+    x = np.broadcast_to(np.float32([0, 0, 1]).reshape(1, 3, 1, 1), (1, 3, 12, 12)).copy()
+    np.testing.assert_allclose(ours(tmp_path / "out", x), peer(source, x)[0], rtol=0.03)
+
+
+def test_a_large_folder_is_sampled(model, photos, tmp_path, monkeypatch):
+    monkeypatch.setattr(quantizer, "MAX_PHOTOS", 3)
+    stages = {}
+    quantize(model, photos, tmp_path / "out", lambda files, stage: stages.setdefault(stage, files))
+    assert [path.stem for path in stages["Calibrating"]] == ["blue", "navy", "red"]
+
+
+def test_refusals_leave_nothing_behind(model, photos, tmp_path, capsys):
+    quantize(model, photos, tmp_path / "int8")
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken" / "a.jpg").write_text("not a photo")
+    before = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+    for source, images, out, message in [
+        (model, photos, "int8", "already exists"),
+        (tmp_path / "int8", photos, "new", "already quantised"),
+        (model / "tiny.onnx", photos, "new", "--preset"),
+        (model, tmp_path / "broken", "new", "no photo"),
+        (model, tmp_path / "absent", "new", "absent"),
+    ]:
+        assert run_command(source, "--images", images, "--out", tmp_path / out) == 1
+        assert message in capsys.readouterr().err
+    assert before == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+
+
+def test_a_trained_model_keeps_its_answers(data, tmp_path):
+    source = data / "models" / "ncnn" / "squeezenet_v1.1.param"
+    options = {"preset": "caffe", "labels": "index"}
+    report = quantize(source, data / "photos" / "custom" / "train", tmp_path / "out", **options)
+    assert report.agreeing >= 0.9 * report.photos
+    original, small = convlet.load(source, **options), convlet.load(tmp_path / "out")
+    for photo in (data / "photos" / "clear").glob("*.jp*g"):
+        assert small.classify(photo)[0].index == original.classify(photo)[0].index
