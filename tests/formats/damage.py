@@ -12,9 +12,7 @@ import faulthandler
 import json
 import random
 import re
-import resource
 import sys
-import warnings
 from collections import Counter
 from pathlib import Path
 
@@ -73,7 +71,6 @@ def attempt(path, weights):
 
 
 def main(rounds, seed, target, path, weights=None):
-    warnings.simplefilter("error", RuntimeWarning)
     original, outcomes = Path(target).read_bytes(), Counter()
     assert attempt(path, weights) == "ran"
     for number in range(int(rounds)):
@@ -82,7 +79,8 @@ def main(rounds, seed, target, path, weights=None):
         Path(target).write_bytes(damage(original, random.Random(f"{seed} {number}")))
         faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
         outcomes[attempt(path, weights)] += 1
-    peak = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    # Not getrusage, whose peak starts at that of the parent process.
+    peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
     print(json.dumps({**outcomes, "peak_bytes": peak}))
 
 

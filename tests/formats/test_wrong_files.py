@@ -120,6 +120,14 @@ def test_the_content_decides_the_format(make, known, tmp_path):
     np.testing.assert_array_equal(model.run(x), np.abs(x))
 
 
+@pytest.mark.parametrize("weight", [np.nan, np.inf, -np.inf])
+def test_weights_that_are_not_numbers(weight, tmp_path):
+    model = TFLiteModel((1, 2))
+    model.add("FULLY_CONNECTED", model.last, np.float32([[1, weight]]), -1)
+    with pytest.raises(ConvletError, match="infinite or not a number"):
+        convlet.load(model.save(tmp_path))
+
+
 def test_edge_tpu(tmp_path):
     with pytest.raises(ConvletError, match="compiled for the Edge TPU"):
         convlet.load(tflite_model(tmp_path, ["edgetpu-custom-op"]))

@@ -26,6 +26,18 @@ def check_limits(graph: Graph) -> None:
         raise ConvletError(
             f"one image takes {work:.1e} operations, and the limit is {MAX_WORK:.0e}. {_ADVICE}"
         )
+    for node in graph.nodes:
+        if isinstance(node.op, ops.Conv) and not _finite(node.op):
+            raise ConvletError(
+                f"layer {node.name!r} has weights that are infinite or not a number. "
+                "Either the file is damaged or its training diverged"
+            )
+
+
+def _finite(conv: ops.Conv) -> bool:
+    """A NaN shows in the extremes, which need no copy of the weights."""
+    arrays = conv.weights.values, conv.bias
+    return all(math.isfinite(array.min()) and math.isfinite(array.max()) for array in arrays)
 
 
 def _peak_bytes(graph: Graph) -> int:
