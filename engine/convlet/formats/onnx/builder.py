@@ -54,17 +54,17 @@ class OnnxBuilder(Builder):
     Constants stay as the file has them, so shape arithmetic works on the declared batch.
     """
 
-    def __init__(self, opset: int, batch: int) -> None:
+    def __init__(self, opset: int, batch: int, stored_bytes: int) -> None:
         super().__init__()
         self.opset = opset
         self.batch = batch
         self.results = 1  # how many outputs the current node has
-        self.allowance = FOLDING_BYTES
+        self._allowance = FOLDING_BYTES + FOLDING_PER_STORED_BYTE * stored_bytes
 
     def spend(self, shape: Sequence[int], itemsize: int = 8) -> None:
         """Call this before making or reading a constant, so that no file can exhaust memory."""
-        self.allowance -= math.prod(abs(int(n)) for n in shape) * itemsize
-        if self.allowance < 0:
+        self._allowance -= math.prod(abs(int(n)) for n in shape) * itemsize
+        if self._allowance < 0:
             raise ConvletError(
                 f"a constant of shape {tuple(shape)} is far larger than the file's size explains"
             )

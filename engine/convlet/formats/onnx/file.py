@@ -37,7 +37,10 @@ def parse(path: Path) -> onnx.ModelProto:
 
 def companions(path: Path) -> list[Path]:
     """The files that hold the model's external data."""
-    graph = parse(path).graph
+    return external_files(parse(path).graph, path)
+
+
+def external_files(graph: onnx.GraphProto, path: Path) -> list[Path]:
     attributes = [a for node in walk(graph.node) for a in node.attribute]
     tensors = [*graph.initializer, *(t for a in attributes for t in (a.t, *a.g.initializer))]
     external = (t for t in tensors if t.data_location == TensorProto.EXTERNAL)

@@ -11,7 +11,7 @@ import onnx
 
 from convlet.errors import ConvletError
 from convlet.formats.onnx import file
-from convlet.formats.onnx.builder import FOLDING_PER_STORED_BYTE, Encoded, MixesBatch, OnnxBuilder
+from convlet.formats.onnx.builder import Encoded, MixesBatch, OnnxBuilder
 from convlet.formats.onnx.operators import OPERATORS
 from convlet.graph import Array, Graph, Port, Shape, Value
 
@@ -44,7 +44,9 @@ def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
 class _Reader:
     def __init__(self, path: Path, model: onnx.ModelProto, batch: int) -> None:
         versions = [entry.version for entry in model.opset_import if entry.domain in _STANDARD]
-        self.graph = OnnxBuilder(max(versions, default=onnx.defs.onnx_opset_version()), batch)
+        opset = max(versions, default=onnx.defs.onnx_opset_version())
+        stored = sum(p.stat().st_size for p in (path, *file.external_files(model.graph, path)))
+        self.graph = OnnxBuilder(opset, batch, stored)
         self.batch = batch
         self.path = path
         self.source = model.graph
@@ -101,7 +103,7 @@ class _Reader:
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         array = file.to_array(tensor, self.path)
-        self.graph.allowance += FOLDING_PER_STORED_BYTE * array.nbytes
+        self.graph.spend(array.shape, array.itemsize)  # tensors can share their external data
         return array
 
 

@@ -23,8 +23,10 @@ def _window(x: Value, sliding: Sliding) -> ops.Window:
         _pair(sliding.dilations, 1),
         (*_pair(pads[:half], 0), *_pair(pads[half:], 0)),
     )
-    if sliding.auto_pad in ("NOTSET", "", "VALID"):
+    if sliding.auto_pad in ("NOTSET", ""):
         return window
+    if sliding.auto_pad == "VALID":
+        return dataclasses.replace(window, padding=ops.NO_PADDING)
     if sliding.auto_pad not in ("SAME_UPPER", "SAME_LOWER"):
         raise ConvletError(f"{sliding.auto_pad!r} is not a kind of padding")
     padding = ops.same_padding((x.shape[1], x.shape[2]), window, sliding.auto_pad == "SAME_LOWER")
