@@ -84,11 +84,12 @@ def compare(urls: list[str], photo: Path, seconds: int, rounds: int) -> str:
     """One row's figures. The first URL is Convlet's."""
     if len({best_class(url, photo) for url in urls}) > 1:
         print("The servers disagree on the best class.", file=sys.stderr)
-    load = [
-        [wrk(url, photo, 4 * usable_cores(), seconds)[0] for url in urls] for _ in range(rounds)
-    ]
+    connections = 4 * usable_cores()
+    load = [[wrk(url, photo, connections, seconds)[0] for url in urls] for _ in range(rounds)]
     lone = [[wrk(url, photo, 1, 1)[1] for url in urls] for _ in range(2)]
     rates, latencies = ([median(c) for c in zip(*rows, strict=True)] for rows in (load, lone))
+    # The baseline works on all open requests at once, so each is about half done when wrk stops.
+    rates[1:] = [rate + connections / 2 / seconds for rate in rates[1:]]
     ratios = [f"{rate:.1f} ({rates[0] / rate:.2f}x)" for rate in rates[1:]]
     return " | ".join([f"{rates[0]:.1f}", *ratios, *(f"{ms:.1f}" for ms in latencies)])
 
@@ -113,9 +114,8 @@ def main() -> None:
                 baseline(file, draft=True) as draft,
             ):
                 for size, photo in photos.items():
-                    row = compare(
-                        [server.url, usual, draft], photo, options.seconds, options.rounds
-                    )
+                    seconds = options.seconds + (size == "12 MP")
+                    row = compare([server.url, usual, draft], photo, seconds, options.rounds)
                     print(f"| {name} | {size} | {row} |", flush=True)
 
 

@@ -130,7 +130,7 @@ async def little_memory(server: Server, photo: bytes) -> None:
     def blank(size: tuple[int, int], format: str, **options: object) -> bytes:
         return inputs.encode(Image.new("L", size), format, **options)
 
-    inflating = {"head": "Content-Encoding: gzip\r\n"}
+    inflating: dict[str, object] = {"head": "Content-Encoding: gzip\r\n"}
     cases: dict[str, tuple[int, bytes, dict[str, object]]] = {
         "100 MB bodies": (4, bytes(100_000_000), {}),
         "gzip bombs": (8, gzip.compress(bytes(100_000_000)), inflating),

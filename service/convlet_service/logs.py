@@ -50,6 +50,7 @@ def configure(style: str) -> None:
     # A full pipe drops lines; waiting for it would stop every request.
     handler.addFilter(lambda _: has_room())
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.captureWarnings(True)
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the client is told
     log.setLevel(logging.INFO)

@@ -1,3 +1,4 @@
+import shutil
 import ssl
 import subprocess
 
@@ -50,6 +51,7 @@ def test_cors(stranger):
     assert refusal.headers["access-control-allow-origin"] == ORIGIN
 
 
+@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
 def test_tls(models, tmp_path):
     cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
     command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"

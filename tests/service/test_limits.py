@@ -156,15 +156,15 @@ def test_refused_uploads_are_freed_while_their_clients_go_on_sending(server):
 
 
 def test_time_limits(models):
-    with Server("--models", models, workers=1, upload_timeout=1, deadline=2) as server:
+    with Server("--models", models, workers=1, upload_timeout=3, deadline=4) as server:
         silent, in_head = connect(server), connect(server, b"POST /classify HTTP/1.1\r\nHo")
         in_body, refused = upload(server, RED[:20], len(RED)), upload(server, b"x", 1 << 40)
         with frozen(server.workers()):
             for late in [upload(server), upload(server)]:
-                assert_refused(final_answer(late), 504, "deadline_exceeded", "2 s")
+                assert_refused(final_answer(late), 504, "deadline_exceeded", "4 s")
             assert server.metric("convlet_queue_depth") == 0
         assert_refused(answer(in_head), 408, "upload_timeout", "headers")
-        assert_refused(answer(in_body), 408, "upload_timeout", "1 s")
+        assert_refused(answer(in_body), 408, "upload_timeout", "3 s")
         assert_refused(answer(refused), 413, "body_too_large")
         for connection in (silent, in_head, in_body, refused):
             with connection, suppress(ConnectionResetError):

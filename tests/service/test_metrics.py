@@ -1,7 +1,9 @@
+import shutil
 import subprocess
 
 import numpy as np
 import pytest
+from prometheus_client import Histogram
 
 from benchmarks.service.harness import Server
 from convlet import native
@@ -11,6 +13,7 @@ from tests import tiny
 from tests.service.clients import RED
 
 
+@pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")
 def test_promtool_accepts_every_metric(models, tmp_path):
     tiny.write_folder(models / 'odd "name" \\ é')
     sensors = {
@@ -60,8 +63,6 @@ def test_gauges_describe_the_server(server):
 
 
 def test_layer_histogram_equals_the_client_librarys():
-    from prometheus_client import Histogram
-
     times = layers.LayerTimes([Layer("conv", "Conv", "gemm", (1,), 1, "f32")])
     expected = Histogram("expected", "", registry=None, buckets=layers.BOUNDS)
     for seconds in (0, *layers.BOUNDS, *np.geomspace(1e-7, 5, 50)):

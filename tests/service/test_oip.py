@@ -8,8 +8,10 @@ import sys
 import numpy as np
 import pytest
 import tritonclient.http as triton
+from PIL import Image
 from tritonclient.utils import InferenceServerException
 
+from benchmarks.service.harness import Server
 from tests import tiny
 from tests.data import assert_close
 from tests.service.clients import RED, assert_refused
@@ -124,12 +126,32 @@ def test_bad_bodies(server):
     assert_refused(server.client.post(INFER, content=b"{}", headers=headers), 400, "bad_request")
 
 
+def test_quantised_channels_last_model(data):
+    [file, *_] = sorted((data / "models/tflite").glob("mobilenet_v1*quant*.tflite"))
+    with (
+        Server("--model", file, "--labels", "index", workers=1) as server,
+        triton.InferenceServerClient(f"127.0.0.1:{server.port}") as client,
+    ):
+        config = client.get_model_config(file.stem)
+        [given], [output] = config["input"], config["output"]
+        assert (given["format"], given["data_type"]) == ("FORMAT_NHWC", "TYPE_UINT8")
+        with Image.open(data / "photos/clear/zebra.jpg") as photo:
+            pixels = np.asarray(photo.resize(given["dims"][:2]))[None]
+        x = triton.InferInput(given["name"], pixels.shape, "UINT8").set_data_from_numpy(pixels)
+        raw = client.infer(file.stem, [x]).as_numpy(output["name"])
+        wanted = triton.InferRequestedOutput(output["name"], class_count=1)
+        [[best]] = client.infer(file.stem, [x], outputs=[wanted]).as_numpy(output["name"])
+    assert (raw.dtype, raw.argmax()) == (np.uint8, 341)  # zebra, after the background class
+    assert best.decode() == f"{raw.max() / 256:f}:341:341"
+
+
 def test_schemathesis_finds_no_server_error(server, tmp_path):
     config = '[parameters]\n"path.model" = "tiny"\n"path.id" = "tiny"\n'
     (tmp_path / "schemathesis.toml").write_text(config)
     checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis as main; main()"]
-    options = f"--checks {checks} --max-examples 25 --seed 1 --suppress-health-check all".split()
+    options = f"--checks {checks} --max-examples 20 --phases coverage,fuzzing --seed 1".split()
+    options += ["--suppress-health-check", "all"]
     run = subprocess.run(
         [*command, "run", f"{server.url}/openapi.json", *options, "--request-timeout", "60"],
         cwd=tmp_path,

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from fastapi import FastAPI, Request
+from fastapi import Request
 from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
@@ -13,7 +13,7 @@ from starlette.types import ASGIApp
 from convlet_service.api import classify, oip, status
 from convlet_service.api.body import Uploads
 from convlet_service.api.call import Call
-from convlet_service.api.middleware import Accounting, RequireKey, refuse
+from convlet_service.api.middleware import UNEXPECTED, Accounting, RequireKey, refuse
 from convlet_service.errors import Refusal, quote
 from convlet_service.metrics import convlet_version
 from convlet_service.service import Service
@@ -24,7 +24,7 @@ _PAGE_POLICY = {"content-security-policy": "default-src 'self'; img-src 'self' b
 
 def create_app(service: Service) -> ASGIApp:
     settings = service.settings
-    app: ASGIApp = _routes(service)
+    app = _routes(service)
     if settings.api_key:
         app = RequireKey(app, settings.api_key.get_secret_value())
     if settings.cors_origins:  # outside the key's check, since a preflight carries no key
@@ -38,7 +38,7 @@ def create_app(service: Service) -> ASGIApp:
     return Accounting(app, service)
 
 
-def _routes(service: Service) -> FastAPI:
+def _routes(service: Service) -> ASGIApp:
     app = FastAPIOffline(
         title="Convlet",
         summary="Image classification",
@@ -50,7 +50,8 @@ def _routes(service: Service) -> FastAPI:
     )
     uploads = Uploads(service.settings)
     service.metrics.queue_bytes.set_function(lambda: uploads.held)
-    app.include_router(classify.routes(service, uploads))
+    shortcut = classify.Shortcut(app, service, uploads)
+    shortcut.describe_in(app)
     app.include_router(status.routes(service))
     app.include_router(oip.routes(service, uploads))
     app.mount("/page", StaticFiles(directory=_PAGE))
@@ -59,7 +60,7 @@ def _routes(service: Service) -> FastAPI:
     async def page() -> Response:
         return FileResponse(_PAGE / "index.html", headers=_PAGE_POLICY)
 
-    return app
+    return shortcut
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
@@ -74,4 +75,4 @@ async def _answer_error(request: Request, error: Exception) -> Response:
             return response
         case HTTPException():
             return refuse(call, Refusal("not_found", f"There is nothing at {path}. See /docs."))
-    return refuse(call, Refusal("internal_error", "The server failed. Its log has the cause."))
+    return refuse(call, Refusal("internal_error", UNEXPECTED))

@@ -1,18 +1,22 @@
 """POST /classify. It reads its own parameters and body, so its OpenAPI entry is spelled out."""
 
 from contextlib import closing, suppress
+from dataclasses import dataclass
 from urllib.parse import parse_qsl
 
-from fastapi import APIRouter, Request
+from fastapi import FastAPI, Request
 from pydantic import ValidationError
 from pydantic_core import to_json
 from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from convlet_service.api.body import Uploads
 from convlet_service.api.call import Call
 from convlet_service.api.form import Form
+from convlet_service.api.middleware import UNEXPECTED, refuse
 from convlet_service.api.schemas import RUN_ERRORS, Answer, Options
 from convlet_service.errors import Refusal, quote
+from convlet_service.logs import log
 from convlet_service.service import Service
 from convlet_service.worker.messages import Classify
 
@@ -31,18 +35,47 @@ _OPENAPI = {
 }
 
 
-def routes(service: Service, uploads: Uploads) -> APIRouter:
-    router = APIRouter(tags=["Classify"])
+@dataclass
+class Shortcut:
+    """Answers POST /classify itself: FastAPI's routing was a third of the front's work for it."""
 
-    @router.post("/classify", response_model=Answer, responses=RUN_ERRORS, openapi_extra=_OPENAPI)
-    async def classify(request: Request) -> Response:
-        """Classifies a JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC or AVIF image.
+    app: ASGIApp
+    service: Service
+    uploads: Uploads
 
-        Send it as the form field `image` (or `file`), or as the raw body. The parameters may also
-        be fields of the form.
-        """
-        call = Call.of(request.scope)
-        query = dict(parse_qsl(request.scope["query_string"].decode(errors="replace")))
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (scope["method"], scope["path"]) != ("POST", "/classify"):
+            return await self.app(scope, receive, send)
+        try:
+            response = await self._classify(scope)
+        except Refusal as refusal:
+            response = refuse(Call.of(scope), refusal)
+        except Exception:
+            log.exception("A request failed.")
+            response = refuse(Call.of(scope), Refusal("internal_error", UNEXPECTED))
+        await response(scope, receive, send)
+
+    def describe_in(self, app: FastAPI) -> None:
+        """The same route, for /docs and for the answer to other methods."""
+
+        @app.post(
+            "/classify",
+            tags=["Classify"],
+            response_model=Answer,
+            responses=RUN_ERRORS,
+            openapi_extra=_OPENAPI,
+        )
+        async def classify(request: Request) -> Response:
+            """Classifies a JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC or AVIF image.
+
+            Send it as the form field `image` (or `file`), or as the raw body. The parameters may
+            also be fields of the form.
+            """
+            return await self._classify(request.scope)
+
+    async def _classify(self, scope: Scope) -> Response:
+        service, uploads, call = self.service, self.uploads, Call.of(scope)
+        query = dict(parse_qsl(scope["query_string"].decode(errors="replace")))
         with suppress(Refusal):  # the form may yet name the model
             call.model = service.models.find(query.get("model")).id
         service.pool.check_room()
@@ -63,8 +96,6 @@ def routes(service: Service, uploads: Uploads) -> APIRouter:
             "timing_ms": call.timing_ms(),
         }
         return Response(to_json(answer), media_type="application/json")
-
-    return router
 
 
 def _validate(given: dict[str, str]) -> Options:

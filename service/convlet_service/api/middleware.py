@@ -14,6 +14,7 @@ from convlet_service.errors import Refusal
 from convlet_service.logs import fields, log
 from convlet_service.service import Service
 
+UNEXPECTED = "The server failed. Its log has the cause."
 PROBES = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
 
 

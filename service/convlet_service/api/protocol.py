@@ -12,6 +12,7 @@ from convlet_service.errors import Refusal
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEAD_SECONDS = 10.0
+_LAST_CALL_SECONDS = 0.5
 _STEP = 4096
 
 
@@ -69,6 +70,11 @@ class BoundedProtocol(HttpToolsProtocol):
         if self._in_body and not self.pipeline:
             self.transport.close()  # the middleware has drained for as long as it may
         super().on_response_complete()
+
+    def shutdown(self) -> None:
+        """A connection that looks idle may have a request on its way, which a close would lose."""
+        self.retire(within=_LAST_CALL_SECONDS)
+        self.loop.call_later(_LAST_CALL_SECONDS, super().shutdown)
 
     def _decline_upgrade(self) -> bytes:
         """Gives the head again without its offer of HTTP/2, which Java's client makes by default.

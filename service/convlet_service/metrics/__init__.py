@@ -71,6 +71,7 @@ class Metrics:
             registry=self.registry,
             buckets=REQUEST_BUCKETS,
         )
+        self._series = cache(lambda metric, *labels: metric.labels(*labels))  # which is slow
 
     def add_model(self, model: str) -> None:
         """Series that start at zero let `rate` see the first requests."""
@@ -82,14 +83,15 @@ class Metrics:
     def remove_model(self, model: str) -> None:
         for metric in (self._requests, self._durations, self._stages):
             metric.remove_by_labels({"model": model})
+        self._series.cache_clear()
 
     def count_request(self, model: str, status: int, seconds: float) -> None:
-        self._requests.labels(model, status).inc()
+        self._series(self._requests, model, status).inc()
         if status == 200:
-            self._durations.labels(model).observe(seconds)
+            self._series(self._durations, model).observe(seconds)
 
     def observe_stage(self, model: str, stage: str, seconds: float) -> None:
-        self._stages.labels(model, stage).observe(seconds)
+        self._series(self._stages, model, stage).observe(seconds)
 
     def collect(self) -> Iterable[Metric]:
         pool = self._pool

@@ -13,7 +13,7 @@ function element(tag, properties, ...children) {
   return node;
 }
 
-const milliseconds = (ms) => `${ms < 1 ? ms.toPrecision(2) : ms.toFixed(1)} ms`;
+const milliseconds = (ms) => `${ms.toFixed(ms < 0.1 ? 3 : ms < 1 ? 2 : 1)} ms`;
 const percent = (share) => (share < 0.001 ? "< 0.1%" : `${(100 * share).toFixed(1)}%`);
 
 async function ask(path, options) {
