@@ -1,4 +1,4 @@
-"""The cache directory: compiled plans, and facts about files that are slow to find out again.
+"""The cache directory: compiled plans, features of photos, and facts that are slow to find.
 
 Anything in it can be rebuilt, so a cache that is missing, damaged or read-only only costs time.
 """
@@ -6,6 +6,7 @@ Anything in it can be rebuilt, so a cache that is missing, damaged or read-only 
 import fcntl
 import json
 import os
+import shutil
 import time
 import uuid
 from collections.abc import Iterator
@@ -44,6 +45,10 @@ def digest(*parts: object) -> str:
 
 def plan_path(key: str) -> Path:
     return directory() / "plans" / f"{key}.plan"
+
+
+def features_folder(key: str) -> Path:
+    return directory() / "features" / key
 
 
 @contextmanager
@@ -90,9 +95,9 @@ def content_hash(path: Path) -> str:
     return hasher.hexdigest()
 
 
-def mark_used(plan: Path) -> None:
+def mark_used(path: Path) -> None:
     with suppress(OSError):
-        os.utime(plan)
+        os.utime(path)
 
 
 def hold(plan: Path) -> int:
@@ -105,6 +110,10 @@ def hold(plan: Path) -> int:
 
 def prune() -> None:
     """Removes what has long been idle, and the least recently used plans beyond the budget."""
+    for folder in directory().glob("features/*"):
+        with suppress(OSError):
+            if time.time() - folder.stat().st_mtime > MAX_IDLE_SECONDS:
+                shutil.rmtree(folder)
     found = []
     for pattern in ("plans/*.plan", "plans/*.partial", "facts/*.json", "facts/*.partial"):
         for path in directory().glob(pattern):

@@ -1,5 +1,7 @@
 """Writing a model folder: whole or not at all, and with every choice spelled out."""
 
+import ctypes
+import errno
 import os
 import re
 import shutil
@@ -19,25 +21,46 @@ from convlet.settings import Settings
 from convlet.source import Source
 
 ID_PATTERN = re.compile(r"\w[\w.+-]{0,99}")
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
-def check_free(folder: Path) -> None:
-    """Nothing is ever overwritten. Call this before long work whose result goes to `folder`."""
-    if os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir())):
+def is_taken(folder: Path) -> bool:
+    return os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir()))
+
+
+def check_free(folder: Path, replace: bool = False) -> None:
+    """Call this before long work whose result goes to `folder`.
+
+    With `replace` a model folder may be there, but nothing else is ever overwritten.
+    """
+    if not is_taken(folder):
+        return
+    if not replace:
         raise ConvletError(f"{folder} already exists. Remove it, or choose another name.")
+    if not os.path.isfile(folder / manifests.FILE_NAME):
+        reason = f"it has no {manifests.FILE_NAME}"
+    elif inner := sorted(path.name for path in folder.iterdir() if path.is_dir()):
+        reason = f"it also holds the folder {inner[0]}"  # photos, perhaps, or a whole project
+    else:
+        return
+    raise ConvletError(
+        f"{folder} is not replaced, because only a model folder is, and {reason}. "
+        "Choose another name."
+    )
 
 
 @contextmanager
 def writing(
-    folder: Path, source: str, settings: Settings, weights: str | None = None
+    folder: Path, source: str, settings: Settings, weights: str | None = None, replace: bool = False
 ) -> Iterator[Path]:
     """Gives a hidden folder to put the files `source` and `weights` in.
 
     Afterwards it gets its manifest and labels, is checked to load, and becomes `folder`. Of the
-    settings, `output` and whatever there is of `labels` and `preprocess` are written.
+    settings, `output` and whatever there is of `labels` and `preprocess` are written. With
+    `replace` it takes the place of a model folder that is there.
     """
-    folder = Path(os.path.abspath(folder))
-    check_free(folder)
+    check_free(folder, replace)
+    folder = Path(os.path.realpath(folder))  # a link goes on pointing at it
     staging = folder.with_name(f".convlet-{uuid.uuid4().hex[:12]}")
     try:
         staging.mkdir(parents=True)
@@ -45,7 +68,12 @@ def writing(
         _write_manifest(staging, source, weights, settings)
         if isinstance(plan := prepare(staging).plan, int):
             os.close(plan)
-        staging.rename(folder)
+        _flush(staging)
+        check_free(folder, replace)
+        if replace and is_taken(folder):
+            _exchange(staging, folder)
+        else:
+            staging.rename(folder)
     except OSError as error:
         raise ConvletError(f"cannot write {folder}: {error.strerror or error}") from None
     finally:
@@ -70,6 +98,29 @@ def add(source: Source, models: Path, name: str | None = None) -> Path:
             (staging / relative).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, staging / relative)
     return models / name
+
+
+def _flush(folder: Path) -> None:
+    """A board that loses power must not find empty files under the model's name."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def _exchange(new: Path, old: Path) -> None:
+    """Swaps two folders in one step or, where the file system cannot (NFS), by renaming each."""
+    if rename := getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None):
+        if rename(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(old), _RENAME_EXCHANGE) == 0:
+            return
+        if (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+            raise OSError(code, os.strerror(code))
+    aside = old.rename(new.with_name(f"{new.name}.old"))
+    try:
+        new.rename(old)
+    except BaseException:
+        aside.rename(old)
+        raise
+    aside.rename(new)
 
 
 def _files_to_copy(source: Source) -> tuple[dict[str, Path], str | None]:

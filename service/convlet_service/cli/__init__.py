@@ -23,6 +23,7 @@ COMMANDS = {
     "tune": "tune",
     "quantize": "quantize",
     "eval": "evaluate",
+    "teach": "teach",
 }
 
 

@@ -1,0 +1,97 @@
+"""`convlet teach`: a model for your own classes, from a folder of photos for each."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from convlet_service.cli import options
+
+if TYPE_CHECKING:
+    from convlet.teach import Progress
+    from convlet.teach.findings import Findings
+
+Images = Annotated[Path, typer.Option(metavar="DIR", help="A folder of photos for each class.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")]
+Base = Annotated[str, typer.Option(metavar="MODEL", help=options.MODEL_HELP)]
+Force = Annotated[bool, typer.Option("--force", help="Replace the model folder if it exists.")]
+
+PRINTED_SUSPECTS = 10
+LOG_SECONDS = 10
+
+
+def command(
+    images: Images,
+    out: Out,
+    base: Base = options.DEFAULT_MODEL,
+    force: Force = False,
+    preset: options.Preset = None,
+    labels: options.Labels = None,
+    weights: options.Weights = None,
+    size: options.Size = None,
+) -> None:
+    """Learn new classes from a folder of photos for each, and write a model folder."""
+    from convlet.teach import REPORT_FILE, teach
+
+    chosen = options.model_options(preset, labels, weights, size)
+    with _progress() as progress:
+        found = teach(base, images, out, force, progress, **chosen)
+    for line in (*_describe(found), f"Wrote {out}. The report is {out / REPORT_FILE}"):
+        # A file's name may hold line breaks, terminal codes or bytes that are not text.
+        print("".join(c if c >= " " and not "\x7f" <= c <= "\x9f" else repr(c)[1:-1] for c in line))
+
+
+@contextmanager
+def _progress() -> Iterator["Progress"]:
+    """A bar on a terminal, and elsewhere a line now and then."""
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    console, logged = Console(stderr=True), time.monotonic()
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+    task = bar.add_task("Finding photos", total=None)
+
+    def show(stage: str, done: int, total: int) -> None:
+        nonlocal logged
+        if bar.tasks[0].description != stage:
+            bar.reset(task, description=stage, total=total)
+        bar.update(task, completed=done)
+        if bar.disable and time.monotonic() > logged + LOG_SECONDS:
+            logged = time.monotonic()
+            print(f"{stage}: {done}/{total}", file=sys.stderr)
+
+    with bar:
+        yield show
+
+
+def _describe(found: "Findings") -> Iterator[str]:
+    yield "Accuracy  Photos  Class"
+    for result in found.classes:
+        accuracy = "-" if result.accuracy is None else f"{result.accuracy:.0%}"
+        yield f"{accuracy:>8}  {result.photos:6}  {result.name}"
+    sections = {
+        "Commonest confusions (actual -> predicted)": [
+            f"{c.count:5}  {c.actual} -> {c.predicted}" for c in found.confusions
+        ],
+        "Most likely to be in the wrong folder": [
+            f"  {m.photo} looks like {m.predicted} ({m.score:.0%})"
+            for m in found.suspects[:PRINTED_SUSPECTS]
+        ],
+        "The same photo in several classes, left out": [
+            "  " + " = ".join(map(str, copies)) for copies in found.conflicts
+        ],
+        "Skipped files": [f"  {item.file}: {item.error}" for item in found.skipped],
+    }
+    for heading, lines in sections.items():
+        yield from ("", heading, *lines) if lines else ()
+    yield ""
+    yield f"Features: {found.computed} computed, {found.cached} from the cache."
+    if found.repeats:
+        yield f"Copies within a class, used only once: {found.repeats}."
+    yield f"Learnt {len(found.classes)} classes from {found.photos} photos, on {found.base}."
+    yield found.verdict
