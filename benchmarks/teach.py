@@ -1,0 +1,90 @@
+"""How the CPU time and the peak memory of `convlet teach` grow with the number of photos.
+
+python -m benchmarks.teach photos BASE [--counts 2500 10000]    the command, on generated photos
+python -m benchmarks.teach fit [--counts 2500 10000]            the fit alone, on wide features
+"""
+
+import argparse
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from convlet.teach.fit import fit
+
+CLASSES = 50
+WIDTH = 2048  # of ResNet-50's features
+PHOTO_SIZE = (320, 240)
+
+
+def write_photos(folder: Path, start: int, stop: int) -> None:
+    """Each class is a blurred pattern of colours, and each photo a noisy version of its class's."""
+    patterns = np.random.default_rng(0).uniform(0, 255, (CLASSES, 6, 8, 3))
+    for number in range(start, stop):
+        pattern = np.random.default_rng(number).normal(patterns[number % CLASSES], 40)
+        image = Image.fromarray(pattern.clip(0, 255).astype(np.uint8))
+        path = folder / f"class {number % CLASSES}" / f"{number}.jpg"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        image.resize(PHOTO_SIZE, Image.Resampling.BILINEAR).save(path)
+
+
+def fit_once(count: int) -> None:
+    """On features like a network's: never negative, correlated, and with classes that overlap."""
+    rng, causes = np.random.default_rng(0), 256
+    targets = np.arange(count) % CLASSES
+    hidden = 0.25 * rng.normal(size=(CLASSES, causes))[targets] + rng.normal(size=(count, causes))
+    mixing = rng.normal(size=(causes, WIDTH)) / np.sqrt(np.arange(1, causes + 1))[:, None]
+    features = hidden.astype(np.float32) @ mixing.astype(np.float32)
+    del hidden
+    layer = fit(np.maximum(features, 0, out=features), targets)
+    print(f"Cross-validated accuracy: {np.mean(layer.scores.argmax(axis=1) == targets):.1%}")
+
+
+def measure(title: str, *arguments: object) -> None:
+    """Runs Python in a process of its own. Idle BLAS threads spin, so it gets just one."""
+    command = [sys.executable, *map(str, arguments)]
+    variables = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:
+        assert process.stdout
+        notes = [line.strip() for line in process.stdout if line.startswith(("Feat", "Cross"))]
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"{title} failed")
+    seconds, megabytes = usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
+    print(f"{title:22} {seconds:6.1f} s of CPU {megabytes:5.0f} MB ", *notes, flush=True)
+
+
+def measure_command(base: str, counts: list[int]) -> None:
+    with tempfile.TemporaryDirectory() as name:
+        photos, out, cache = (Path(name, part) for part in ("photos", "model", "cache"))
+        os.environ["CONVLET_CACHE_DIR"] = str(cache)
+        command = ("-m", "convlet_service", "teach", "--force", "--base", base)
+        for start, count in zip([0, *counts], counts, strict=False):
+            write_photos(photos, start, count)
+            shutil.rmtree(cache, ignore_errors=True)
+            measure(f"{count} photos", *command, "--images", photos, "--out", out)
+        write_photos(photos, counts[-1], counts[-1] + 1)
+        measure("and one more", *command, "--images", photos, "--out", out)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(usage=__doc__)
+    parser.add_argument("what", choices=("photos", "fit"))
+    parser.add_argument("base", nargs="?", default="resnet18")
+    parser.add_argument("--counts", type=int, nargs="+", default=[2500, 10000])
+    arguments = parser.parse_args()
+    if arguments.what == "photos":
+        measure_command(arguments.base, sorted(arguments.counts))
+        return
+    for count in arguments.counts:
+        code = f"from benchmarks.teach import fit_once; fit_once({count})"
+        measure(f"{count} x {WIDTH} features", "-c", code)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+import pytest
+
+from tests.library.conftest import cache, cli, colours  # noqa: F401
+from tests.teach.folders import write_classes
+
+
+@pytest.fixture
+def photos(tmp_path):
+    return write_classes(tmp_path / "photos", {"warm": "orangered", "cold": "royalblue"})
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "models" / "door"
+
+
+@pytest.fixture
+def teach(cli, cache, colours, photos, out):  # noqa: F811
+    """Teaches `photos` on the tiny model. Gives the output or, with `fails`, the one error line."""
+
+    def run(*arguments, fails=False):
+        status, output, errors = cli(
+            "teach", "--base", colours, "--images", photos, "--out", out, *arguments
+        )
+        assert status == int(fails), errors
+        if fails:
+            assert errors.startswith("error: ") and errors.count("\n") == 1
+        return errors if fails else output
+
+    return run

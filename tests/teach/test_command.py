@@ -1,0 +1,231 @@
+"""`convlet teach` on folders as people have them."""
+
+import errno
+import os
+import shutil
+import threading
+from types import SimpleNamespace
+
+import pytest
+
+import convlet
+from convlet import cache as caches
+from convlet import folder
+from convlet.cpu.context import Context
+from convlet.teach import teach as teach_model
+from tests import tiny
+from tests.image.samples import scene
+from tests.teach.folders import contents, shade, write_classes
+
+
+def answer(model, colour):
+    return convlet.load(model).classify(tiny.picture(colour))[0].label
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    """Has an entry for each time that the engine has run."""
+    calls, run = [], Context.run
+    monkeypatch.setattr(Context, "run", lambda *arguments: calls.append(1) or run(*arguments))
+    return calls
+
+
+def test_the_model_works_elsewhere_without_its_base_and_cache(teach, out, colours, cache, photos):
+    assert "Cross-validated accuracy: 100.0%" in teach()
+    moved = out.rename(out.with_name("moved"))
+    for gone in (colours, cache, photos):
+        shutil.rmtree(gone)
+    assert [answer(moved, colour) for colour in ("red", "blue")] == ["warm", "cold"]
+
+
+def test_a_real_folder(teach, photos, out):
+    pytest.importorskip("pillow_heif").from_pillow(scene(48, 64)).save(photos / "warm" / "A.HEIC")
+    names = {"Кошка и пёс": "lime", "cafe\u0301": "white", "0 1": "black"}
+    write_classes(photos, names)
+    write_classes(photos / "cold", {"last year": "navy"}, count=60)
+    write_classes(photos, {"lone": "yellow"}, count=1)
+    (photos / "cold" / "IMG 1.JPG").write_bytes(shade("blue", 0, "JPEG"))
+    for junk in (".DS_Store", "warm/.DS_Store", "warm/Thumbs.db", "warm/._0.png"):
+        (photos / junk).write_text("junk")
+    output = teach()
+    assert "6 classes from 83 photos" in output and "Skipped" not in output
+    assert "       -       1  lone" in output
+    answers = [answer(out, colour) for colour in (*names.values(), "yellow")]
+    assert answers == ["Кошка и пёс", "caf\u00e9", "0 1", "lone"]
+
+
+def test_names_that_are_not_text_or_hold_terminal_codes(teach, photos, out):
+    write_classes(photos, {os.fsdecode(b"caf\xe9"): "lime", "a\nb\x1b[2J": "white"})
+    (photos / "warm" / os.fsdecode(b"\xff.png")).write_bytes(shade("royalblue", 9))
+    output = teach()
+    assert "a\\nb\\x1b[2J" in output and "\x1b" not in output
+    assert [answer(out, colour) for colour in ("lime", "white")] == ["caf?", "a\nb\x1b[2J"]
+
+
+def test_files_that_cannot_be_used_are_listed_and_skipped(teach, photos, out):
+    (photos / "warm" / "cut.png").write_bytes(tiny.picture()[:50])
+    (photos / "warm" / "empty.jpg").touch()
+    (photos / "warm" / "link.jpg").symlink_to("nowhere")
+    os.mkfifo(photos / "warm" / "pipe.jpg")
+    (photos / "stray.png").write_bytes(tiny.picture())
+    output, report = teach(), (out / "report.html").read_text()
+    assert "from 8 photos" in output
+    for name in ("cut.png", "empty.jpg", "link.jpg", "pipe.jpg", "stray.png"):
+        assert name in output.split("Skipped files")[1] and name in report
+
+
+def test_copies_count_once_and_a_photo_in_two_classes_is_reported(teach, photos, out):
+    shutil.copy(photos / "warm" / "0.png", photos / "cold" / "twin.png")
+    shutil.copy(photos / "warm" / "1.png", photos / "warm" / "again.png")
+    output = teach()
+    assert f"{photos}/cold/twin.png = {photos}/warm/0.png" in output
+    assert "used only once: 1" in output and "from 7 photos" in output
+    assert "cold/twin.png" in (out / "report.html").read_text()
+
+
+def test_a_misfiled_photo_is_the_first_suspect(teach, photos):
+    write_classes(photos, {"warm": "orangered", "cold": "royalblue"}, count=10)
+    (photos / "warm" / "oops.png").write_bytes(shade("royalblue", 11))
+    output = teach()
+    assert f"wrong folder\n  {photos}/warm/oops.png looks like cold" in output
+    assert "    1  warm -> cold" in output and "     91%      11  warm" in output
+
+
+def test_one_photo_of_each_class_is_enough_but_measures_nothing(teach, photos, out):
+    for extra in list(photos.glob("*/[1-3].png")):
+        extra.unlink()
+    assert "accuracy is unknown" in teach()
+    assert [answer(out, colour) for colour in ("red", "blue")] == ["warm", "cold"]
+
+
+def ruin(photos):
+    for photo in (photos / "warm").iterdir():
+        photo.write_text("not a photo")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda p: shutil.rmtree(p / "warm"), 'only one class, "cold"'),
+        (lambda p: (p / "nobody").mkdir(), "nobody is empty"),
+        (ruin, 'class "warm" has no photo that can be used'),
+        (lambda p: shutil.copytree(p / "warm", p / "hot"), "in another class too"),
+        (lambda p: write_classes(p, {"\u00e9": "lime", "e\u0301": "white"}), "both called"),
+        (lambda p: [shutil.rmtree(c) for c in list(p.iterdir())], "no subfolders with photos"),
+        (shutil.rmtree, "Cannot read the folder"),
+    ],
+)
+def test_folders_that_cannot_be_taught(teach, photos, out, change, message):
+    change(photos)
+    assert message in teach(fails=True)
+    assert not out.parent.exists()
+
+
+def test_a_base_needs_preprocessing_but_no_labels(teach, colours):
+    assert "--preset" in teach("--base", colours / "tiny.onnx", fails=True)
+    assert "100.0%" in teach("--base", colours / "tiny.onnx", "--preset", "unit")
+
+
+def test_only_a_new_or_changed_photo_is_computed(teach, photos, runs):
+    assert "8 computed, 0 from the cache" in teach()
+    (photos / "warm" / "new.png").write_bytes(shade("orangered", 5))
+    assert "1 computed, 8 from the cache" in teach("--force")
+    (photos / "warm" / "0.png").write_bytes(shade("orangered", 6))
+    (photos / "cold").rename(photos / "renamed")
+    assert "1 computed, 8 from the cache" in teach("--force")
+    assert len(runs) == 10
+
+
+def test_features_belong_to_one_base_and_its_preprocessing(teach, colours):
+    teach()
+    assert "8 computed" in teach("--force", "--preset", "inception")
+    tiny.write_folder(colours, size=8)
+    assert "8 computed" in teach("--force")
+
+
+def test_a_stopped_run_resumes(teach, colours, photos, out):
+    def stop(stage, done, total):
+        if stage == "Reading photos" and done == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        teach_model(colours, photos, out, progress=stop)
+    assert not out.exists()
+    assert int(teach().split("Features: ")[1].split()[0]) <= 3
+
+
+def test_every_core_gets_a_photo(teach, monkeypatch):
+    together, run = threading.Barrier(4, timeout=60), Context.run
+    monkeypatch.setattr("convlet.photos.usable_cores", lambda: 4)
+    monkeypatch.setattr(Context, "run", lambda *arguments: (together.wait(), run(*arguments))[1])
+    assert "8 computed" in teach()
+
+
+def test_a_damaged_idle_or_missing_cache_only_costs_time(teach, cache, out):
+    teach()
+    model, (empty, changed, *_) = (out / "model.onnx").read_bytes(), cache.glob("features/*/*")
+    empty.write_bytes(b"")
+    changed.write_bytes(changed.read_bytes()[:-1] + b"\x7f")
+    caches.prune()
+    assert "2 computed" in teach("--force")
+    os.utime(empty.parent, (0, 0))
+    caches.prune()
+    assert "8 computed" in teach("--force")
+    shutil.rmtree(cache)
+    cache.write_text("a file, so that not even root can write into it")
+    assert "8 computed" in teach("--force")
+    assert (out / "model.onnx").read_bytes() == model
+
+
+@pytest.mark.parametrize("can_exchange", [True, False])
+def test_only_force_replaces_a_model(teach, photos, out, monkeypatch, can_exchange):
+    if not can_exchange:
+        monkeypatch.setattr(folder, "ctypes", SimpleNamespace(CDLL=lambda *_, **__: None))
+    tiny.write_folder(out)
+    before = contents(out)
+    assert "--force" in teach(fails=True) and contents(out) == before
+    teach("--force", "--base", out)
+    assert answer(out, "red") == "warm" and not (out / "tiny.onnx").exists()
+    assert list(out.parent.iterdir()) == [out]
+
+
+def test_a_replaced_model_is_never_moved_away(teach, out, monkeypatch):
+    teach()
+    monkeypatch.setattr(os, "rename", lambda *_: pytest.fail("it took two steps"))
+    monkeypatch.setattr(type(out), "rename", os.rename)
+    old = out.stat().st_ino
+    teach("--force")
+    assert out.stat().st_ino != old
+
+
+def test_a_link_to_the_model_stays_a_link(teach, out, tmp_path):
+    out.parent.mkdir()
+    out.symlink_to(real := tiny.write_folder(tmp_path / "real"))
+    teach("--force")
+    assert out.is_symlink() and answer(real, "red") == "warm"
+
+
+def test_a_failed_write_leaves_the_old_model(teach, out, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    before = contents(tiny.write_folder(out).parent)
+    monkeypatch.setattr("convlet.teach.render", full)
+    assert "No space left" in teach("--force", fails=True)
+    assert contents(out.parent) == before
+
+
+def test_force_replaces_nothing_but_a_model_folder(teach, tmp_path, photos, runs):
+    (tmp_path / "papers").mkdir()
+    (tmp_path / "papers" / "thesis.txt").write_text("years of work")
+    tiny.write_folder(tmp_path)
+    before = contents(tmp_path)
+    for target, message in {
+        tmp_path / "papers": "has no model.toml",
+        tmp_path / "papers" / "thesis.txt": "has no model.toml",
+        tmp_path: "also holds the folder",
+        photos: "is inside",
+        photos / "model": "is inside",
+    }.items():
+        assert message in teach("--force", "--out", target, fails=True)
+    assert contents(tmp_path) == before and not runs
