@@ -31,14 +31,16 @@ def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
     if len(inputs) != 1:
         names = ", ".join(repr(port.name) for port in inputs) or "none"
         raise ConvletError(f"{path} must have one input, the image, but has {names}")
+    advice = ""
     try:
         shape = _input_shape(inputs[0], nodes, size)
         try:
             return _Reader(path, model, shape[0] if len(shape) > 1 else 1).read(inputs[0], shape)
         except MixesBatch:
+            advice = f". The graph is tied to its batch of {shape[0]}; export it with a batch of 1"
             return _Reader(path, model, 1).read(inputs[0], shape)
     except ConvletError as error:
-        raise ConvletError(f"{path}: {error}") from None
+        raise ConvletError(f"{path}: {error}{advice}") from None
 
 
 class _Reader:
