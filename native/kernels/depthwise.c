@@ -17,23 +17,26 @@ typedef struct {
 } pass;
 
 INLINE vf combine(bool maximum, vf sum, vf x, vf weight) {
-    return maximum ? v_max(sum, x) : v_fma(x, weight, sum);
+    return maximum ? v_max(sum, x) : v_accumulate(sum, x, weight);
 }
 
 /* With a constant kernel width and stride, each input is loaded once for all its outputs. */
 INLINE void add_row(vf *sums, int tile, int width, int stride, bool maximum, const vf *in,
                     const vf *taps) {
-    vf weights[MAX_KERNEL];
-    EACH(k, width)
-        weights[k] = maximum ? v_splat(0) : taps[k];
-    EACH(x, (tile - 1) * stride + width) {
-        vf value = in[x];
-        KEEP_IN_REGISTER(value);
-        EACH(k, width)
-            if (x >= k && (x - k) % stride == 0 && (x - k) / stride < tile)
-                sums[(x - k) / stride] =
-                    combine(maximum, sums[(x - k) / stride], value, weights[k]);
+    int reach = (tile - 1) * stride + width;
+    vf weights[MAX_KERNEL], values[2 * MAX_TILE + MAX_KERNEL];
+    EACH(k, width) weights[k] = maximum ? v_splat(0) : taps[k];
+    EACH(x, reach) {
+        values[x] = in[x];
+        KEEP_IN_REGISTER(values[x]);
+        EACH(k, REGISTERS < 32 ? width : 0) { /* each input is used up at once */
+            int i = (x - k) / stride;
+            if (x >= k && (x - k) % stride == 0 && i < tile)
+                sums[i] = combine(maximum, sums[i], values[x], weights[k]);
+        }
     }
+    EACH(k, REGISTERS < 32 ? 0 : width) /* no sum waits for the one before */
+        EACH(i, tile) sums[i] = combine(maximum, sums[i], values[i * stride + k], weights[k]);
 }
 
 /* A `width` of 0 stands for any kernel width, stride and dilation. */

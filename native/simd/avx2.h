@@ -2,6 +2,7 @@
 #include <immintrin.h>
 
 #define LANES 8
+#define REGISTERS 16
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : (vectors) == 3 ? 4 : 1)
 #define I16_PLANAR 0
 #define I8_GROUP 0 /* vpmaddubsw saturates at 2 * 255 * 127, so 8-bit layers widen to I16 */

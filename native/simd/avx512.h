@@ -1,7 +1,12 @@
 /* x86-64 with AVX-512 F, BW, DQ and VL, and optionally VNNI: 32 registers of sixteen floats. */
+#ifdef EMULATE_AVX512
+#include "avx512_emulation.h"
+#else
 #include <immintrin.h>
+#endif
 
 #define LANES 16
+#define REGISTERS 32
 #define TILE_ROWS(vectors) ((vectors) <= 3 ? 8 : (vectors) == 4 ? 6 : 1)
 #define I16_PLANAR 0
 #define I8_SIGNED 0

@@ -2,6 +2,7 @@
 #include <arm_neon.h>
 
 #define LANES 4
+#define REGISTERS 32
 #define TILE_ROWS(vectors) ((vectors) <= 2 ? 8 : (vectors) == 3 ? 6 : (vectors) == 4 ? 4 : 1)
 #define I16_PLANAR 1
 #define I8_SIGNED 1
@@ -47,21 +48,30 @@ typedef int32x4_t quad;
 INLINE quad quad_load(const char *p) { return (quad)vld1q_s8((const int8_t *)p); }
 INLINE quad quad_load_first(const char *p) { return vdupq_n_s32(load_i32(p)); }
 
-/* A lane must be a literal, even where the compiler knows `i`. */
-#define BY_LANE(i, form) ((i) == 0 ? form(0) : (i) == 1 ? form(1) : (i) == 2 ? form(2) : form(3))
+/* The multiply-adds of the hot loops are assembly. Given intrinsics, GCC splits a row's vector
+ * into scalars and shuffles sums between registers. `kind` is the row's register class. */
+#define WITH_LANE(lane, instruction, kind)                                                         \
+    case lane: __asm__(instruction : "+w"(sum) : "w"(weights), kind(row), "i"(lane), "i"(2 * lane), "i"(2 * lane + 1)); break;
+#define BY_LANE(i, instruction, kind)                                                              \
+    switch (i) {                                                                                   \
+        WITH_LANE(0, instruction, kind) WITH_LANE(1, instruction, kind) WITH_LANE(2, instruction, kind) WITH_LANE(3, instruction, kind) \
+    }
 
-INLINE vf v_fma_word(vf sum, vf weights, quad row, int i) {
-#define FMA(lane) vfmaq_laneq_f32(sum, weights, (float32x4_t)row, lane)
-    return BY_LANE(i, FMA);
+INLINE vf v_accumulate(vf sum, vf a, vf b) {
+    __asm__("fmla %0.4s, %1.4s, %2.4s" : "+w"(sum) : "w"(a), "w"(b));
+    return sum;
 }
 
-/* By-element SMLAL reads its lane from the low sixteen registers only, and the rows fit there. */
+INLINE vf v_fma_word(vf sum, vf weights, quad row, int i) {
+    BY_LANE(i, "fmla %0.4s, %1.4s, %2.s[%c3]", "w")
+    return sum;
+}
+
+/* SMLAL reads its lane from the low sixteen registers only, and the rows fit there. */
 INLINE vi v_dot16_word(vi sum, vi weights, quad row, int i) {
-    int16x8_t w = (int16x8_t)weights, x = (int16x8_t)row;
-#define LOW(lane) vmlal_laneq_s16(sum, vget_low_s16(w), x, 2 * lane)
-#define HIGH(lane) vmlal_high_laneq_s16(sum, w, x, 2 * lane + 1)
-    sum = BY_LANE(i, LOW);
-    return BY_LANE(i, HIGH);
+    BY_LANE(i, "smlal %0.4s, %1.4h, %2.h[%c4]", "x")
+    BY_LANE(i, "smlal2 %0.4s, %1.8h, %2.h[%c5]", "x")
+    return sum;
 }
 
 #if defined(__ARM_FEATURE_MATMUL_INT8)
@@ -74,8 +84,8 @@ INLINE vi v_dot16_word(vi sum, vi weights, quad row, int i) {
 
 #if I8_GROUP
 INLINE vi v_dot8_word(vi sum, vi weights, quad row, int i) {
-#define DOT(lane) vdotq_laneq_s32(sum, (int8x16_t)weights, (int8x16_t)row, lane)
-    return BY_LANE(i, DOT);
+    BY_LANE(i, "sdot %0.4s, %1.16b, %2.4b[%c3]", "w")
+    return sum;
 }
 
 /* `n` is a multiple of four. */

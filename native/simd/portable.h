@@ -1,6 +1,7 @@
 /* Any CPU: four lanes, lowered by the compiler to whatever the baseline has. */
 #define LANES 4
-#define TILE_ROWS(vectors) ((vectors) == 1 ? 6 : (vectors) == 2 ? 4 : (vectors) == 3 ? 3 : 1)
+#define REGISTERS 16
+#define TILE_ROWS(vectors) ((vectors) <= 2 ? 4 : 1)
 #define I16_PLANAR 1
 #define I8_GROUP 0
 #define I8_SIGNED 0

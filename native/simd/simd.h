@@ -16,7 +16,11 @@
 #define NOINLINE static __attribute__((noinline))
 
 /* A loop with a constant count, unrolled so that the arrays that it indexes become registers. */
+#ifdef __SANITIZE_ADDRESS__ /* which would take many minutes to instrument the unrolled form */
+#define EACH(i, n) for (int i = 0; i < (n); i++)
+#else
 #define EACH(i, n) _Pragma("GCC unroll 32") for (int i = 0; i < (n); i++)
+#endif
 
 #define PASTE(a, b, c) a##b##_##c
 #define SUFFIXED(name, isa) PASTE(convlet_, name, isa)
@@ -46,7 +50,10 @@ enum { VECTOR_BYTES = 4 * LANES };
 
 INLINE vi v_load_int(const void *p) { return (vi)v_load(p); }
 INLINE vf v_to_float(vi x) { return __builtin_convertvector(x, vf); }
-INLINE vf v_clamp(vf x, vf low, vf high) { return v_min(v_max(x, low), high); }
+
+/* In this order x86 keeps a NaN, as NEON does, and a broken model shows itself. */
+INLINE vf v_clamp(vf x, vf low, vf high) { return v_min(high, v_max(low, x)); }
+
 INLINE vf v_select(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
 
 /* The `_n` forms touch only the first n lanes of memory, where 0 < n <= LANES. */
@@ -101,6 +108,8 @@ INLINE void v_store_u8(void *p, vf x) { v_store_u8_n(p, x, LANES); }
 typedef const char *quad;
 INLINE quad quad_load(const char *p) { return p; }
 INLINE quad quad_load_first(const char *p) { return p; }
+
+INLINE vf v_accumulate(vf sum, vf a, vf b) { return v_fma(a, b, sum); }
 
 INLINE vf v_fma_word(vf sum, vf weights, quad row, int i) {
     float word;

@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
-from convlet import native
 from convlet.backend import TensorInfo
 from convlet.errors import ConvletError
 from convlet.graph.tensor import Quant
@@ -14,14 +13,7 @@ from convlet.image import Preprocess, decode, resize, to_tensor
 from tests.image.reference import FILTERS, torchvision
 
 GUARD = 256
-
-
-@pytest.fixture(scope="module", autouse=True, params=native.available_isas())
-def every_isa(request):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("CONVLET_ISA", request.param)
-        assert native.isa() == request.param
-        yield
+pytestmark = pytest.mark.usefixtures("target")
 
 
 def run(image, preprocess, shape=None, dtype="uint8", quant=None):
