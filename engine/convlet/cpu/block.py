@@ -85,7 +85,7 @@ class BlockSchedule:
 
     def _ring(self, scratch: Scratch, source: View, target: Target) -> Fields:
         node, window = self.block.node, self.block.window
-        tile = _tile(node.output.shape[2])
+        tile = _tile(node.output.shape[2], target)
         width = ceil_div(node.output.shape[2], tile) * tile  # the last tile reads to its end
         geometry = window_fields(node, window, source)
         reach = (width - 1) * window.stride[1] + window.span[1]
@@ -108,9 +108,10 @@ class BlockSchedule:
         }
 
 
-def _tile(width: int) -> int:
-    """Seven outputs at a time or eight, whichever wastes fewer."""
-    return min((8, 7), key=lambda tile: -width % tile)
+def _tile(width: int, target: Target) -> int:
+    """Seven outputs at a time or eight, whichever wastes fewer. ARM cores look too little ahead
+    to hide a multiply's latency with seven sums."""
+    return 8 if target.arm else min((8, 7), key=lambda tile: -width % tile)
 
 
 def _constants(block: Block, asm: Assembler) -> Fields:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, BinaryIO, TypeAlias
 
+import numpy as np
+
 from convlet.cpu import target as targets
 from convlet.cpu.assembler import Assembler
 from convlet.cpu.block import block_schedules
@@ -25,14 +27,18 @@ MAX_GROWTH = 64 << 20
 
 # Picks one of a unit's schedules, given the unit's signature and the schedules, cheapest first.
 Chooser: TypeAlias = Callable[[str, list[Schedule]], Schedule]
+# Hears which of the plan's layers came of each choice.
+Observer: TypeAlias = Callable[[str, Schedule, range], None]
 
 
+@np.errstate(all="ignore")  # absurd weights give absurd answers, and no warnings on top
 def compile_plan(
     graph: Graph,
     file: BinaryIO,
     extra: dict[str, Any] | None = None,
     choose: Chooser | None = None,
     max_growth: int | None = None,
+    emitted: Observer | None = None,
 ) -> None:
     """Writes the plan of an optimised graph. `extra` is JSON that travels with it."""
     target = targets.current()
@@ -45,7 +51,10 @@ def compile_plan(
             options = {str(s): s for s in _schedules(unit, target) if s.growth <= room}
             chosen = choose(_signature(unit), sorted(options.values(), key=lambda s: s.cycles))
             room -= chosen.growth
+            first = len(asm.layers)
             chosen.emit(asm)
+            if emitted:
+                emitted(_signature(unit), chosen, range(first, len(asm.layers)))
         elif isinstance(unit, MultiplyAdd):
             lower_arithmetic(asm, unit.node, unit.operands)
         else:
@@ -55,17 +64,23 @@ def compile_plan(
 
 
 def compile_in_memory(
-    graph: Graph, choose: Chooser | None = None, max_growth: int | None = None
+    graph: Graph,
+    choose: Chooser | None = None,
+    max_growth: int | None = None,
+    emitted: Observer | None = None,
 ) -> Plan:
     with open(os.memfd_create("convlet-plan"), "wb") as file:
-        compile_plan(graph, file, None, choose, max_growth)
+        compile_plan(graph, file, None, choose, max_growth, emitted)
         return Plan.open(file.fileno())
 
 
 def _schedules(unit: Convolution | Block, target: Target) -> list[Schedule]:
-    if isinstance(unit, Block):
-        return [*block_schedules(unit, target)]
-    return [*gemm_schedules(unit, target), *tiled_schedules(unit, target)]
+    if isinstance(unit, Convolution):
+        return [*gemm_schedules(unit, target), *tiled_schedules(unit, target)]
+    node, schedules = unit.node, block_schedules(unit, target)
+    if isinstance(node.op, ops.Conv) and not (unit.expand or unit.project):  # as tiny groups
+        return [*schedules, *gemm_schedules(Convolution(node, node.op, node.inputs[0]), target)]
+    return [*schedules]
 
 
 def _tuned_choice(winners: dict[str, str]) -> Chooser:

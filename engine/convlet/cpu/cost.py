@@ -44,7 +44,7 @@ def gemm_cycles(
         tiles = ceil_div(rows, target.tile_rows[width - 1])
         height = rows / tiles
         arithmetic = height * width / target.words_per_cycle(format)
-        loads = (width + height / (4 if target.isa.startswith("neon") else 1)) / 2
+        loads = (width + height / (4 if target.arm else 1)) / 2
         per_word = max(arithmetic, loads, 4) + 0.1 * loads + 0.2  # a sum takes four cycles
         total += count * (30 + tiles * (words * per_word + height * width + 10))
     return total

@@ -5,7 +5,6 @@ import json
 import os
 import re
 from dataclasses import dataclass
-from importlib import resources
 from pathlib import Path
 
 import xxhash
@@ -30,6 +29,10 @@ class Target:
     l1: int  # bytes of data cache
     l2: int
     memory: int
+
+    @property
+    def arm(self) -> bool:
+        return self.isa.startswith("neon")
 
     @property
     def integer_format(self) -> int:
@@ -107,5 +110,5 @@ def _cache_sizes() -> dict[int, int]:
 @functools.cache
 def _engine_stamp() -> str:
     """Any new build or edit of the engine changes this, with or without a new version number."""
-    files = [*sorted(Path(str(resources.files("convlet"))).rglob("*.py")), Path(native.LIBRARY)]
+    files = [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(native.LIBRARY)]
     return str([(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, files)])

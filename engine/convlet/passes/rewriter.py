@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeAlias
 
+import numpy as np
+
 from convlet.graph import Graph, Node, Tensor
 
 # What a node becomes: nodes of which the last has its output, a tensor that equals its output, or
@@ -70,6 +72,7 @@ class Rewriter:
                 tensors.extend(self._producers.pop(tensor).inputs)
 
 
+@np.errstate(all="ignore")
 def rewrite(graph: Graph, rule: Rule) -> Graph:
     """New nodes meet the rule too. Consumes `graph`, so that replaced weights are freed at once."""
     rewriter = Rewriter(graph)

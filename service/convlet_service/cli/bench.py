@@ -1,0 +1,114 @@
+"""`convlet bench`"""
+
+import json
+import time
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from convlet_service.cli import options
+from convlet_service.cli.table import print_columns
+
+_WARM_UP_SECONDS, _SECONDS, _LEAST_RUNS = 0.3, 2.0, 5
+
+
+def command(
+    model: options.Model,
+    threads: options.Threads = None,
+    as_json: options.Json = False,
+    trace: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a trace for chrome://tracing or Perfetto."),
+    ] = None,
+    preset: options.Preset = None,
+    labels: options.Labels = None,
+    weights: options.Weights = None,
+    size: options.Size = None,
+) -> None:
+    """Measure a model's latency, and each layer's time and share of this CPU's peak."""
+    from convlet.cores import usable_cores
+
+    threads = threads or usable_cores()
+    report = _measure(model, threads, options.model_options(preset, labels, weights, size))
+    if trace:
+        trace.write_text(json.dumps(_trace(report)))
+    if as_json:
+        print(json.dumps(report))
+    else:
+        _print(report)
+
+
+def _measure(model: str, threads: int, choices: dict[str, Any]) -> dict[str, Any]:
+    import numpy as np
+
+    from convlet import native
+    from convlet.cpu.measure import noise, peak_flops
+    from convlet.prepare import prepare
+    from convlet.runner import Runner, new_context
+
+    prepared = prepare(model, **choices)
+    runner, context, x = Runner(prepared), new_context(), noise(prepared.input)
+    for seconds in (_WARM_UP_SECONDS, _SECONDS):
+        runs, latencies, end = [], list[float](), time.perf_counter() + seconds
+        while (start := time.perf_counter()) < end or len(latencies) < _LEAST_RUNS:
+            runs.append(runner.run(context, x, threads).layer_seconds)
+            latencies.append(time.perf_counter() - start)
+    peaks = peak_flops()
+    layers = [
+        {
+            "name": layer.name,
+            "op": layer.op,
+            "algorithm": layer.algorithm,
+            "schedule": layer.schedule,
+            "precision": layer.precision,
+            "ms": 1e3 * seconds,
+            "gflops": layer.flops / seconds / 1e9,
+            "share_of_peak": 2 * layer.multiplies / seconds / (threads * peaks[layer.precision]),
+        }
+        for layer, median in zip(prepared.layers, np.median(runs, axis=0).tolist(), strict=True)
+        for seconds in [max(median, 1e-9)]
+    ]
+    quantiles = (1e3 * np.quantile(latencies, (0, 0.5, 0.9))).tolist()
+    return {
+        "model": prepared.id,
+        "isa": native.isa(),
+        "threads": threads,
+        "runs": len(latencies),
+        "latency_ms": dict(zip(("min", "median", "p90"), quantiles, strict=True)),
+        "peak_gflops": {precision: threads * peak / 1e9 for precision, peak in peaks.items()},
+        "layers": layers,
+    }
+
+
+def _print(report: dict[str, Any]) -> None:
+    print_columns(
+        ("Layer", "Operator", "Algorithm", "ms", "GFLOP/s", "Of peak", "Schedule"),
+        *(
+            (
+                *(s["name"], s["op"], s["algorithm"], f"{s['ms']:7.3f}"),
+                f"{s['gflops']:7.1f}" if s["gflops"] else "",
+                f"{s['share_of_peak']:7.0%}" if s["gflops"] else "",
+                s["schedule"],
+            )
+            for s in report["layers"]
+        ),
+    )
+    latency, peak = report["latency_ms"], report["peak_gflops"]
+    print(
+        f"\n{report['model']} on {report['threads']} thread(s) of {report['isa']}: median "
+        f"{latency['median']:.2f} ms, least {latency['min']:.2f}, 90th percentile "
+        f"{latency['p90']:.2f}, over {report['runs']} runs.\n"
+        f"Peak: {peak['f32']:.0f} GFLOP/s in f32, {peak['int8']:.0f} GOP/s in int8. GFLOP/s counts "
+        "a direct convolution's work, and the share of peak what the algorithm really multiplies."
+    )
+
+
+def _trace(report: dict[str, Any]) -> dict[str, Any]:
+    """The median run, in the Trace Event format. Fused layers appear one after the other."""
+    events, start = [], 0.0
+    for layer in report["layers"]:
+        event = {"name": layer["name"], "cat": layer["op"], "ph": "X", "pid": 1, "tid": 1}
+        events.append(event | {"ts": start, "dur": 1e3 * layer["ms"], "args": layer})
+        start += 1e3 * layer["ms"]
+    return {"traceEvents": events, "displayTimeUnit": "ms"}
