@@ -1,0 +1,84 @@
+"""The models of the benchmarks, made once from the test data and kept under build/."""
+
+import os
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parent.parent
+DATA = Path(os.environ.get("CONVLET_TEST_DATA", ROOT.parent / "shared"))
+FOLDER = ROOT / "build" / "benchmarks"
+
+FLOAT = (
+    "mobilenet_v1",
+    "mobilenet_v2",
+    "mobilenet_v3_small",
+    "mobilenet_v3_large",
+    "squeezenet1_1",
+    "efficientnet_b0",
+    "googlenet",
+    "resnet18",
+    "resnet50",
+)
+INT8 = (
+    "resnet18_qdq",
+    "mobilenet_v2_qdq",
+    "mobilenet_v1_0.75_192_quant",
+    "mobilenet_v2_1.0_224_quant",
+    "tf2_mobilenet_v2_1.0_224_ptq",
+)
+
+
+def path(name: str) -> Path:
+    """A file's own path, a published TFLite file, or an architecture with seeded weights."""
+    published, made = DATA / "models" / "tflite" / f"{name}.tflite", FOLDER / f"{name}.onnx"
+    for candidate in (Path(name), published, made):
+        if candidate.is_file():
+            return candidate
+    if name.endswith("_qdq"):
+        _quantize(path(name.removesuffix("_qdq")), made)
+    elif (DATA / "zoo" / f"{name}.skeleton").is_file():
+        command = [sys.executable, str(DATA / "zoo" / "fill.py"), str(FOLDER), name]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    else:
+        sys.exit(f"{name} is neither a model file nor in the test data ({DATA}).")
+    return made
+
+
+def _quantize(source: Path, target: Path) -> None:
+    """With ONNX Runtime's own quantiser, in the form that is fastest for it."""
+    from onnxruntime import InferenceSession, quantization
+
+    port = InferenceSession(source).get_inputs()[0]
+    shape, random = (1, *port.shape[1:]), np.random.default_rng(0)
+    feeds = iter([{port.name: random.standard_normal(shape, np.float32)} for _ in range(4)])
+
+    class Reader:
+        def get_next(self) -> object:
+            return next(feeds, None)
+
+    prepared = target.with_suffix(".prepared.onnx")
+    quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
+    types = {"activation_type": quantization.QuantType.QUInt8}
+    quantization.quantize_static(prepared, target, Reader(), per_channel=True, **types)
+    prepared.unlink()
+
+
+def as_ncnn(source: Path, shape: tuple[int, ...]) -> Path:
+    """Converts an ONNX file with pnnx, ncnn's own converter, and gives the .param file."""
+    folder = FOLDER / "ncnn"
+    param = folder / "".join(c if c.isalnum() else "_" for c in source.stem) / "model.ncnn.param"
+    if not param.exists():
+        if not (spec := find_spec("pnnx")) or not spec.origin:
+            raise RuntimeError("needs `pip install --no-deps pnnx`")
+        param.parent.mkdir(parents=True, exist_ok=True)
+        link = param.with_name("model.onnx")
+        link.unlink(missing_ok=True)
+        link.symlink_to(source.resolve())
+        options = [f"inputshape=[{','.join(map(str, shape))}]", "fp16=0"]
+        command = [str(Path(spec.origin).with_name("pnnx")), link.name, *options]
+        subprocess.run(command, cwd=param.parent, check=True, capture_output=True)
+    return param
