@@ -1,0 +1,67 @@
+# For linux/amd64 and linux/arm64. Every command runs on the builder's own CPU, so building for
+# the other one needs no emulator.
+
+# A Debian with Python 3.11 or later. BUILD_BASE is the same image for the builder's CPU, and
+# needs naming only where BASE has a single architecture.
+ARG BASE=docker.io/library/python:3.11-slim-bookworm
+ARG BUILD_BASE=${BASE}
+
+FROM --platform=$BUILDPLATFORM ${BUILD_BASE} AS build
+ARG TARGETARCH
+ENV PATH=/tools/bin:$PATH \
+    PIP_DISABLE_PIP_VERSION_CHECK=1 \
+    PIP_NO_CACHE_DIR=1 \
+    PIP_CERT=/etc/ssl/certs/ca-certificates.crt \
+    SSL_CERT_FILE=/etc/ssl/certs/ca-certificates.crt
+WORKDIR /src
+
+RUN native=$(dpkg --print-architecture) \
+ && case ${TARGETARCH:-$native} in \
+      amd64) echo x86_64 ;; \
+      arm64) echo aarch64 ;; \
+      *) echo "Convlet runs on amd64 and arm64, not $TARGETARCH. Use a 64-bit system." >&2; exit 1 ;; \
+    esac > /machine \
+ && if [ "${TARGETARCH:-$native}" = "$native" ]; then set -- gcc libc6-dev; \
+    else set -- "gcc-$(tr _ - < /machine)-linux-gnu" "libc6-dev-$TARGETARCH-cross"; fi \
+ && apt-get update -qq \
+ && apt-get install -qq -y --no-install-recommends cmake make "$@" > /dev/null \
+ && rm -rf /var/lib/apt/lists/* \
+ && python3 -m venv /tools \
+ && pip install --quiet huggingface-hub wheel
+
+# The default model, and the file that ImageNet's class names come from. Its plan depends on the
+# CPU, so that is compiled at the first start.
+RUN export HF_HUB_CACHE=/data/hub HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_XET=1 \
+ && hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors \
+ && hf download --quiet microsoft/resnet-50 config.json \
+ && chmod -R a+rX /data \
+ && mkdir /empty
+
+COPY . .
+RUN machine=$(cat /machine) \
+ && CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) pip wheel --quiet --no-deps --wheel-dir /wheel \
+      --config-settings cmake.define.CMAKE_SYSTEM_NAME=Linux \
+      --config-settings cmake.define.CMAKE_SYSTEM_PROCESSOR="$machine" \
+      --config-settings cmake.define.CMAKE_C_COMPILER="$machine-linux-gnu-gcc" . \
+ && wheel tags --remove --platform-tag "linux_$machine" /wheel/*.whl
+RUN bash deploy/images/install /wheel/*.whl "$(cat /machine)" /opt/convlet
+
+# `--target wheel --output dist` gives the wheel alone.
+FROM scratch AS wheel
+COPY --from=build /wheel /
+
+FROM ${BASE}
+LABEL org.opencontainers.image.title=Convlet org.opencontainers.image.licenses=Apache-2.0
+COPY --from=build /opt/convlet /opt/convlet
+COPY --from=build --chown=65532:65532 /data /var/lib/convlet
+COPY --from=build --chown=65532:65532 /empty /var/cache/convlet
+ENV PATH=/opt/convlet/bin:$PATH \
+    CONVLET_HOST=0.0.0.0 \
+    CONVLET_CACHE_DIR=/var/cache/convlet \
+    HF_HOME=/var/lib/convlet \
+    HF_HUB_DISABLE_XET=1
+USER 65532:65532
+EXPOSE 8000
+HEALTHCHECK --interval=15s --timeout=10s --start-period=2m CMD ["python", "-IS", "/opt/convlet/healthcheck.py"]
+ENTRYPOINT ["convlet"]
+CMD ["serve"]

@@ -1,0 +1,66 @@
+// What the four tests share. Their variables are listed in docs/deploy.md.
+import { check } from "k6";
+import exec from "k6/execution";
+import http from "k6/http";
+
+const URL = (__ENV.URL || "http://127.0.0.1:8000").replace(/\/$/, "");
+const QUERY = __ENV.MODEL ? `?model=${encodeURIComponent(__ENV.MODEL)}` : "";
+const HEADERS = { "Content-Type": "application/octet-stream" };
+if (__ENV.CONVLET_API_KEY) HEADERS.Authorization = `Bearer ${__ENV.CONVLET_API_KEY}`;
+
+// k6 cannot list a folder, so ./run does it.
+if (!__ENV.PHOTOS) throw new Error("No photos. Start the test with deploy/loadtest/run.");
+const PHOTOS = __ENV.PHOTOS.split("\n").map((path) => ({ path, bytes: open(path, "b") }));
+
+export const setting = (name, fallback) => Number(__ENV[name] || fallback);
+export const P99_MS = setting("P99_MS", 1000);
+export const CLIENTS = setting("CLIENTS", 32);
+
+// Requests arrive on time however slow the answers are. One that finds no free client is
+// "dropped", which fails the test, because the server was then not offered the rate asked for.
+export function fixedRate(rate, duration) {
+  return {
+    scenarios: {
+      load: {
+        executor: "constant-arrival-rate",
+        rate: Math.round(60 * setting("RATE", rate)),
+        timeUnit: "1m",
+        duration: __ENV.DURATION || duration,
+        preAllocatedVUs: CLIENTS,
+      },
+    },
+    thresholds: {
+      checks: ["rate==1"],
+      dropped_iterations: ["count==0"],
+      "http_req_duration{scenario:load}": [`p(99)<${P99_MS}`],
+    },
+    summaryTrendStats: ["med", "p(90)", "p(99)", "max"],
+    setupTimeout: "10m",
+  };
+}
+
+function post(photo) {
+  return http.post(`${URL}/classify${QUERY}`, photo.bytes, { headers: HEADERS });
+}
+
+// What the idle server says of each photo. Under load it must say the same.
+export function setup() {
+  return PHOTOS.map((photo) => {
+    const response = post(photo);
+    if (response.status !== 200) {
+      exec.test.abort(`${photo.path}: ${response.body || response.error}`);
+    }
+    return response.json().predictions;
+  });
+}
+
+export function classify(expected) {
+  const number = exec.scenario.iterationInTest % PHOTOS.length;
+  const response = post(PHOTOS[number]);
+  if (check(response, { answered: ({ status }) => status === 200 })) {
+    // By score, since another kind of CPU may order two classes that all but tie differently.
+    const [best] = response.json().predictions;
+    const same = ({ index, score }) => index === best.index && Math.abs(score - best.score) < 0.01;
+    check(expected[number], { "same answer as when idle": (idle) => idle.some(same) });
+  }
+}

@@ -1,0 +1,66 @@
+groups:
+  - name: convlet-alerts
+    rules:
+      - alert: ConvletDown
+        expr: up{job="convlet"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. Read its log."
+
+      - alert: ConvletNoModel
+        expr: up{job="convlet"} == 1 unless on (job, instance) convlet_model_ready == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} serves no model. GET /models says why."
+
+      - alert: ConvletServerErrors
+        expr: instance:convlet_server_errors:ratio_rate5m > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} fails {{ $value | humanizePercentage }} of requests. If with 503, add capacity."
+
+      - alert: ConvletModelLoadFailed
+        expr: convlet_model_load_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The newest files of {{ $labels.model }} did not load on {{ $labels.instance }}. GET /models says why."
+
+      - alert: ConvletSlow
+        expr: instance_model:convlet_request_duration_seconds:p99_5m > 2.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} is slow on {{ $labels.instance }}. The overview shows in which stage."
+
+      - alert: ConvletSaturated
+        expr: instance:convlet_workers_busy:ratio_avg5m > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The workers of {{ $labels.instance }} are hardly ever free. Add capacity or quantise the model."
+
+      - alert: ConvletWorkersRestarting
+        expr: increase(convlet_worker_restarts_total[15m]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "Workers keep ending on {{ $labels.instance }}. Check its memory limit and its log."
+
+      - alert: ConvletBoardHot
+        expr: max by (job, instance) (convlet_temperature_celsius) > 80
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at {{ $value }} °C. Cool it better."
+
+      - alert: ConvletBoardThrottled
+        expr: |
+          instance:convlet_cpu_frequency:ratio_max5m < 0.8
+          and on (job, instance) instance:convlet_workers_busy:ratio_avg5m > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is busy at {{ $value | humanizePercentage }} of its clock. Check cooling and power."

@@ -1,0 +1,94 @@
+"""The load tests and the image's health check must pass a good server and fail a bad one."""
+
+import itertools
+import json
+import os
+import sys
+import threading
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from benchmarks.service.harness import Server, wait_for
+from tests import tiny
+from tests.deploy.tools import DEPLOY, free_port, k6, run
+
+THRESHOLD_CROSSED, ABORTED = 99, 108  # k6's exit statuses
+
+
+@pytest.fixture(scope="module")
+def server(model):
+    with Server("--model", model, workers=1, api_key="secret") as running:
+        yield running
+
+
+@contextmanager
+def turning_bad(status, index):
+    """A server that answers class 0 while k6 sets up, and from then on as given."""
+    numbers = itertools.count()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["content-length"]))
+            bad = next(numbers) >= len(tiny.LABELS)
+            self.send_response(status if bad else 200)
+            self.end_headers()
+            answer = {"predictions": [{"index": index if bad else 0, "score": 1}]}
+            self.wfile.write(json.dumps(answer).encode())
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
+        threading.Thread(target=mock.serve_forever).start()
+        try:
+            yield f"http://127.0.0.1:{mock.server_port}"
+        finally:
+            mock.shutdown()
+
+
+@pytest.mark.parametrize("script", ["smoke", "steady", "soak"])
+def test_fixed_rates_pass_and_stop(server, photos, script):
+    before = server.metric("convlet_requests_total", status="200")
+    run(*k6(script, photos, server.url, DURATION="1s", CONVLET_API_KEY="secret"))
+    assert server.metric("convlet_requests_total", status="200") > before + len(tiny.LABELS)
+
+
+def test_refusal_at_the_start_ends_the_test(server, photos):
+    run(*k6("smoke", photos, server.url), status=ABORTED)
+
+
+@pytest.mark.parametrize(("status", "index"), [(200, 1), (503, 0)])
+def test_wrong_or_missing_answers_fail(photos, status, index):
+    with turning_bad(status, index) as url:
+        run(*k6("steady", photos, url, DURATION="1s"), status=THRESHOLD_CROSSED)
+
+
+def test_ramp_stops_at_the_first_step_that_fails(photos):
+    with turning_bad(503, 0) as url:
+        report = run(*k6("ramp", photos, url, RATE=50), status=THRESHOLD_CROSSED)
+    assert "Saturated at 5 requests/s (http_req_failed)" in report
+
+
+def test_folder_without_photos_is_refused(server, tmp_path):
+    run(*k6("smoke", tmp_path, server.url), status=2)
+
+
+def healthcheck(status, **variables):
+    variables = {f"CONVLET_{name.upper()}": str(value) for name, value in variables.items()}
+    script = DEPLOY / "images/healthcheck.py"
+    run(sys.executable, "-IS", script, env=os.environ | variables, status=status)
+
+
+def test_health_check_needs_a_listening_server(server):
+    healthcheck(0, port=server.port)
+    healthcheck(1, port=free_port())
+
+
+def test_health_check_follows_tls_and_readiness(tmp_path, model):
+    pem = tmp_path / "both.pem"
+    options = ["-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=board.example"]
+    run("openssl", "req", *options, "-keyout", pem, "-out", pem)
+    with Server("--model", model, workers=1, tls_cert=pem, lame_duck=600) as secure:
+        healthcheck(0, port=secure.port, tls_cert=pem)
+        secure.process.terminate()
+        wait_for(lambda: secure.client.get("/readyz").status_code == 503)
+        healthcheck(1, port=secure.port, tls_cert=pem)

@@ -1,0 +1,107 @@
+"""What cannot run in CI is checked by the validator of its kind, and against Convlet itself."""
+
+import json
+import re
+import runpy
+import shutil
+import sysconfig
+import tomllib
+from pathlib import Path
+
+import pytest
+import yaml
+
+from convlet_service.settings import Settings
+from tests.data import ROOT
+from tests.deploy.tools import DEPLOY, edited, run
+
+SCRIPTS = [f"deploy/images/{name}" for name in ("base", "build", "check", "install")]
+UNIT = DEPLOY / "systemd/convlet.service"
+LAME_DUCK, DRAIN = (Settings.model_fields[name].default for name in ("lame_duck", "drain_timeout"))
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "hadolint Dockerfile",
+        "actionlint .github/workflows/ci.yml",
+        "promtool check config --lint-fatal deploy/prometheus/prometheus.yml",
+        "promtool test rules deploy/prometheus/rules_test.yml",
+        f"shellcheck .ci/deploy-tools deploy/loadtest/run {' '.join(SCRIPTS)}",
+    ],
+    ids=lambda command: " ".join(command.split()[:2]),
+)
+def test_validator_accepts(command):
+    run(*command.split())
+
+
+def test_every_alert_has_a_unit_test():
+    alerts = re.findall(r"alert: (\w+)", (DEPLOY / "prometheus/alerts.yml").read_text())
+    tested = re.findall(r"alertname: (\w+)", (DEPLOY / "prometheus/rules_test.yml").read_text())
+    assert set(alerts) == set(tested)
+
+
+def test_dashboards_are_what_their_script_writes():
+    committed = {path: path.read_text() for path in DEPLOY.glob("grafana/dashboards/*")}
+    written = runpy.run_path(str(DEPLOY / "grafana/generate.py"))["files"]()
+    assert committed == written, "run: python deploy/grafana/generate.py"
+
+
+def test_compose_mounts_what_exists_and_waits_for_the_drain():
+    config = run("docker-compose", "--file", DEPLOY / "compose.yaml", "config", "--format=json")
+    services = json.loads(config)["services"]
+    volumes = [volume for service in services.values() for volume in service["volumes"]]
+    mounts = {v["target"]: Path(v["source"]) for v in volumes if v["type"] == "bind"}
+    assert all(source.is_dir() for source in mounts.values())
+
+    provider = yaml.safe_load((DEPLOY / "grafana/provisioning/dashboards/convlet.yaml").read_text())
+    assert mounts[provider["providers"][0]["options"]["path"]] == DEPLOY / "grafana/dashboards"
+    for name in ("prometheus", "grafana"):
+        assert re.search(r":v?\d+\.\d+\.\d+$", services[name]["image"])
+    assert int(services["convlet"]["stop_grace_period"].removesuffix("s")) > LAME_DUCK + DRAIN
+
+
+def test_kubernetes_base_is_valid_and_waits_for_the_drain(tmp_path):
+    manifests = tmp_path / "all.yaml"
+    manifests.write_text(run("kustomize", "build", DEPLOY / "kubernetes/base"))
+    objects = {item["kind"]: item for item in yaml.safe_load_all(manifests.read_text())}
+    report = run("kubernetes-validate", "--strict", manifests)
+    assert report.count(" passed for ") == len(objects) == 4
+
+    pod = objects["Deployment"]["spec"]["template"]["spec"]
+    [container] = pod["containers"]
+    variables = {variable["name"]: variable["value"] for variable in container["env"]}
+    assert pod["terminationGracePeriodSeconds"] > int(variables["CONVLET_LAME_DUCK"]) + DRAIN
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert container["image"] == f"convlet:{version}"
+
+
+def test_documented_overlay_monitors_the_pods(tmp_path):
+    shutil.copytree(DEPLOY / "kubernetes", tmp_path / "deploy/kubernetes")
+    overlay = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)[1]
+    (tmp_path / "kustomization.yaml").write_text(overlay)
+    objects = {
+        o["kind"]: o["spec"] for o in yaml.safe_load_all(run("kustomize", "build", tmp_path))
+    }
+    pod, monitor = objects["Deployment"]["template"], objects["PodMonitor"]
+    [container] = pod["spec"]["containers"]
+    assert container["image"].startswith("registry.example/")
+    assert monitor["selector"]["matchLabels"] == pod["metadata"]["labels"]
+    assert monitor["podMetricsEndpoints"][0]["port"] == container["ports"][0]["name"]
+    assert pod["metadata"]["labels"][monitor["jobLabel"]] == "convlet"
+
+
+def test_systemd_unit_is_valid_and_waits_for_the_drain(tmp_path):
+    unit = tmp_path / UNIT.name
+    python = Path(sysconfig.get_path("scripts"), "python3")  # the command only has to exist
+    unit.write_text(edited(UNIT, {"/opt/convlet/bin/convlet": python}))
+    # An unknown key is only a warning, which leaves the status at 0.
+    assert UNIT.name not in run("sh", "-c", 'systemd-analyze verify "$0" 2>&1', unit)
+    assert int(re.search(r"TimeoutStopSec=(\d+)", UNIT.read_text())[1]) > LAME_DUCK + DRAIN
+
+
+def test_every_variable_is_one_that_convlet_reads():
+    known = {name.upper() for name in Settings.model_fields} | {"CACHE_DIR"}
+    files = [ROOT / "Dockerfile", ROOT / "docs/deploy.md", *DEPLOY.rglob("*")]
+    text = "".join(path.read_text() for path in files if path.is_file() and path.suffix != ".pyc")
+    assert set(re.findall(r"CONVLET_([A-Z_]+)", text)) <= known
