@@ -46,10 +46,9 @@ def fit_once(count: int) -> None:
 
 
 def measure(title: str, *arguments: object) -> None:
-    """Runs Python in a process of its own. Idle BLAS threads spin, so it gets just one."""
+    """Runs Python in a process of its own."""
     command = [sys.executable, *map(str, arguments)]
-    variables = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=variables) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout
         notes = [line.strip() for line in process.stdout if line.startswith(("Feat", "Cross"))]
         _, status, usage = os.wait4(process.pid, 0)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import weakref
 
 import numpy as np
 import onnxruntime
@@ -99,6 +100,12 @@ def test_the_new_layer_reads_the_features_that_were_extracted(ending):
     assert_close(logits, features @ weights.T + bias)
 
 
+def test_cutting_lets_go_of_the_old_weights():
+    graph = small(ENDINGS["dense"])
+    old = weakref.ref([node.op for node in graph.nodes if node.kind == "fully_connected"].pop())
+    assert cut(graph, "small").width == 8 and old() is None
+
+
 def test_a_model_without_a_last_layer_is_refused():
     def residual(b, x):
         return pooled(b, b.binary("add", x, b.conv(x, normal(8, 1, 1, 8))))
@@ -112,6 +119,7 @@ def test_a_model_without_a_last_layer_is_refused():
     [
         ("tflite/mobilenet_v1_0.25_128_quant.tflite", None),
         ("tflite/tf2_mobilenet_v2_1.0_224_ptq.tflite", None),
+        ("tflite/mobilenet_v2_1.0_224_quant.tflite", None),
         ("tflite/mobilenet_v1_0.25_224_1_metadata_1.tflite", None),
         ("tflite/pretrainedResnet_quant.tflite", "raw"),
         ("onnx/mobilenetv2-12-int8.onnx", "torchvision"),
@@ -136,9 +144,8 @@ def test_published_models(file, preset, data, tmp_path, out):
 
 
 def test_fifty_classes_from_three_photos_each(data, cli, out):
-    custom = data / "photos" / "custom"
-    base = data / "models/tflite/mobilenet_v2_1.0_224_quant.tflite"
+    custom, base = data / "photos" / "custom", "resnet18"
     assert cli("teach", "--base", base, "--images", custom / "train", "--out", out)[0] == 0
     check_cost(prepare(out), prepare(base))
     report = json.loads(cli("eval", out, "--images", custom / "test", "--json")[1])
-    assert report["images"] == 100 and report["top1"] >= 0.67
+    assert report["images"] == 100 and report["top1"] >= 0.70

@@ -5,6 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
+from threadpoolctl import threadpool_limits
 
 from convlet.teach.fit import assign_folds, fit
 
@@ -18,7 +19,8 @@ def clusters(counts, width=20, apart=0.5):
 
 def peer(features, targets, strength, spread):
     model = LogisticRegression(C=1 / strength, class_weight="balanced", tol=1e-8, max_iter=5000)
-    return model.fit(features.astype(float) / spread, targets)
+    with threadpool_limits(1):
+        return model.fit(features.astype(float) / spread, targets)
 
 
 def scores(layer, features):

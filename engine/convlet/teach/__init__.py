@@ -38,7 +38,8 @@ def teach(
     classes = find_classes(images)
 
     progress("Loading the base", 0, 1)
-    source = locate(base, **options | {"labels": "index"})  # its own are not needed
+    options["labels"] = "index"  # its own are not needed
+    source = locate(base, **options)
     content, graph = source.content_hash(), source.graph()
     preprocess = resolve(source.id, source.manifest, Facts.of(graph)).require_preprocess()
     trunk = cut(graph, source.id)

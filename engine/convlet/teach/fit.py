@@ -4,10 +4,14 @@ Every class weighs the same, however many photos it has. The features are never 
 """
 
 from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial, reduce
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
+from convlet.cores import usable_cores
 from convlet.graph import Array
 from convlet.teach.lbfgs import minimize
 
@@ -32,7 +36,13 @@ def fit(
     features: Array, targets: Array, advance: Callable[[int, int], object] = lambda done, total: 0
 ) -> Fit:
     """`targets` are class indices, and every class has a photo. `advance` counts the fits."""
-    problem = _Problem(features, targets)
+    # BLAS's own threads ignore a container's quota, and spin while they wait for a busy core.
+    with threadpool_limits(1), ThreadPoolExecutor(usable_cores()) as pool:
+        return _cross_validate(_Problem(features, targets, pool), advance)
+
+
+def _cross_validate(problem: "_Problem", advance: Callable[[int, int], object]) -> Fit:
+    features, targets = problem.features, problem.targets
     fold_of = assign_folds(targets)
     tested, folds = fold_of >= 0, int(fold_of.max()) + 1
     importance = balance(targets, tested)
@@ -79,9 +89,10 @@ def balance(targets: Array, used: Array) -> Array:
 class _Problem:
     """A layer here is classes x (features + 1), for centred and scaled features and a bias."""
 
-    def __init__(self, features: Array, targets: Array) -> None:
+    def __init__(self, features: Array, targets: Array, pool: Executor) -> None:
         self.features, self.targets, self.classes = features, targets, int(targets.max()) + 1
         self.blocks = [slice(row, row + _BLOCK) for row in range(0, len(targets), _BLOCK)]
+        self.map = pool.map if len(self.blocks) > 1 else map
         self.mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
         squares = sum(float(np.square(features[rows] - self.mean).sum()) for rows in self.blocks)
         self.spread: float = (squares / len(targets)) ** 0.5 or 1.0
@@ -101,22 +112,25 @@ class _Problem:
 
         def objective(layer: Array) -> tuple[float, Array]:
             weights, bias = self.unscaled(layer)
-            loss, slope, total = 0.0, np.zeros_like(weights), np.zeros_like(bias)
-            for rows in self.blocks:
-                x, weight = self.features[rows], importance[rows]
-                logs = _log_softmax(x @ weights.T + bias)
-                right = np.arange(len(x)), self.targets[rows]
-                loss -= float(weight @ logs[right].astype(np.float64))
-                errors = np.exp(np.maximum(logs, -50))  # subnormal numbers are very slow
-                errors[right] -= 1
-                errors *= weight[:, None]
-                slope += errors.T @ x
-                total += errors.sum(axis=0)
+            parts = self.map(partial(self._sums, weights, bias, importance), self.blocks)
+            loss, slope, total = reduce(lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]), parts)
             slope = (slope - np.outer(total, self.mean)) / self.spread + strength * layer[:, :-1]
             loss += strength / 2 * float(np.square(layer[:, :-1]).sum(dtype=np.float64))
             return loss, np.column_stack([slope, total * self.bias_unit])
 
         return minimize(objective, start)
+
+    def _sums(
+        self, weights: Array, bias: Array, importance: Array, rows: slice
+    ) -> tuple[float, Array, Array]:
+        """The loss of some rows, and its gradients for the weights and the bias."""
+        x, weight = self.features[rows], importance[rows]
+        logs = _log_softmax(x @ weights.T + bias)
+        right = np.arange(len(x)), self.targets[rows]
+        errors = np.exp(np.maximum(logs, -50))  # subnormal numbers are very slow
+        errors[right] -= 1
+        errors *= weight[:, None]
+        return -float(weight @ logs[right].astype(np.float64)), errors.T @ x, errors.sum(axis=0)
 
 
 def _log_softmax(logits: Array) -> Array:

@@ -57,7 +57,8 @@ class Trunk:
 
 def cut(graph: Graph, name: str) -> Trunk:
     """Consumes `graph`. Whatever follows the last layer goes too: pooling, ReLU or softmax."""
-    graph = replace(simplify(replace(graph, outputs=graph.outputs[:1])), named=graph.named)
+    graph.outputs = graph.outputs[:1]
+    graph = replace(simplify(graph), named=graph.named)
     last = next((node for node in reversed(graph.nodes) if isinstance(node.op, ops.Conv)), None)
     if last is None or graph.input.tensor in _needed(graph, graph.outputs[0].tensor, last):
         raise ConvletError(
