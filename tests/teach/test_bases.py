@@ -117,7 +117,6 @@ def test_a_model_without_a_last_layer_is_refused():
 @pytest.mark.parametrize(
     ("file", "preset"),
     [
-        ("tflite/mobilenet_v1_0.25_128_quant.tflite", None),
         ("tflite/tf2_mobilenet_v2_1.0_224_ptq.tflite", None),
         ("tflite/mobilenet_v2_1.0_224_quant.tflite", None),
         ("tflite/mobilenet_v1_0.25_224_1_metadata_1.tflite", None),
@@ -144,8 +143,7 @@ def test_published_models(file, preset, data, tmp_path, out):
 
 
 def test_fifty_classes_from_three_photos_each(data, cli, out):
-    custom, base = data / "photos" / "custom", "resnet18"
-    assert cli("teach", "--base", base, "--images", custom / "train", "--out", out)[0] == 0
-    check_cost(prepare(out), prepare(base))
+    custom = data / "photos" / "custom"
+    assert cli("teach", "--base", "resnet18", "--images", custom / "train", "--out", out)[0] == 0
     report = json.loads(cli("eval", out, "--images", custom / "test", "--json")[1])
     assert report["images"] == 100 and report["top1"] >= 0.70

@@ -23,7 +23,7 @@ def output(teach, photos):
     return teach()
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def page():
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not installed")
@@ -31,7 +31,7 @@ def page():
         yield browser.new_page(viewport={"width": 360, "height": 740})
 
 
-def test_it_is_served_and_replaced_while_it_serves(output, teach, cli, photos, out):
+def test_it_is_served_and_replaced_while_it_serves(output, teach, cli, page, photos, out):
     def answer():
         reply = server.classify(tiny.picture("lime"), model="door")
         assert reply.status_code == 200
@@ -43,12 +43,16 @@ def test_it_is_served_and_replaced_while_it_serves(output, teach, cli, photos, o
     assert {"actual": NAME, "predicted": "cold", "count": 1} in evaluation["confusions"]
     with Server("--models", out.parent, workers=1) as server:
         assert answer() == NAME
+        page.goto(server.url)
+        expect(page.locator("#model")).to_have_value("door", timeout=60_000)
+        page.set_input_files("input[type=file]", photos / NAME / "1.png")
+        expect(page.get_by_text(NAME, exact=True)).to_be_visible(timeout=60_000)
         (photos / NAME).rename(photos / "green")
         teach("--force")
         wait_for(lambda: answer() == "green")
 
 
-def test_the_name_stays_text_in_the_report_and_on_the_web_page(output, page, photos, out):
+def test_the_name_stays_text_in_the_report(output, page, out):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(url := (out / "report.html").as_uri())
@@ -58,9 +62,3 @@ def test_the_name_stays_text_in_the_report_and_on_the_web_page(output, page, pho
     assert page.locator("img").first.get_attribute("alt") == f"{NAME}/<i>.png"
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.evaluate("document.documentElement.scrollWidth") <= 360
-
-    with Server("--models", out.parent, workers=1) as server:
-        page.goto(server.url)
-        expect(page.locator("#model")).to_have_value("door", timeout=60_000)
-        page.set_input_files("input[type=file]", photos / NAME / "1.png")
-        expect(page.get_by_text(NAME, exact=True)).to_be_visible(timeout=60_000)
