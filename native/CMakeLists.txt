@@ -20,10 +20,14 @@ endif()
 add_library(convlet SHARED runtime/dispatch.c runtime/executor.c runtime/pool.c)
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.c)
 
-# Compiles every kernel over simd/<header>.h, with the flags that follow.
-function(instruction_set name header)
+# Compiles the kernels over simd/<base>.h, with the flags that follow. A set that extends its base
+# shares the largest float kernels with it.
+function(instruction_set name base)
+  if(NOT name STREQUAL base)
+    list(FILTER kernels EXCLUDE REGEX "/(gemm_f32|depthwise|winograd|fft)[.]c$")
+  endif()
   add_library(${name} OBJECT ${kernels})
-  target_compile_definitions(${name} PRIVATE ISA=${name} ISA_HEADER="${header}.h")
+  target_compile_definitions(${name} PRIVATE ISA=${name} BASE_ISA=${base} ISA_HEADER="${base}.h")
   target_compile_options(${name} PRIVATE -fvisibility=hidden ${ARGN})
   target_link_libraries(convlet PRIVATE ${name})
   set(sets "${sets} X(${name})" PARENT_SCOPE)
@@ -34,7 +38,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
   set(vnni -mavx512vnni)
   if(EMULATE_AVX512)
-    set(avx512 -mavx2 -mfma -DEMULATE_AVX512 -I${CMAKE_CURRENT_SOURCE_DIR}/../tests/native)
+    # The instructions wrap around, and SIMDe leaves that to signed overflow.
+    set(avx512 -mavx2 -mfma -fwrapv -DEMULATE_AVX512 -I${CMAKE_CURRENT_SOURCE_DIR}/../tests/native)
     set(vnni)
     target_compile_definitions(convlet PRIVATE EMULATE_AVX512)
   endif()

@@ -100,7 +100,7 @@ static void slide_rows(const convlet_block *block, int strip, int bottom, const 
         row.pixel = y * w->out_width;
         int origin = block->project.panels.columns ? top * w->out_width : 0;
         row.out = locate(self, &block->out, row.pixel - origin, channel);
-        KERNEL(depthwise)(block, &row, self);
+        BASE_KERNEL(depthwise)(block, &row, self);
     }
     for (int v = 0; sums && v < vectors; v++)
         v_store_n(sums + v * VECTOR_BYTES, row.totals[v], min(LANES, channels - v * LANES));

@@ -16,8 +16,9 @@ typedef struct {
     float low, high;
 } pass;
 
-INLINE vf combine(bool maximum, vf sum, vf x, vf weight) {
-    return maximum ? v_max(sum, x) : v_accumulate(sum, x, weight);
+INLINE void combine(bool maximum, vf *sums, int i, vf x, vf weight) {
+    PIN(sums[i], i);
+    sums[i] = maximum ? v_max(sums[i], x) : v_accumulate(sums[i], x, weight);
 }
 
 /* With a constant kernel width and stride, each input is loaded once for all its outputs. */
@@ -25,18 +26,20 @@ INLINE void add_row(vf *sums, int tile, int width, int stride, bool maximum, con
                     const vf *taps) {
     int reach = (tile - 1) * stride + width;
     vf weights[MAX_KERNEL], values[2 * MAX_TILE + MAX_KERNEL];
-    EACH(k, width) weights[k] = maximum ? v_splat(0) : taps[k];
+    EACH(k, width)
+        weights[k] = maximum ? v_splat(0) : taps[k];
     EACH(x, reach) {
         values[x] = in[x];
         KEEP_IN_REGISTER(values[x]);
         EACH(k, REGISTERS < 32 ? width : 0) { /* each input is used up at once */
             int i = (x - k) / stride;
             if (x >= k && (x - k) % stride == 0 && i < tile)
-                sums[i] = combine(maximum, sums[i], values[x], weights[k]);
+                combine(maximum, sums, i, values[x], weights[k]);
         }
     }
     EACH(k, REGISTERS < 32 ? 0 : width) /* no sum waits for the one before */
-        EACH(i, tile) sums[i] = combine(maximum, sums[i], values[i * stride + k], weights[k]);
+        EACH(i, tile)
+            combine(maximum, sums, i, values[i * stride + k], weights[k]);
 }
 
 /* A `width` of 0 stands for any kernel width, stride and dilation. */
@@ -60,8 +63,10 @@ INLINE void slide(int tile, int width, int stride, bool maximum, const convlet_w
                 add_row(sums, tile, width, stride, maximum, in, taps);
             for (int k = 0; !width && k < window->kernel_w; k++, in += window->dilation_w)
                 EACH(i, tile)
-                    sums[i] = combine(maximum, sums[i], in[i * step], taps[maximum ? 0 : k]);
+                    combine(maximum, sums, i, in[i * step], taps[maximum ? 0 : k]);
             taps += maximum ? 0 : width ? width : window->kernel_w;
+            EACH(i, tile)
+                PIN(sums[i], i);
         } while (++ky < kernel_h);
         vf low = v_splat(p->low), high = v_splat(p->high);
         EACH(i, tile)
@@ -114,7 +119,8 @@ INLINE vf finish(int kind, bool quantized, bool plain, const convlet_block *bloc
     return total;
 }
 
-void KERNEL(depthwise)(const convlet_block *block, const depthwise_row *row, const worker *self) {
+void BASE_KERNEL(depthwise)(const convlet_block *block, const depthwise_row *row,
+                            const worker *self) {
     const convlet_window *window = &block->window;
     const convlet_activation *activation = &block->activation;
     slider *run = choose_slider(block);

@@ -17,6 +17,7 @@ typedef struct {
     vf *totals; /* if set, the outputs of each vector are added here */
 } depthwise_row;
 
-void KERNEL(depthwise)(const convlet_block *block, const depthwise_row *row, const worker *self);
+void BASE_KERNEL(depthwise)(const convlet_block *block, const depthwise_row *row,
+                            const worker *self);
 
 #endif

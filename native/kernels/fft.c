@@ -46,8 +46,8 @@ static vf load_pixel(const convlet_window *w, const char *in, int y, int x, int 
     return inside ? v_load_n(in + ((ptrdiff_t)y * w->width + x) * w->in.stride, lanes) : v_splat(0);
 }
 
-void KERNEL(fft_forward)(const convlet_tiled *layer, int y, int x, char *spectrum,
-                         const worker *self) {
+void BASE_KERNEL(fft_forward)(const convlet_tiled *layer, int y, int x, char *spectrum,
+                              const worker *self) {
     const convlet_window *w = &layer->window;
     const twiddle *table = constant(self, layer->twiddles);
     int size = layer->size;
@@ -93,8 +93,8 @@ static void store_pixel(const convlet_tiled *layer, int y, int x, int channel, i
 }
 
 /* Until the last loop, `re` holds imaginary parts and `im` real ones. */
-void KERNEL(fft_inverse)(const convlet_tiled *layer, int y, int x, const char *products,
-                         int channel, int channels, const worker *self) {
+void BASE_KERNEL(fft_inverse)(const convlet_tiled *layer, int y, int x, const char *products,
+                              int channel, int channels, const worker *self) {
     const twiddle *table = constant(self, layer->twiddles);
     int size = layer->size, rows = min(layer->tile_h, layer->window.out_height - y);
     int width = min(layer->tile_w, layer->window.out_width - x);

@@ -34,13 +34,14 @@ typedef struct {
 /* Computes `columns` columns, from the panel at `weights` on. */
 typedef void gemm_function(const gemm *job, const convlet_panels *panels, const char *weights,
                            int columns);
-gemm_function KERNEL(gemm_f32), KERNEL(gemm_i16), KERNEL(gemm_i8);
-int64_t KERNEL(spin_f32)(int rounds), KERNEL(spin_i16)(int rounds), KERNEL(spin_i8)(int rounds);
+gemm_function BASE_KERNEL(gemm_f32), KERNEL(gemm_i16), KERNEL(gemm_i8);
+int64_t BASE_KERNEL(spin_f32)(int rounds), KERNEL(spin_i16)(int rounds),
+    KERNEL(spin_i8)(int rounds);
 
 INLINE void multiply(const gemm *job, const convlet_panels *panels, const char *weights,
                      int columns) {
     if (panels->format == CONVLET_F32)
-        KERNEL(gemm_f32)(job, panels, weights, columns);
+        BASE_KERNEL(gemm_f32)(job, panels, weights, columns);
 #if I8_GROUP
     else if (panels->format == CONVLET_I8)
         KERNEL(gemm_i8)(job, panels, weights, columns);

@@ -30,6 +30,7 @@ INLINE uintptr_t prefetch(uintptr_t ahead, uintptr_t step, int count) {
     EACH(i, count) {
         __builtin_prefetch((const void *)ahead, 0, 2);
         ahead += step;
+        __asm__("" : "+r"(ahead)); /* or each prefetch gets a register of its own */
     }
     return ahead;
 }
@@ -44,9 +45,14 @@ INLINE void multiply_words(tile sums, int rows, int vectors, const quad *words, 
         EACH(v, vectors)
             columns[v] = (vsum)v_load(weights + (word * vectors + v) * VECTOR_BYTES);
         EACH(r, rows)
-            EACH(v, vectors)
+            EACH(v, vectors) {
+                PIN(sums[r][v], r * vectors + v);
                 sums[r][v] = MULTIPLY_ADD(sums[r][v], columns[v], words[r], word);
+            }
     }
+    EACH(r, rows)
+        EACH(v, vectors)
+            PIN(sums[r][v], r * vectors + v);
 }
 
 INLINE void accumulate(tile sums, int rows, int vectors, const char *const *in, const gemm *job,
@@ -57,7 +63,7 @@ INLINE void accumulate(tile sums, int rows, int vectors, const char *const *in, 
     int tap = 0;
     do {
         ptrdiff_t at = job->taps[tap], end = at + job->depth;
-        for (; at + 16 <= end; at += 16, weights += 4 * vectors * VECTOR_BYTES) {
+        for (; at <= end - 16; at += 16, weights += 4 * vectors * VECTOR_BYTES) {
             ahead = prefetch(ahead, ahead_step, rows > 1 ? PREFETCHES(vectors) : 0);
             EACH(r, rows)
                 words[r] = quad_load(in[r] + at);

@@ -16,7 +16,7 @@ const instruction_set KERNEL(table) = {
              .i8_signed = I8_SIGNED},
     .kernels = kernels,
     .resize = KERNEL(resize),
-    .spin = {KERNEL(spin_f32), KERNEL(spin_i16),
+    .spin = {BASE_KERNEL(spin_f32), KERNEL(spin_i16),
 #if I8_GROUP
              KERNEL(spin_i8)
 #endif

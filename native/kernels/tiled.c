@@ -10,7 +10,7 @@ static int tiles_across(const convlet_tiled *layer) {
 
 static void transform(const convlet_tiled *layer, int tile, int row, const worker *self) {
     int across = tiles_across(layer);
-    (layer->fft ? KERNEL(fft_forward) : KERNEL(winograd_forward))(
+    (layer->fft ? BASE_KERNEL(fft_forward) : BASE_KERNEL(winograd_forward))(
         layer, tile / across * layer->tile_h, tile % across * layer->tile_w,
         locate(self, &layer->spectra, row, 0), self);
 }
@@ -59,7 +59,7 @@ void KERNEL(tiled)(const convlet_step *step, int task, worker *self) {
     }
 
     for (int i = 0, tile = first; i < count; i++, tile++)
-        (layer->fft ? KERNEL(fft_inverse) : KERNEL(winograd_inverse))(
+        (layer->fft ? BASE_KERNEL(fft_inverse) : BASE_KERNEL(winograd_inverse))(
             layer, tile / across * layer->tile_h, tile % across * layer->tile_w, products + outs[i],
             column, columns, self);
 }

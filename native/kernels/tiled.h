@@ -13,7 +13,7 @@ typedef void forward_transform(const convlet_tiled *layer, int y, int x, char *s
 typedef void inverse_transform(const convlet_tiled *layer, int y, int x, const char *products,
                                int channel, int channels, const worker *self);
 
-forward_transform KERNEL(winograd_forward), KERNEL(fft_forward);
-inverse_transform KERNEL(winograd_inverse), KERNEL(fft_inverse);
+forward_transform BASE_KERNEL(winograd_forward), BASE_KERNEL(fft_forward);
+inverse_transform BASE_KERNEL(winograd_inverse), BASE_KERNEL(fft_inverse);
 
 #endif

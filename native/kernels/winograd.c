@@ -192,12 +192,12 @@ INLINE void inverse(int size, bool integer, const convlet_tiled *layer, int y, i
     else                                                                                           \
         layer->size == 6 ? function(6, false, __VA_ARGS__) : function(8, false, __VA_ARGS__)
 
-void KERNEL(winograd_forward)(const convlet_tiled *layer, int y, int x, char *spectrum,
-                              const worker *self) {
+void BASE_KERNEL(winograd_forward)(const convlet_tiled *layer, int y, int x, char *spectrum,
+                                   const worker *self) {
     FOR_VARIANT(forward, layer, y, x, spectrum, self);
 }
 
-void KERNEL(winograd_inverse)(const convlet_tiled *layer, int y, int x, const char *products,
-                              int channel, int channels, const worker *self) {
+void BASE_KERNEL(winograd_inverse)(const convlet_tiled *layer, int y, int x, const char *products,
+                                   int channel, int channels, const worker *self) {
     FOR_VARIANT(inverse, layer, y, x, products, channel, channels, self);
 }

@@ -10,7 +10,8 @@
 /* The one list of kernels. Dispatch is built from it, and Python reads it by name. */
 #define CONVLET_KERNELS(X)                                                                         \
     X(conv)                                                                                        \
-    X(block) X(tiled) X(spectra) X(elementwise) X(gather) X(reduce) X(softmax) X(layer_norm)       \
+    X(block)                                                                                       \
+    X(tiled) X(spectra) X(elementwise) X(gather) X(reduce) X(softmax) X(layer_norm)                \
         X(local_response_norm)
 
 /* One thread's state within one step. */

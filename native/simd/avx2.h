@@ -50,8 +50,4 @@ INLINE void v_narrow(void *p, vi x) {
     _mm_storeu_si64(p, _mm_packus_epi16(to_shorts(x), to_shorts(x)));
 }
 
-INLINE vi v_dot16(vi sum, vi weights, int32_t word) {
-    sum = (vi)((vu)sum + (vu)_mm256_madd_epi16(_mm256_set1_epi32(word), (__m256i)weights));
-    __asm__("" : "+x"(sum)); /* or the compiler regroups the additions, and spills */
-    return sum;
-}
+#include "x86.h"

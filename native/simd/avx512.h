@@ -42,14 +42,6 @@ INLINE void v_narrow_part(void *p, vi x, int n) {
 #ifdef WITH_VNNI
 #define I8_GROUP 4
 
-INLINE vi v_dot16(vi sum, vi weights, int32_t word) {
-    return (vi)_mm512_dpwssd_epi32((__m512i)sum, _mm512_set1_epi32(word), (__m512i)weights);
-}
-
-INLINE vi v_dot8(vi sum, vi weights, int32_t word) {
-    return (vi)_mm512_dpbusd_epi32((__m512i)sum, _mm512_set1_epi32(word), (__m512i)weights);
-}
-
 INLINE int32_t sum_bytes(const char *p, int n) {
     __m512i sum = _mm512_setzero_si512(), ones = _mm512_set1_epi8(1);
     for (; n >= 64; n -= 64, p += 64)
@@ -59,12 +51,10 @@ INLINE int32_t sum_bytes(const char *p, int n) {
 }
 #else
 #define I8_GROUP 0
-
-INLINE vi v_dot16(vi sum, vi weights, int32_t word) {
-    sum = (vi)((vu)sum + (vu)_mm512_madd_epi16(_mm512_set1_epi32(word), (__m512i)weights));
-#ifdef __AVX512F__
-    __asm__("" : "+v"(sum)); /* or the compiler regroups the additions, and spills */
 #endif
-    return sum;
-}
+
+#ifdef EMULATE_AVX512
+EMULATED_MULTIPLY_ADDS
+#else
+#include "x86.h"
 #endif

@@ -51,10 +51,16 @@ INLINE quad quad_load_first(const char *p) { return vdupq_n_s32(load_i32(p)); }
 /* The multiply-adds of the hot loops are assembly. Given intrinsics, GCC splits a row's vector
  * into scalars and shuffles sums between registers. `kind` is the row's register class. */
 #define WITH_LANE(lane, instruction, kind)                                                         \
-    case lane: __asm__(instruction : "+w"(sum) : "w"(weights), kind(row), "i"(lane), "i"(2 * lane), "i"(2 * lane + 1)); break;
+    case lane:                                                                                     \
+        __asm__(instruction                                                                        \
+                : "+w"(sum)                                                                        \
+                : "w"(weights), kind(row), "i"(lane), "i"(2 * lane), "i"(2 * lane + 1));           \
+        break;
 #define BY_LANE(i, instruction, kind)                                                              \
     switch (i) {                                                                                   \
-        WITH_LANE(0, instruction, kind) WITH_LANE(1, instruction, kind) WITH_LANE(2, instruction, kind) WITH_LANE(3, instruction, kind) \
+        WITH_LANE(0, instruction, kind)                                                            \
+        WITH_LANE(1, instruction, kind) WITH_LANE(2, instruction, kind)                            \
+            WITH_LANE(3, instruction, kind)                                                        \
     }
 
 INLINE vf v_accumulate(vf sum, vf a, vf b) {

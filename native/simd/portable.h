@@ -13,6 +13,7 @@ typedef int16_t eight_shorts __attribute__((vector_size(16)));
 
 INLINE vf v_splat(float x) { return (vf){x, x, x, x}; }
 INLINE vf v_fma(vf a, vf b, vf c) { return a * b + c; }
+INLINE vf v_accumulate(vf sum, vf a, vf b) { return a * b + sum; }
 INLINE vf v_min(vf a, vf b) { return (vf)(((a < b) & (vi)a) | (~(a < b) & (vi)b)); }
 INLINE vf v_max(vf a, vf b) { return (vf)(((a > b) & (vi)a) | (~(a > b) & (vi)b)); }
 INLINE vf v_sqrt(vf x) { return (vf){sqrtf(x[0]), sqrtf(x[1]), sqrtf(x[2]), sqrtf(x[3])}; }

@@ -12,19 +12,23 @@
 #include <stdint.h>
 #include <string.h>
 
-#define INLINE static inline __attribute__((always_inline))
-#define NOINLINE static __attribute__((noinline))
-
-/* A loop with a constant count, unrolled so that the arrays that it indexes become registers. */
-#ifdef __SANITIZE_ADDRESS__ /* which would take many minutes to instrument the unrolled form */
+/* INLINE functions are specialised by their constant arguments, and EACH loops are unrolled so
+ * that the arrays that they index become registers. Instrumenting all those copies would take a
+ * sanitiser many minutes, so it gets the plain form. */
+#ifdef __SANITIZE_ADDRESS__
+#define INLINE static inline
 #define EACH(i, n) for (int i = 0; i < (n); i++)
 #else
+#define INLINE static inline __attribute__((always_inline))
 #define EACH(i, n) _Pragma("GCC unroll 32") for (int i = 0; i < (n); i++)
 #endif
+#define NOINLINE static __attribute__((noinline))
 
 #define PASTE(a, b, c) a##b##_##c
 #define SUFFIXED(name, isa) PASTE(convlet_, name, isa)
 #define KERNEL(name) SUFFIXED(name, ISA)
+/* For what a set that only adds integer instructions takes from the set that it extends. */
+#define BASE_KERNEL(name) SUFFIXED(name, BASE_ISA)
 
 #define VECTOR_TYPES                                                                               \
     typedef float vf __attribute__((vector_size(4 * LANES)));                                      \
@@ -40,9 +44,8 @@ INLINE int32_t load_i32(const void *p) {
 #include ISA_HEADER
 
 /* Stops x86 compilers from loading a value again for each instruction that uses it. */
-#if (LANES == 8 && defined(__AVX2__)) || (LANES == 16 && defined(__AVX512F__))
-#define KEEP_IN_REGISTER(x) __asm__("" : "+v"(x))
-#else
+#ifndef KEEP_IN_REGISTER
+#define PIN(sum, slot) (void)(slot)
 #define KEEP_IN_REGISTER(x) (void)(x)
 #endif
 
@@ -109,12 +112,10 @@ typedef const char *quad;
 INLINE quad quad_load(const char *p) { return p; }
 INLINE quad quad_load_first(const char *p) { return p; }
 
-INLINE vf v_accumulate(vf sum, vf a, vf b) { return v_fma(a, b, sum); }
-
 INLINE vf v_fma_word(vf sum, vf weights, quad row, int i) {
     float word;
     memcpy(&word, row + 4 * i, sizeof word);
-    return v_fma(v_splat(word), weights, sum);
+    return v_accumulate(sum, v_splat(word), weights);
 }
 
 INLINE vi v_dot16_word(vi sum, vi weights, quad row, int i) {

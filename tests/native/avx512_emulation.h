@@ -40,8 +40,6 @@ static inline int32_t emulated_sum(__m512i x) {
     return sum;
 }
 
-#undef _mm512_madd_epi16 /* this alias has the wrong arguments in SIMDe 0.7.4 */
-#define _mm512_madd_epi16 simde_mm512_madd_epi16
 #define _mm512_cvtps_epi32 emulated_to_int
 #define _mm512_cvtepu8_epi32 emulated_widen
 #define _mm512_cvtepi32_epi8 emulated_to_bytes
@@ -52,3 +50,13 @@ static inline int32_t emulated_sum(__m512i x) {
 #define _mm512_mask_storeu_ps(p, mask, x) emulated_store(p, mask, (__m512[]){x}, 4)
 #define _mm_mask_storeu_epi8(p, mask, x) emulated_store(p, mask, (__m128i[]){x}, 1)
 #define _mm512_reduce_add_epi32 emulated_sum
+
+/* Stands in for x86.h. */
+#define EMULATED_MULTIPLY_ADDS                                                                     \
+    INLINE vf v_accumulate(vf sum, vf a, vf b) { return v_fma(a, b, sum); }                        \
+    INLINE vi v_dot16(vi sum, vi weights, int32_t word) {                                          \
+        return (vi)_mm512_dpwssd_epi32((__m512i)sum, _mm512_set1_epi32(word), (__m512i)weights);   \
+    }                                                                                              \
+    INLINE vi v_dot8(vi sum, vi weights, int32_t word) {                                           \
+        return (vi)_mm512_dpbusd_epi32((__m512i)sum, _mm512_set1_epi32(word), (__m512i)weights);   \
+    }
