@@ -50,7 +50,8 @@ RUN bash deploy/images/install /wheel/*.whl "$(cat /machine)" /opt/convlet
 FROM scratch AS wheel
 COPY --from=build /wheel /
 
-FROM ${BASE}
+# Without the flag, buildah 1.28 keeps the platform of the stage before.
+FROM --platform=$TARGETPLATFORM ${BASE}
 LABEL org.opencontainers.image.title=Convlet org.opencontainers.image.licenses=Apache-2.0
 COPY --from=build /opt/convlet /opt/convlet
 COPY --from=build --chown=65532:65532 /data /var/lib/convlet

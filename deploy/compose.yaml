@@ -13,7 +13,7 @@ services:
     <<: *common
     image: convlet
     build: ..
-    pull_policy: build
+    pull_policy: never # built here if it is missing
     ports: ["8000:8000"]
     environment:
       CONVLET_API_KEY: ${CONVLET_API_KEY:-}
@@ -42,7 +42,8 @@ services:
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/overview.json
       GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:-admin}
     volumes:
-      - ./grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./grafana/provisioning/dashboards:/etc/grafana/provisioning/dashboards:ro
+      - ./grafana/provisioning/datasources:/etc/grafana/provisioning/datasources:ro
       - ./grafana/dashboards:/etc/grafana/dashboards:ro
       - grafana:/var/lib/grafana
 
