@@ -2,15 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 from PIL import Image
 
-from convlet.cores import usable_cores
 from convlet.errors import ConvletError
-from convlet.image import DamagedImage, ImageTooLarge, UnsupportedImage
 from convlet.model import Model
+from convlet.photos import Unreadable, map_photos
 from convlet.truth import Example
 
 CONFUSIONS = 10
@@ -21,12 +20,6 @@ class Confusion:
     actual: str
     predicted: str
     count: int
-
-
-@dataclass(frozen=True)
-class Unreadable:
-    file: str
-    error: str
 
 
 @dataclass(frozen=True)
@@ -52,30 +45,22 @@ def evaluate(
     """Classifies a photo on each core at once, so `model` is best loaded with one thread."""
     labels = class_names(model)
 
-    def answer(example: Example) -> list[int] | Unreadable:
-        try:
-            return [best.index for best in model.classify(example.path.read_bytes(), top_k=5)]
-        except OSError as error:
-            return Unreadable(str(example.path), f"{error.strerror}.")
-        except (DamagedImage, ImageTooLarge, UnsupportedImage) as error:
-            return Unreadable(str(example.path), str(error))
+    def answer(photo: Path) -> list[int]:
+        return [best.index for best in model.classify(photo.read_bytes(), top_k=5)]
 
     top1 = top5 = 0
     mistakes: Counter[tuple[int, int]] = Counter()
     unreadable = []
-    pool = ThreadPoolExecutor(usable_cores())
-    try:
-        for example, best in zip(examples, pool.map(answer, examples), strict=True):
-            advance()
-            if isinstance(best, Unreadable):
-                unreadable.append(best)
-            elif best:
-                top1 += best[0] == example.index
-                top5 += example.index in best
-                if best[0] != example.index:
-                    mistakes[example.index, best[0]] += 1
-    finally:
-        pool.shutdown(cancel_futures=True)
+    answers = map_photos(answer, (example.path for example in examples))
+    for example, best in zip(examples, answers, strict=True):
+        advance()
+        if isinstance(best, Unreadable):
+            unreadable.append(best)
+        elif best:
+            top1 += best[0] == example.index
+            top5 += example.index in best
+            if best[0] != example.index:
+                mistakes[example.index, best[0]] += 1
 
     images = len(examples) - len(unreadable)
     if not images:

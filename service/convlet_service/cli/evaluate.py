@@ -1,6 +1,7 @@
 """`convlet eval`: accuracy on labelled photos."""
 
 import dataclasses
+import itertools
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convlet_service.cli import options
+from convlet_service.cli.progress import reporting
 
 if TYPE_CHECKING:
     from convlet.evaluate import Report
@@ -30,8 +32,6 @@ def command(
     size: options.Size = None,
 ) -> None:
     """Measure top-1 and top-5 accuracy, and find the commonest confusions."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
 
     import convlet
     from convlet.evaluate import class_names, evaluate
@@ -43,13 +43,9 @@ def command(
     named_by = locate(model, **chosen).manifest.labels
     label_file = named_by if isinstance(named_by, Path) else None
     examples = read_examples(images, class_names(loaded), label_file)
-    console = Console(stderr=True)
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task("Classifying", total=len(examples))
-        report = evaluate(loaded, examples, lambda: bar.advance(task))
+    with reporting("Classifying") as show:
+        done = itertools.count(1)
+        report = evaluate(loaded, examples, lambda: show("Classifying", next(done), len(examples)))
     text = json.dumps(dataclasses.asdict(report), indent=2) if as_json else _describe(report)
     print(text.encode(errors="replace").decode())  # a file's name need not be valid Unicode
 

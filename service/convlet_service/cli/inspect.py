@@ -4,6 +4,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from convlet_service.cli import options
+from convlet_service.cli.table import print_columns
 
 if TYPE_CHECKING:
     from convlet.backend import TensorInfo
@@ -18,9 +19,9 @@ def command(
     size: options.Size = None,
 ) -> None:
     """Show a model's input, output, sizes and steps."""
-    from convlet.cpu.plan import Plan
     from rich.filesize import decimal
 
+    from convlet.cpu.plan import Plan
     from convlet.prepare import prepare_source
     from convlet.source import locate
 
@@ -29,7 +30,7 @@ def command(
     plan, layers, settings = Plan.open(prepared.plan), prepared.layers, prepared.settings
     operators = Counter(layer.op for layer in layers).most_common()
     flops = sum(layer.flops for layer in layers)
-    _print_columns(
+    print_columns(
         ("Model", f"{prepared.id}, version {prepared.version}"),
         ("Source", source.pinned or str(source.path)),
         ("Input", _tensor(prepared.input)),
@@ -46,20 +47,13 @@ def command(
         ),
     )
     print()
-    _print_columns(
+    print_columns(
         ("Layer", "Operator", "Algorithm", "Output (NHWC)", "MFLOP", "Schedule"),
         *(
             (s.name, s.op, s.algorithm, _shape(s.shape), f"{s.flops / 1e6:.2f}", s.schedule)
             for s in layers
         ),
     )
-
-
-def _print_columns(*rows: tuple[str, ...]) -> None:
-    """Never wraps or shortens a name, so that it can be searched for and copied."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def _shape(shape: tuple[int, ...]) -> str:

@@ -1,18 +1,15 @@
 """`convlet teach`: a model for your own classes, from a folder of photos for each."""
 
-import sys
-import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from convlet_service.cli import options
+from convlet_service.cli.progress import reporting
 
 if TYPE_CHECKING:
-    from convlet.teach import Progress
     from convlet.teach.findings import Findings
 
 Images = Annotated[Path, typer.Option(metavar="DIR", help="A folder of photos for each class.")]
@@ -21,7 +18,6 @@ Base = Annotated[str, typer.Option(metavar="MODEL", help=options.MODEL_HELP)]
 Force = Annotated[bool, typer.Option("--force", help="Replace the model folder if it exists.")]
 
 PRINTED_SUSPECTS = 10
-LOG_SECONDS = 10
 
 
 def command(
@@ -38,35 +34,11 @@ def command(
     from convlet.teach import REPORT_FILE, teach
 
     chosen = options.model_options(preset, labels, weights, size)
-    with _progress() as progress:
+    with reporting("Finding photos") as progress:
         found = teach(base, images, out, force, progress, **chosen)
     for line in (*_describe(found), f"Wrote {out}. The report is {out / REPORT_FILE}"):
         # A file's name may hold line breaks, terminal codes or bytes that are not text.
         print("".join(c if c >= " " and not "\x7f" <= c <= "\x9f" else repr(c)[1:-1] for c in line))
-
-
-@contextmanager
-def _progress() -> Iterator["Progress"]:
-    """A bar on a terminal, and elsewhere a line now and then."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
-
-    console, logged = Console(stderr=True), time.monotonic()
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task = bar.add_task("Finding photos", total=None)
-
-    def show(stage: str, done: int, total: int) -> None:
-        nonlocal logged
-        if bar.tasks[0].description != stage:
-            bar.reset(task, description=stage, total=total)
-        bar.update(task, completed=done)
-        if bar.disable and time.monotonic() > logged + LOG_SECONDS:
-            logged = time.monotonic()
-            print(f"{stage}: {done}/{total}", file=sys.stderr)
-
-    with bar:
-        yield show
 
 
 def _describe(found: "Findings") -> Iterator[str]:

@@ -118,12 +118,13 @@ class Draft(LayoutBuilder):
         graph = helper.make_graph(
             [], "convlet", [port(*image)], [port(*p) for p in outputs.items()]
         )
-        self._fill(graph, steps)
         opsets = [helper.make_opsetid("", self.opset)]
         version = helper.find_min_ir_version_for(opsets)
-        return helper.make_model(
+        model = helper.make_model(
             graph, opset_imports=opsets, ir_version=version, producer_name="convlet"
         )
+        self._fill(model.graph, steps)  # only now, as make_model copies the graph
+        return model
 
     def _fill(self, graph: onnx.GraphProto, steps: Sequence[_Step]) -> None:
         names, taken = dict(self.names), set(self.names.values())
