@@ -27,6 +27,7 @@ format: $(VENV)/with-lint
 	$(BIN)/clang-format -i $(C_FILES)
 
 bench: $(VENV)/with-bench  ## Time Convlet in turns with its peers
+	$(INSTALL) --no-deps pnnx  # ncnn's converter, without the PyTorch that it does not need here
 	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 wheel: $(VENV)/pyvenv.cfg

@@ -7,6 +7,8 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 
 ROOT = Path(__file__).resolve().parent.parent
 DATA = Path(os.environ.get("CONVLET_TEST_DATA", ROOT.parent / "shared"))
@@ -50,9 +52,9 @@ def path(name: str) -> Path:
 
 def _quantize(source: Path, target: Path) -> None:
     """With ONNX Runtime's own quantiser, in the form that is fastest for it."""
-    from onnxruntime import InferenceSession, quantization
+    from onnxruntime import quantization
 
-    port = InferenceSession(source).get_inputs()[0]
+    port = onnxruntime.InferenceSession(source).get_inputs()[0]
     shape, random = (1, *port.shape[1:]), np.random.default_rng(0)
     feeds = iter([{port.name: random.standard_normal(shape, np.float32)} for _ in range(4)])
 
@@ -75,10 +77,29 @@ def as_ncnn(source: Path, shape: tuple[int, ...]) -> Path:
         if not (spec := find_spec("pnnx")) or not spec.origin:
             raise RuntimeError("needs `pip install --no-deps pnnx`")
         param.parent.mkdir(parents=True, exist_ok=True)
-        link = param.with_name("model.onnx")
-        link.unlink(missing_ok=True)
-        link.symlink_to(source.resolve())
+        copy = param.with_name("model.onnx")
+        _without_shape_arithmetic(source, copy)
         options = [f"inputshape=[{','.join(map(str, shape))}]", "fp16=0"]
-        command = [str(Path(spec.origin).with_name("pnnx")), link.name, *options]
+        command = [str(Path(spec.origin).with_name("pnnx")), copy.name, *options]
         subprocess.run(command, cwd=param.parent, check=True, capture_output=True)
     return param
+
+
+def _without_shape_arithmetic(source: Path, target: Path) -> None:
+    """ncnn has none, nor the Gather of every element that PyTorch's exporter flattens with."""
+    model = onnx.load(source)
+    for port in (model.graph.input[0], *model.graph.output):
+        port.type.tensor_type.shape.dim[0].dim_value = 1
+    del model.graph.value_info[:]
+    folding = onnxruntime.SessionOptions()
+    folding.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    folding.optimized_model_filepath = str(target)
+    onnxruntime.InferenceSession(model.SerializeToString(), folding)
+    model = onnx.load(target)
+    constants = {t.name: onnx.numpy_helper.to_array(t).ravel() for t in model.graph.initializer}
+    for node in model.graph.node:
+        picks = constants.get(node.input[-1], ()) if node.op_type == "Gather" else ()
+        if len(picks) > 1 and np.array_equal(picks, np.arange(len(picks))):
+            node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
+    del model.graph.value_info[:]
+    onnx.save(model, target)

@@ -4,17 +4,34 @@
 
 #include "kernel.h"
 
+/* How many vectors to activate together. One exponential is a chain of some sixty cycles, and a
+ * core does not look far enough ahead to overlap several by itself. */
+enum { TOGETHER = 4 };
+
 /* exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2. Saturates near the ends of the float range. */
+INLINE void v_exp_each(vf *x, int count) {
+    static const float terms[] = {0.0418979293f, 0.166676362f, 0.499991495f, 0.999999702f, 1.0f};
+    vf shifted[TOGETHER], p[TOGETHER]; /* n is in the low bits of `shifted` */
+    EACH(i, count)
+        x[i] = v_clamp(x[i], v_splat(-87.0f), v_splat(88.0f));
+    EACH(i, count)
+        shifted[i] = v_fma(x[i], v_splat(1.44269504f), v_splat(12582912.0f));
+    EACH(i, count)
+        x[i] = v_fma(shifted[i] - 12582912.0f, v_splat(-0.693147181f), x[i]);
+    EACH(i, count)
+        p[i] = v_splat(0.00829031467f);
+    EACH(k, 5)
+        EACH(i, count) {
+            p[i] = v_fma(p[i], x[i], v_splat(terms[k]));
+            IN_THIS_ORDER(p[i]);
+        }
+    EACH(i, count)
+        x[i] = (vf)((vu)p[i] + ((vu)shifted[i] << 23));
+}
+
 INLINE vf v_exp(vf x) {
-    x = v_clamp(x, v_splat(-87.0f), v_splat(88.0f));
-    vf shifted = v_fma(x, v_splat(1.44269504f), v_splat(12582912.0f)); /* n is in the low bits */
-    vf r = v_fma(shifted - 12582912.0f, v_splat(-0.693147181f), x);
-    vf p = v_fma(r, v_splat(0.00829031467f), v_splat(0.0418979293f));
-    p = v_fma(p, r, v_splat(0.166676362f));
-    p = v_fma(p, r, v_splat(0.499991495f));
-    p = v_fma(p, r, v_splat(0.999999702f));
-    p = v_fma(p, r, v_splat(1.0f));
-    return (vf)((vu)p + ((vu)shifted << 23));
+    v_exp_each(&x, 1);
+    return x;
 }
 
 INLINE vf v_abs(vf x) { return (vf)((vi)x & INT32_MAX); }
@@ -49,6 +66,17 @@ INLINE vf v_activate(vf x, int kind, const convlet_activation *activation) {
     case CONVLET_GELU: return x * v_fma(v_erf(x * 0.707106781f), v_splat(0.5f), v_splat(0.5f));
     default: return KERNEL(activate_rare)(x, activation);
     }
+}
+
+INLINE void v_activate_each(vf *x, int count, int kind, const convlet_activation *activation) {
+    vf powers[TOGETHER];
+    EACH(i, count)
+        powers[i] = -x[i];
+    if (kind == CONVLET_SILU)
+        v_exp_each(powers, count);
+    EACH(i, count)
+        x[i] =
+            kind == CONVLET_SILU ? x[i] / (powers[i] + 1.0f) : v_activate(x[i], kind, activation);
 }
 
 /* Expands `call(kind)` once for each case above, so that its loops hold no switch. */

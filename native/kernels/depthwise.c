@@ -14,6 +14,8 @@ typedef struct {
     char *out;
     ptrdiff_t stride;
     float low, high;
+    bool bytes; /* whether to requantise them on the way */
+    int zero;
 } pass;
 
 INLINE void combine(bool maximum, vf *sums, int i, vf x, vf weight) {
@@ -69,11 +71,21 @@ INLINE void slide(int tile, int width, int stride, bool maximum, const convlet_w
                 PIN(sums[i], i);
         } while (++ky < kernel_h);
         vf low = v_splat(p->low), high = v_splat(p->high);
-        EACH(i, tile)
-            if (x + i < out_width) {
-                v_store(out, v_clamp(sums[i], low, high));
-                out += out_stride;
-            }
+        if (p->bytes) {
+            vf scale = weights[1];
+            int zero = p->zero;
+            EACH(i, tile)
+                if (x + i < out_width) {
+                    store_steps(out, v_clamp(sums[i] * scale, low, high), LANES, true, zero);
+                    out += out_stride;
+                }
+        } else {
+            EACH(i, tile)
+                if (x + i < out_width) {
+                    v_store(out, v_clamp(sums[i], low, high));
+                    out += out_stride;
+                }
+        }
     }
 }
 
@@ -110,11 +122,19 @@ INLINE vf finish(int kind, bool quantized, bool plain, const convlet_block *bloc
     ptrdiff_t stride = block->out.stride;
     int zero = block->out.zero, width = block->window.out_width;
     vf total = v_splat(0);
-    for (int x = 0; x < width; x++, out += stride) {
-        vf value = !plain && factors ? sums[x] * factors[x] : sums[x];
-        value = v_activate(quantized || !plain ? value * scale : value, kind, &activation);
-        store_steps(out, value, plain ? LANES : lanes, quantized, zero);
-        total += value;
+    for (int x = 0; x < width; x += TOGETHER) { /* `sums` has room for a whole last group */
+        vf values[TOGETHER];
+        EACH(i, TOGETHER) {
+            values[i] =
+                !plain && factors && x + i < width ? sums[x + i] * factors[x + i] : sums[x + i];
+            values[i] = plain ? values[i] : values[i] * scale;
+        }
+        v_activate_each(values, TOGETHER, kind, &activation);
+        EACH(i, TOGETHER)
+            if (x + i < width) {
+                store_steps(out, values[i], plain ? LANES : lanes, quantized, zero);
+                total += values[i], out += stride;
+            }
     }
     return total;
 }
@@ -135,22 +155,20 @@ void BASE_KERNEL(depthwise)(const convlet_block *block, const depthwise_row *row
         bool plain = lanes == LANES && !scaled;
         const char *plane = row->planes + (ptrdiff_t)v * block->ring_plane;
         char *out = row->out + v * LANES * element_bytes(&block->out);
-        if (plain && !bytes && !row->totals && activation->kind == CONVLET_CLAMP) {
+        if (plain && !row->totals && activation->kind == CONVLET_CLAMP) {
             run(window, row->rows,
-                &(pass){plane, weights, out, block->out.stride, activation->alpha,
-                        activation->beta});
+                &(pass){plane, weights, out, block->out.stride, activation->alpha, activation->beta,
+                        bytes, block->out.zero});
             continue;
         }
         run(window, row->rows,
-            &(pass){plane, weights, (char *)sums, VECTOR_BYTES, -INFINITY, INFINITY});
+            &(pass){plane, weights, (char *)sums, VECTOR_BYTES, -INFINITY, INFINITY, false, 0});
         vf total;
 #define FINISH(kind, bytes, plain)                                                                 \
     total = finish(kind, bytes, plain, block, sums, weights[1], factors, out, lanes)
 #define FINISH_FLOATS(kind) FINISH(kind, false, true)
         if (!plain)
             FINISH(activation->kind, bytes, false);
-        else if (bytes)
-            FINISH(CONVLET_CLAMP, true, true);
         else
             FOR_ACTIVATION(activation, FINISH_FLOATS)
         if (row->totals)

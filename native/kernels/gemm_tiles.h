@@ -26,11 +26,15 @@ typedef struct {
 /* Prefetches in each turn of four words: enough for two tiles to fetch a whole panel. */
 #define PREFETCHES(vectors) (((vectors) * VECTOR_BYTES + 31) / 32)
 
+/* Hides how a counter advances. The compiler would give each address that depends on it a
+ * register of its own, and spend longer setting those up than a shallow tile takes. */
+#define OPAQUE(counter) __asm__("" : "+r"(counter))
+
 INLINE uintptr_t prefetch(uintptr_t ahead, uintptr_t step, int count) {
     EACH(i, count) {
         __builtin_prefetch((const void *)ahead, 0, 2);
         ahead += step;
-        __asm__("" : "+r"(ahead)); /* or each prefetch gets a register of its own */
+        OPAQUE(ahead);
     }
     return ahead;
 }
@@ -64,15 +68,22 @@ INLINE void accumulate(tile sums, int rows, int vectors, const char *const *in, 
     do {
         ptrdiff_t at = job->taps[tap], end = at + job->depth;
         for (; at <= end - 16; at += 16, weights += 4 * vectors * VECTOR_BYTES) {
-            ahead = prefetch(ahead, ahead_step, rows > 1 ? PREFETCHES(vectors) : 0);
+            if (rows > 1)
+                ahead = prefetch(ahead, ahead_step, PREFETCHES(vectors));
+            else /* a GEMV only streams, and the hardware's prefetcher stops at each page */
+                prefetch((uintptr_t)weights + 4096, 64, vectors * VECTOR_BYTES / 16);
             EACH(r, rows)
                 words[r] = quad_load(in[r] + at);
             multiply_words(sums, rows, vectors, words, 4, weights);
+            OPAQUE(at);
+            OPAQUE(weights);
         }
         _Pragma("GCC unroll 1") for (; at < end; at += 4, weights += vectors * VECTOR_BYTES) {
             EACH(r, rows)
                 words[r] = quad_load_first(in[r] + at);
             multiply_words(sums, rows, vectors, words, 1, weights);
+            OPAQUE(at);
+            OPAQUE(weights);
         }
     } while (++tap < job->tap_count);
     p->ahead = ahead;
@@ -131,6 +142,7 @@ INLINE void finish(tile sums, int rows, int vectors, int first, const gemm *job,
 
 INLINE void run_tiles(int rows, int vectors, int first, int end, const gemm *job, panel *p) {
     for (; first < end; first += rows) {
+        OPAQUE(first);
         tile sums;
         const char *in[MAX_ROWS];
         begin(sums, rows, vectors, first, job, p);
@@ -170,7 +182,16 @@ INLINE void activate_rows(int kind, const convlet_activation *activation, const 
         char *out = job->out + v * job->out_step;
         int lanes = v == vectors - 1 ? last_lanes : LANES, count = job->count;
         const int32_t *outs = job->outs;
-        for (int r = 0; r < count; r++)
+        int r = 0;
+        for (; r + TOGETHER <= count && lanes == LANES; r += TOGETHER) {
+            vf x[TOGETHER];
+            EACH(i, TOGETHER)
+                x[i] = v_load(out + outs[r + i]);
+            v_activate_each(x, TOGETHER, kind, activation);
+            EACH(i, TOGETHER)
+                v_store(out + outs[r + i], x[i]);
+        }
+        for (; r < count; r++)
             v_store_n(out + outs[r], v_activate(v_load_n(out + outs[r], lanes), kind, activation),
                       lanes);
     }

@@ -3,39 +3,47 @@
 
 typedef void row_function(const convlet_rowwise *layer, float *row);
 
-/* The copy is padded to whole vectors with zeros, and has as much room again behind it. */
+enum { ROW_UNIT = 16 };
+
+/* Fills a row up to a multiple of ROW_UNIT, in whole stores that later loads can follow. */
+INLINE void pad_row(float *row, int count, float value) {
+    static const int32_t lanes[ROW_UNIT] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    for (int c = count / LANES * LANES; c < ceil_div(count, ROW_UNIT) * ROW_UNIT; c += LANES)
+        v_store(row + c, v_select(v_load_int(lanes) < count - c, v_load(row + c), v_splat(value)));
+}
+
+/* The copy is padded with zeros, and has as much room again behind it. */
 INLINE void each_row(row_function *function, const convlet_rowwise *layer, int task,
                      const worker *self) {
     float *row = scratch(self, layer->row_at);
+    const convlet_view source = layer->in, target = layer->out; /* which no store can alias */
     int columns = layer->columns, end = min((task + 1) * layer->task_rows, layer->rows);
     for (int r = task * layer->task_rows; r < end; r++) {
-        const char *in = locate(self, &layer->in, r, 0);
-        char *out = locate(self, &layer->out, r, 0);
+        const char *in = locate(self, &source, r, 0);
+        char *out = locate(self, &target, r, 0);
         for (int c = 0; c < columns; c += LANES)
-            v_store(row + c, load_real(&layer->in, in + c * element_bytes(&layer->in),
-                                       min(LANES, columns - c)));
-        for (int c = columns; c % LANES; c++)
-            row[c] = 0;
+            v_store(row + c,
+                    load_real(&source, in + c * element_bytes(&source), min(LANES, columns - c)));
+        pad_row(row, columns, 0);
         function(layer, row);
         for (int c = 0; c < columns; c += LANES)
-            store_real(&layer->out, out + c * element_bytes(&layer->out), v_load(row + c),
+            store_real(&target, out + c * element_bytes(&target), v_load(row + c),
                        min(LANES, columns - c));
     }
 }
 
-/* Sixteen partial sums, whatever the vector width, so that every instruction set agrees. */
+/* Of a row that is padded with `centre`. There are sixteen partial sums whatever the vector
+ * width, so that every instruction set agrees. */
 INLINE float total(const float *row, int count, float centre, bool squares) {
-    float sums[16] = {0};
-    int c = 0;
-    for (; c + 16 <= count; c += 16)
-        for (int i = 0; i < 16; i++)
-            sums[i] += (row[c + i] - centre) * (squares ? row[c + i] - centre : 1);
-    for (int width = 8; width; width /= 2)
-        EACH(i, width)
-            sums[i] += sums[i + width];
-    for (; c < count; c++)
-        sums[0] += (row[c] - centre) * (squares ? row[c] - centre : 1);
-    return sums[0];
+    typedef float four __attribute__((vector_size(16)));
+    four sums[4] = {0};
+    for (int c = 0; c < count; c += ROW_UNIT)
+        EACH(i, 4) {
+            four x = ((const four *)(row + c))[i] - centre;
+            sums[i] += squares ? x * x : x;
+        }
+    four sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
+    return (sum[0] + sum[1]) + (sum[2] + sum[3]);
 }
 
 static void softmax(const convlet_rowwise *layer, float *row) {
@@ -49,6 +57,7 @@ static void softmax(const convlet_rowwise *layer, float *row) {
     else
         for (int c = 0; c < columns; c += LANES)
             v_store(row + c, v_exp(v_load(row + c) - largest));
+    pad_row(row, columns, 0);
     float sum = total(row, columns, 0, false);
     for (int c = 0; c < columns; c += LANES)
         v_store(row + c, v_load(row + c) / sum);
@@ -57,6 +66,7 @@ static void softmax(const convlet_rowwise *layer, float *row) {
 static void layer_norm(const convlet_rowwise *layer, float *row) {
     int columns = layer->columns;
     float mean = total(row, columns, 0, false) / (float)columns;
+    pad_row(row, columns, mean);
     float scale = 1 / sqrtf(total(row, columns, mean, true) / (float)columns + layer->bias);
     for (int c = 0; c < columns; c += LANES)
         v_store(row + c, (v_load(row + c) - mean) * scale);

@@ -11,8 +11,8 @@
 #define CONVLET_KERNELS(X)                                                                         \
     X(conv)                                                                                        \
     X(block)                                                                                       \
-    X(tiled) X(spectra) X(elementwise) X(gather) X(reduce) X(softmax) X(layer_norm)                \
-        X(local_response_norm)
+    X(tiled)                                                                                       \
+    X(spectra) X(elementwise) X(gather) X(reduce) X(softmax) X(layer_norm) X(local_response_norm)
 
 /* One thread's state within one step. */
 typedef struct {

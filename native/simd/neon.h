@@ -59,8 +59,8 @@ INLINE quad quad_load_first(const char *p) { return vdupq_n_s32(load_i32(p)); }
 #define BY_LANE(i, instruction, kind)                                                              \
     switch (i) {                                                                                   \
         WITH_LANE(0, instruction, kind)                                                            \
-        WITH_LANE(1, instruction, kind) WITH_LANE(2, instruction, kind)                            \
-            WITH_LANE(3, instruction, kind)                                                        \
+        WITH_LANE(1, instruction, kind)                                                            \
+        WITH_LANE(2, instruction, kind) WITH_LANE(3, instruction, kind)                            \
     }
 
 INLINE vf v_accumulate(vf sum, vf a, vf b) {

@@ -43,10 +43,11 @@ INLINE int32_t load_i32(const void *p) {
 
 #include ISA_HEADER
 
-/* Stops x86 compilers from loading a value again for each instruction that uses it. */
+/* Hints for the compiler that only x86.h needs. */
 #ifndef KEEP_IN_REGISTER
 #define PIN(sum, slot) (void)(slot)
 #define KEEP_IN_REGISTER(x) (void)(x)
+#define IN_THIS_ORDER(x) (void)(x)
 #endif
 
 enum { VECTOR_BYTES = 4 * LANES };

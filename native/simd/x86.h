@@ -6,6 +6,7 @@
 #define VECTOR(value) "x"(value)
 #endif
 
+#define IN_THIS_ORDER(x) __asm__ volatile("" : "+" VECTOR(x))
 #define KEEP_IN_REGISTER(x) __asm__("" : "+" VECTOR(x))
 
 /* Names the register that a sum lives in, where `slot` is a constant. */

@@ -102,7 +102,7 @@ class BlockSchedule:
             "ring_chunks": chunks,
             "ring_at": scratch.take(chunks * self.chunk * plane),
             "ring_plane": plane,
-            "row_at": scratch.take(width * target.vector_bytes),
+            "row_at": scratch.take((width + 3) * target.vector_bytes),
             "taps_at": scratch.take(4 * window.kernel[0]),
             "totals_at": scratch.take(self.chunk * target.vector_bytes),
         }

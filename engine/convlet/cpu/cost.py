@@ -51,9 +51,12 @@ def gemm_cycles(
 
 
 def with_weights(cycles: float, size: int, passes: int, target: Target) -> float:
-    """Adds the time to read `size` bytes of weights `passes` times. Prefetching hides most of
-    the shorter of the two."""
-    reading = size / MEMORY_BYTES_PER_CYCLE
-    if size > target.l2 // 2:
-        reading += (passes - 1) * size / SHARED_CACHE_BYTES_PER_CYCLE
-    return max(cycles, reading) + 0.25 * min(cycles, reading)
+    """Adds the time to read `size` bytes of weights in each of `passes` equal parts of the work."""
+    again = size / SHARED_CACHE_BYTES_PER_CYCLE if size > target.l2 // 2 else 0
+    first = _overlapped(cycles / passes, size / MEMORY_BYTES_PER_CYCLE)
+    return first + (passes - 1) * _overlapped(cycles / passes, again)
+
+
+def _overlapped(computing: float, reading: float) -> float:
+    """Prefetching hides most of the shorter of the two."""
+    return max(computing, reading) + 0.25 * min(computing, reading)

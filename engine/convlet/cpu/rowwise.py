@@ -8,7 +8,7 @@ import numpy as np
 from convlet.cpu.assembler import Assembler, Fields, Scratch
 from convlet.cpu.cost import ceil_div
 from convlet.cpu.elementwise import TASK_ELEMENTS
-from convlet.cpu.memory import View
+from convlet.cpu.memory import View, aligned
 from convlet.graph import Array, Node, Tensor
 from convlet.graph import operators as ops
 from convlet.native import lib
@@ -92,7 +92,7 @@ def lower_normalization(
 ) -> None:
     tasks, fields = _rows(asm, node)
     fields |= {"bias": op.epsilon} if isinstance(op, ops.LayerNorm) else asdict(op)
-    room = 2 * asm.target.vectors(fields["columns"]) * asm.target.vector_bytes
+    room = 2 * aligned(4 * fields["columns"])
     scratch = Scratch()
     fields["row_at"] = scratch.take(room + 4 * (fields.get("before", 0) + fields.get("after", 0)))
     asm.step(node.kind, tasks, [asm.layer(node, "direct")], scratch, rowwise=fields)

@@ -187,7 +187,7 @@ def _sized(form: TiledSchedule, block: int, target: Target) -> TiledSchedule:
     size = positions * target.vectors(outputs) * words * target.vector_bytes
     spectra = positions * block * inputs * element
     if spectra + task_panels * panel_bytes > target.l2 * 3 // 4:
-        cycles += 0.4 * blocks * (splits + 1) * spectra / cost.SHARED_CACHE_BYTES_PER_CYCLE
+        cycles += 0.25 * blocks * (splits + 1) * spectra / cost.SHARED_CACHE_BYTES_PER_CYCLE
     transform = 14 * form.size**2 if form.fft else _TRANSFORM_CYCLES[form.size]
     cycles = cost.with_weights(cycles, size, blocks, target)
     cycles += tiles * transform * (target.vectors(inputs) + target.vectors(outputs))
