@@ -1,10 +1,14 @@
 """What a back end offers to the rest of the engine, whichever device it runs on."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
+import numpy as np
+
+from convlet.errors import ConvletError
 from convlet.graph.core import Node, Port
 from convlet.graph.operators import Conv
 from convlet.graph.tensor import Array, Quant, Shape
@@ -28,6 +32,21 @@ class TensorInfo:
         """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
         quant = Quant(**fields["quant"]) if fields["quant"] else None
         return cls(fields["name"], tuple(fields["shape"]), fields["dtype"], quant)
+
+    def stored(self, x: Array) -> Array:
+        """The elements as kernels take them: flat, and float32 or uint8."""
+        if x.shape != self.shape:
+            raise ConvletError(f"The model takes shape {self.shape}, not {x.shape}.")
+        flat = np.require(x, self.quant.dtype if self.quant else np.float32, ("C", "A")).reshape(-1)
+        return flat.view(np.uint8) ^ 128 if flat.dtype == np.int8 else flat
+
+    def restored(self, memory: Array) -> Array:
+        """The inverse, as a copy, from bytes that start with the elements."""
+        size = math.prod(self.shape)
+        if not self.quant:
+            return memory[: 4 * size].view(np.float32).reshape(self.shape).astype(self.dtype)
+        flip = 128 if self.quant.dtype == "int8" else 0
+        return (memory[:size] ^ flip).view(self.quant.dtype).reshape(self.shape)
 
 
 @dataclass(frozen=True)
@@ -73,12 +92,4 @@ def unique_names(layers: Sequence[Layer]) -> tuple[Layer, ...]:
 @dataclass(frozen=True)
 class Result:
     outputs: list[Array]
-    layer_seconds: Array  # float64, in the order of `Program.layers`
-
-
-class Program(Protocol):
-    """A compiled model."""
-
-    input: TensorInfo
-    outputs: tuple[TensorInfo, ...]
-    layers: tuple[Layer, ...]
+    layer_seconds: Array  # float64, for each of the plan's layers; empty if the device has no clock

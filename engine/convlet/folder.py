@@ -51,7 +51,12 @@ def check_free(folder: Path, replace: bool = False) -> None:
 
 @contextmanager
 def writing(
-    folder: Path, source: str, settings: Settings, weights: str | None = None, replace: bool = False
+    folder: Path,
+    source: str,
+    settings: Settings,
+    weights: str | None = None,
+    replace: bool = False,
+    device: str | None = None,
 ) -> Iterator[Path]:
     """Gives a hidden folder to put the files `source` and `weights` in.
 
@@ -65,7 +70,7 @@ def writing(
     try:
         staging.mkdir(parents=True)
         yield staging
-        _write_manifest(staging, source, weights, settings)
+        _write_manifest(staging, source, weights, settings, device)
         if isinstance(plan := prepare(staging).plan, int):
             os.close(plan)
         _flush(staging)
@@ -93,7 +98,9 @@ def add(source: Source, models: Path, name: str | None = None) -> Path:
     prepared.settings.require()
     files, weights = _files_to_copy(source)
     origin = source.pinned or source.path.name
-    with writing(models / name, origin, prepared.settings, weights) as staging:
+    with writing(
+        models / name, origin, prepared.settings, weights, device=source.manifest.device
+    ) as staging:
         for relative, file in files.items():
             (staging / relative).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, staging / relative)
@@ -137,7 +144,9 @@ def _files_to_copy(source: Source) -> tuple[dict[str, Path], str | None]:
     return {str(file.relative_to(path.parent)): file for file in source.files()}, None
 
 
-def _write_manifest(folder: Path, source: str, weights: str | None, settings: Settings) -> None:
+def _write_manifest(
+    folder: Path, source: str, weights: str | None, settings: Settings, device: str | None
+) -> None:
     labels = None
     if settings.labels:
         labels, text = label_files.dumps(settings.labels)
@@ -145,5 +154,7 @@ def _write_manifest(folder: Path, source: str, weights: str | None, settings: Se
             file.write(text)
     keys = asdict(settings.preprocess) if settings.preprocess else {}
     keys.pop("layout", None)  # the model's, not a choice
-    manifest = Manifest(source, Path(weights) if weights else None, labels, settings.output, keys)
+    manifest = Manifest(
+        source, Path(weights) if weights else None, labels, settings.output, keys, device
+    )
     (folder / manifests.FILE_NAME).write_text(manifests.dumps(manifest), encoding="utf-8")

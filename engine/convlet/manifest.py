@@ -14,6 +14,7 @@ from convlet.text import read_text
 FILE_NAME = "model.toml"
 FORMAT = 1
 HUB_PREFIX = "hf:"
+DEVICES = ("cpu", "gpu")
 LABEL_KEYWORDS = ("imagenet", "index")
 
 # Without a `resize`, the short side goes to size / 0.875 and the centre is cropped.
@@ -35,6 +36,7 @@ class Manifest:
     labels: Path | str | None = None
     output: str | None = None
     preprocess: Mapping[str, Any] = field(default_factory=dict)
+    device: str | None = None
 
 
 class _Rule(NamedTuple):
@@ -74,6 +76,7 @@ _KEYS = {
     "weights": _Rule(_is_name, "a file name"),
     "labels": _Rule(_is_name, 'a file name, "imagenet" or "index"'),
     "output": _one_of("logits", "probabilities", "sigmoid"),
+    "device": _one_of(*DEVICES),
     "preprocess": _Rule(lambda v: isinstance(v, dict), "a table, headed [preprocess]"),
 }
 _PREPROCESS_KEYS = {
@@ -112,6 +115,7 @@ def read(path: Path) -> Manifest:
         path.parent / labels if labels and labels not in LABEL_KEYWORDS else labels,
         table.get("output"),
         table.get("preprocess", {}),
+        table.get("device"),
     )
 
 
@@ -121,7 +125,9 @@ def check_preprocess(table: Mapping[str, Any]) -> None:
 
 def dumps(manifest: Manifest) -> str:
     """The text of model.toml. Paths are written as they are, so give relative ones."""
-    top = {key: getattr(manifest, key) for key in ("source", "weights", "labels", "output")}
+    top = {
+        key: getattr(manifest, key) for key in ("source", "weights", "labels", "output", "device")
+    }
     lines = [*_lines({"format": FORMAT, **top}), "", "[preprocess]", *_lines(manifest.preprocess)]
     return "\n".join(lines) + "\n"
 

@@ -11,24 +11,23 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from convlet.cores import usable_cores
+from convlet.cpu.context import Context
 from convlet.errors import ConvletError
 from convlet.graph.tensor import Array
 from convlet.prepare import prepare_source
-from convlet.runner import Runner, check_device, new_context
+from convlet.runner import Runner
 from convlet.scores import Prediction
 from convlet.source import Source, locate
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-    from convlet.cpu.context import Context
-
 
 def load(
     model: str | os.PathLike[str],
     *,
     threads: int | None = None,
-    device: str = "cpu",
+    device: str | None = None,
     preset: str | None = None,
     labels: str | os.PathLike[str] | None = None,
     weights: str | os.PathLike[str] | None = None,
@@ -39,19 +38,19 @@ def load(
     `threads` work on each image, by default one for each usable core. `preset` names the
     preprocessing, and `labels` is a file, "imagenet" or "index". `weights` is the second file of
     a Caffe or ncnn model, and `size` is (height, width) where the model leaves it open.
+    `device` is "cpu" or "gpu": by default the model folder's choice, and otherwise the CPU.
     """
     threads = usable_cores() if threads is None else _positive("threads", threads)
-    check_device(device)
-    source = locate(model, preset=preset, labels=labels, weights=weights, size=size)
-    return Model(source, threads, device)
+    source = locate(model, preset=preset, labels=labels, weights=weights, size=size, device=device)
+    return Model(source, threads)
 
 
 class Model:
     """A compiled classifier, made by `load`. Any number of threads may use it at once."""
 
-    def __init__(self, source: Source, threads: int, device: str) -> None:
-        self._source, self._threads, self._device = source, threads, device
-        self._idle = [new_context(device)]
+    def __init__(self, source: Source, threads: int) -> None:
+        self._source, self._threads = source, threads
+        self._idle = [Context()]
         self._runner = self._open()
         self._extractors: dict[str, Runner] = {}
         self._compiling = threading.Lock()
@@ -151,12 +150,12 @@ class Model:
         return batch
 
     @contextmanager
-    def _context(self) -> Iterator["Context"]:
+    def _context(self) -> Iterator[Context]:
         """There are as many contexts as there have been callers at once."""
         try:
             context = self._idle.pop()
         except IndexError:
-            context = new_context(self._device)
+            context = Context()
         try:
             yield context
         finally:

@@ -13,6 +13,7 @@ from typing import BinaryIO
 from convlet import cache
 from convlet.backend import Layer, TensorInfo
 from convlet.errors import ConvletError
+from convlet.planfile import DamagedPlan, PlanFile
 from convlet.settings import Facts, Settings, resolve
 from convlet.source import Source, locate
 
@@ -28,6 +29,7 @@ class Prepared:
     outputs: tuple[TensorInfo, ...]
     layers: tuple[Layer, ...]
     settings: Settings  # labels, preprocessing and how scores are made
+    device: str = "cpu"
 
     @property
     def precision(self) -> str:
@@ -43,47 +45,59 @@ def prepare(
     labels: str | os.PathLike[str] | None = None,
     weights: str | os.PathLike[str] | None = None,
     size: tuple[int, int] | None = None,
+    device: str | None = None,
     wanted: Sequence[str] = (),
     download: bool = True,
 ) -> Prepared:
     """`wanted` tensors replace the outputs. Without `download`, the network is never used."""
     source = locate(
-        model, preset=preset, labels=labels, weights=weights, size=size, download=download
+        model,
+        preset=preset,
+        labels=labels,
+        weights=weights,
+        size=size,
+        device=device,
+        download=download,
     )
     return prepare_source(source, wanted, download)
 
 
 def prepare_source(source: Source, wanted: Sequence[str] = (), download: bool = True) -> Prepared:
-    from convlet.cpu.plan import DamagedPlan, Plan
     from convlet.cpu.target import fingerprint
 
     content = source.content_hash()
-    path = cache.plan_path(cache.digest(content, source.size, list(wanted), fingerprint()))
+    path = cache.plan_path(
+        cache.digest(content, source.size, source.device, list(wanted), fingerprint())
+    )
     file: Path | int = path
-    plan: Plan | None = None
+    plan: PlanFile | None = None
     with suppress(DamagedPlan, OSError):
-        plan = Plan.open(path)
+        plan = PlanFile.open(path)
         cache.mark_used(path)
     if plan is None:
         file = _store(path, lambda target: _compile(source, content, wanted, target))
     try:
-        plan = plan or Plan.open(file)
+        plan = plan or PlanFile.open(file)
         settings = resolve(source.id, source.manifest, Facts.from_dict(plan.extra), download)
     except BaseException:
         if isinstance(file, int):
             os.close(file)
         raise
-    choices = (settings.activation, settings.labels, settings.preprocess)
+    choices = (settings.activation, settings.labels, settings.preprocess, source.device)
     version = cache.digest(content, *choices)[:8]
-    return Prepared(source.id, version, file, plan.input, plan.outputs, plan.layers, settings)
+    return Prepared(
+        source.id, version, file, plan.input, plan.outputs, plan.layers, settings, source.device
+    )
 
 
 def _compile(source: Source, content: str, wanted: Sequence[str], file: BinaryIO) -> None:
-    from convlet.cpu.compiler import compile_plan
+    from convlet.cpu import compiler as cpu
+    from convlet.gpu import compiler as gpu
     from convlet.passes import optimize
 
     graph = source.graph()
     facts = Facts.of(graph)
+    compile_plan = gpu.compile_plan if source.device == "gpu" else cpu.compile_plan
     compile_plan(optimize(graph, wanted), file, asdict(facts))
     # Otherwise the old content's key would lead to the new content's plan for ever.
     if source.content_hash() != content:

@@ -7,23 +7,11 @@ from pathlib import Path
 from convlet import cache, scores
 from convlet.backend import Result
 from convlet.cpu.context import Context
-from convlet.cpu.plan import DamagedPlan, Plan
-from convlet.errors import ConvletError
+from convlet.cpu.plan import Plan
+from convlet.gpu.program import Program
 from convlet.graph.tensor import Array
+from convlet.planfile import DamagedPlan
 from convlet.prepare import Prepared
-
-DEVICES = ("cpu",)
-
-
-def check_device(device: str) -> None:
-    if device not in DEVICES:
-        raise ConvletError(f"there is no device {device!r}. The devices are: {', '.join(DEVICES)}")
-
-
-def new_context(device: str = "cpu") -> Context:
-    """Working memory for one thread at a time. It serves any number of Runners."""
-    check_device(device)
-    return Context()
 
 
 class Runner:
@@ -39,10 +27,17 @@ class Runner:
                 weakref.finalize(self, os.close, cache.hold(prepared.plan))
             except OSError as error:
                 raise DamagedPlan(f"cannot open {prepared.plan}: {error.strerror}") from None
-        self.plan = Plan.open(prepared.plan)
+        self.plan = (Program if prepared.device == "gpu" else Plan).open(prepared.plan)
+
+    @property
+    def adapter(self) -> str | None:
+        """The GPU that it runs on."""
+        return self.plan.adapter if isinstance(self.plan, Program) else None
 
     def run(self, context: Context, x: Array, threads: int = 1) -> Result:
-        """Runs one image, of the shape and type of `prepared.input`."""
+        """Runs one image, of the shape and type of `prepared.input`. A GPU needs no context."""
+        if isinstance(self.plan, Program):
+            return self.plan.run(x)
         return context.run(self.plan, x, threads)
 
     def predictions(

@@ -15,7 +15,7 @@ from convlet import manifest as manifests
 from convlet.errors import ConvletError
 from convlet.formats.identify import identify
 from convlet.graph import Graph
-from convlet.manifest import FILE_NAME, HUB_PREFIX, LABEL_KEYWORDS, Manifest
+from convlet.manifest import DEVICES, FILE_NAME, HUB_PREFIX, LABEL_KEYWORDS, Manifest
 from convlet.settings import Facts, Settings, resolve
 
 
@@ -36,6 +36,10 @@ class Source:
     def size(self) -> tuple[int, int] | None:
         size = self.manifest.preprocess.get("size")
         return (size[0], size[1]) if size else None
+
+    @property
+    def device(self) -> str:
+        return self.manifest.device or "cpu"
 
     def files(self) -> list[Path]:
         """Every file that the Graph is made from, starting with `path`."""
@@ -86,17 +90,20 @@ def locate(
     labels: str | os.PathLike[str] | None = None,
     weights: str | os.PathLike[str] | None = None,
     size: tuple[int, int] | None = None,
+    device: str | None = None,
     download: bool = True,
 ) -> Source:
     """Finds a built-in id, a model folder, a model file, a hub name or a checkpoint's folder.
 
     The options win over the manifest. A preset replaces all of its preprocessing but the size.
     """
+    if device not in (None, *DEVICES):
+        raise ConvletError(f"there is no device {device!r}. The devices are: {', '.join(DEVICES)}")
     name, manifest = _manifest(model)
     given = {key: v for key, v in (("preset", preset), ("size", size)) if v is not None}
     manifests.check_preprocess(given)
     kept = {k: v for k, v in manifest.preprocess.items() if not preset or k == "size"}
-    manifest = replace(manifest, preprocess=kept | given)
+    manifest = replace(manifest, preprocess=kept | given, device=device or manifest.device)
     if labels is not None:
         keyword = isinstance(labels, str) and labels in LABEL_KEYWORDS
         manifest = replace(manifest, labels=str(labels) if keyword else _path("labels", labels))

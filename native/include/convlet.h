@@ -54,8 +54,8 @@ enum { CONVLET_DIRECT, CONVLET_STAGED, CONVLET_IM2COL };
 typedef struct {
     int64_t offset;
     int32_t space;
-    int32_t stride; /* bytes from one row to the next */
-    int32_t quantized;
+    int32_t stride;    /* bytes from one row to the next */
+    int32_t quantized; /* 1; or 2 for int16 steps, which a block writes for its projection */
     int32_t zero;
     float scale;
 } convlet_view;

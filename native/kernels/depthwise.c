@@ -14,8 +14,7 @@ typedef struct {
     char *out;
     ptrdiff_t stride;
     float low, high;
-    bool bytes; /* whether to requantise them on the way */
-    int zero;
+    int quantized, zero; /* as in the output's view */
 } pass;
 
 INLINE void combine(bool maximum, vf *sums, int i, vf x, vf weight) {
@@ -44,6 +43,19 @@ INLINE void add_row(vf *sums, int tile, int width, int stride, bool maximum, con
             combine(maximum, sums, i, values[i * stride + k], weights[k]);
 }
 
+INLINE void store_tile(int tile, int quantized, const vf *sums, int x, int width, const pass *p) {
+    vf low = v_splat(p->low), high = v_splat(p->high), scale = p->weights[1];
+    ptrdiff_t stride = p->stride;
+    char *out = p->out + x * stride;
+    int zero = p->zero;
+    EACH(i, tile)
+        if (x + i < width) {
+            store_steps(out, v_clamp(quantized ? sums[i] * scale : sums[i], low, high), LANES,
+                        quantized, zero);
+            out += stride;
+        }
+}
+
 /* A `width` of 0 stands for any kernel width, stride and dilation. */
 INLINE void slide(int tile, int width, int stride, bool maximum, const convlet_window *window,
                   const int32_t *rows, const pass *p) {
@@ -51,8 +63,6 @@ INLINE void slide(int tile, int width, int stride, bool maximum, const convlet_w
     int step = width ? stride : window->stride_w;
     const char *plane = p->plane;
     const vf *weights = p->weights;
-    char *out = p->out;
-    ptrdiff_t out_stride = p->stride;
     for (int x = 0; x < out_width; x += tile) {
         vf sums[MAX_TILE];
         EACH(i, tile)
@@ -70,22 +80,12 @@ INLINE void slide(int tile, int width, int stride, bool maximum, const convlet_w
             EACH(i, tile)
                 PIN(sums[i], i);
         } while (++ky < kernel_h);
-        vf low = v_splat(p->low), high = v_splat(p->high);
-        if (p->bytes) {
-            vf scale = weights[1];
-            int zero = p->zero;
-            EACH(i, tile)
-                if (x + i < out_width) {
-                    store_steps(out, v_clamp(sums[i] * scale, low, high), LANES, true, zero);
-                    out += out_stride;
-                }
-        } else {
-            EACH(i, tile)
-                if (x + i < out_width) {
-                    v_store(out, v_clamp(sums[i], low, high));
-                    out += out_stride;
-                }
-        }
+        if (!p->quantized)
+            store_tile(tile, 0, sums, x, out_width, p);
+        else if (p->quantized == 1)
+            store_tile(tile, 1, sums, x, out_width, p);
+        else
+            store_tile(tile, 2, sums, x, out_width, p);
     }
 }
 
@@ -116,7 +116,7 @@ static slider *choose_slider(const convlet_block *block) {
 }
 
 /* Everything that `slide` leaves out. Gives the sum of what it stored. */
-INLINE vf finish(int kind, bool quantized, bool plain, const convlet_block *block, const vf *sums,
+INLINE vf finish(int kind, int quantized, bool plain, const convlet_block *block, const vf *sums,
                  vf scale, const float *factors, char *out, int lanes) {
     convlet_activation activation = block->activation;
     ptrdiff_t stride = block->out.stride;
@@ -158,17 +158,17 @@ void BASE_KERNEL(depthwise)(const convlet_block *block, const depthwise_row *row
         if (plain && !row->totals && activation->kind == CONVLET_CLAMP) {
             run(window, row->rows,
                 &(pass){plane, weights, out, block->out.stride, activation->alpha, activation->beta,
-                        bytes, block->out.zero});
+                        block->out.quantized, block->out.zero});
             continue;
         }
         run(window, row->rows,
-            &(pass){plane, weights, (char *)sums, VECTOR_BYTES, -INFINITY, INFINITY, false, 0});
+            &(pass){plane, weights, (char *)sums, VECTOR_BYTES, -INFINITY, INFINITY, 0, 0});
         vf total;
 #define FINISH(kind, bytes, plain)                                                                 \
     total = finish(kind, bytes, plain, block, sums, weights[1], factors, out, lanes)
-#define FINISH_FLOATS(kind) FINISH(kind, false, true)
+#define FINISH_FLOATS(kind) FINISH(kind, 0, true)
         if (!plain)
-            FINISH(activation->kind, bytes, false);
+            FINISH(activation->kind, block->out.quantized, false);
         else
             FOR_ACTIVATION(activation, FINISH_FLOATS)
         if (row->totals)

@@ -137,10 +137,11 @@ void KERNEL(stage)(const convlet_conv *conv, const char *in, int first, int coun
 #if I8_GROUP
     const int32_t *taps = constant(self, conv->taps);
     int32_t *sums = scratch(self, conv->sums_at);
+    const char *patches = conv->staging == CONVLET_DIRECT ? in : staged;
     for (int i = 0; i < count && conv->row_sums; i++) {
         sums[i] = 0;
         for (int tap = 0; tap < conv->tap_count; tap++)
-            sums[i] += sum_bytes(staged + rows[i] + taps[tap], conv->panels.depth);
+            sums[i] += sum_bytes(patches + rows[i] + taps[tap], conv->panels.depth);
     }
 #endif
 }

@@ -86,7 +86,7 @@ INLINE void v_narrow_part(void *p, vi x, int n) {
 }
 #endif
 
-/* Stores lanes that are already within 0 to 255 as bytes. */
+/* Stores lanes that are already within 0 to 255 as bytes. With I8_SIGNED, -128 to 127 will do. */
 INLINE void v_narrow_n(void *p, vi x, int n) {
     if (n == LANES)
         v_narrow(p, x);

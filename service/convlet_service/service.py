@@ -40,7 +40,7 @@ class Service:
     ) -> Frame:
         """Queues the task, and gives it up when the deadline passes or the client leaves."""
         self.pool.check_room()
-        job = Job(version, task, payload)
+        job = Job(version, task, payload, version.slot)
 
         def give_up(_: object = None) -> None:
             if job.reply.done():

@@ -33,6 +33,7 @@ class Settings(BaseSettings):
     labels: str | None = None
     weights: Path | None = None
     size: str | None = None
+    device: Literal["cpu", "gpu"] | None = None
 
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000

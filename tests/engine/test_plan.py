@@ -11,8 +11,9 @@ from convlet import ConvletError, formats
 from convlet.cpu import target, tuner
 from convlet.cpu.compiler import MAX_GROWTH, compile_in_memory, compile_plan
 from convlet.cpu.context import Context
-from convlet.cpu.plan import DamagedPlan, Plan
+from convlet.cpu.plan import Plan
 from convlet.passes import optimize
+from convlet.planfile import DamagedPlan
 from convlet.prepare import prepare
 from convlet.runner import Runner
 from tests.data import assert_close

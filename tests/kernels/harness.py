@@ -9,9 +9,9 @@ import numpy as np
 
 from convlet.cpu.compiler import compile_in_memory
 from convlet.cpu.context import Context
-from convlet.cpu.packing import requantization
 from convlet.graph import Builder, Node, Quant, Tensor, reference
 from convlet.graph import operators as ops
+from convlet.graph.arithmetic import requantization
 from convlet.passes import optimize
 from tests.data import assert_close
 
@@ -93,14 +93,17 @@ class Case(Builder):
         quant = self.x.tensor.quant
         return self.convert(y, quant and Quant(0.021, quant.limits[0] + 119, quant.dtype))
 
+    def execute(self, graph, choose, threads):
+        plan = compile_in_memory(graph, choose, 1 << 40)
+        return plan, run(plan, self.values, threads)
+
     def check(self, y, choose=None, threads=2, tolerance=2e-5):
         """Floats are close to the reference. Bytes are within a step of it, layer by layer, and
         equal to the integer arithmetic that every instruction set must share."""
         graph = self.finish({"y": y})
         (expected,) = reference.run(graph, self.values)
         graph = optimize(graph)
-        plan = compile_in_memory(graph, choose, 1 << 40)
-        actual = run(plan, self.values, threads)
+        plan, actual = self.execute(graph, choose, threads)
         assert actual.dtype == expected.dtype
         if actual.dtype == np.float32:
             assert_close(actual, expected, tolerance)

@@ -7,12 +7,13 @@ import numpy as np
 
 from convlet.backend import Layer, TensorInfo, unique_names
 from convlet.cpu.memory import Buffer, Placement, View, aligned, pack_arena, row_bytes
-from convlet.cpu.plan import Description, PlanWriter
 from convlet.cpu.target import Target
 from convlet.errors import ConvletError
 from convlet.graph import Graph, Node, Quant, Tensor
 from convlet.graph import operators as ops
+from convlet.graph.arithmetic import limits_in_steps
 from convlet.native import KERNELS, ffi, lib
+from convlet.planfile import Description, PlanWriter
 
 Fields: TypeAlias = dict[str, Any]  # of a C struct; nested, and with Views for its views
 
@@ -86,17 +87,17 @@ class Assembler:
                 f"{MAX_WORKING_BYTES >> 20}. Give it a smaller input."
             )
         steps = ffi.new("convlet_step[]", [_resolved(step) for step in self._steps])
-        description = Description(
-            self.target.isa,
-            TensorInfo.of(graph.input),
-            tuple(map(TensorInfo.of, graph.outputs)),
-            tuple(view.fields()["offset"] for view in outputs),
-            unique_names(self.layers),
-            arena_bytes,
-            self._scratch_bytes,
-            extra,
+        program = {
+            "steps_at": self.constant(np.frombuffer(ffi.buffer(steps), np.uint8)),
+            "step_count": len(steps),
+            "scratch_bytes": self._scratch_bytes,
+            "output_offsets": [view.fields()["offset"] for view in outputs],
+        }
+        ports = TensorInfo.of(graph.input), tuple(map(TensorInfo.of, graph.outputs))
+        layers = unique_names(self.layers)
+        self._writer.finish(
+            Description(self.target.isa, *ports, layers, arena_bytes, program, extra)
         )
-        self._writer.finish(bytes(ffi.buffer(steps)), description)
 
     def _use(self, view: View) -> None:
         if view.buffer.space == lib.CONVLET_ARENA:
@@ -106,10 +107,7 @@ class Assembler:
 
 def activation_fields(op: ops.Unary, steps: Quant | None = None) -> Fields:
     """With `steps`, a clamp is given in steps of that encoding, and kept within its range."""
-    alpha, beta = op.alpha, op.beta
-    if steps:
-        with np.errstate(over="ignore"):
-            alpha, beta = (steps.encode(np.array([alpha, beta])).astype(int) - steps.zero).tolist()
+    alpha, beta = limits_in_steps(op, steps)
     return {"kind": getattr(lib, f"CONVLET_{op.kind.upper()}"), "alpha": alpha, "beta": beta}
 
 

@@ -3,27 +3,26 @@
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
-import numpy as np
-
 from convlet.cpu import cost
 from convlet.cpu.assembler import Assembler, Fields, Scratch, activation_fields
 from convlet.cpu.cost import ceil_div
 from convlet.cpu.fusion import Block, Convolution
 from convlet.cpu.gemm import (
+    DIRECT,
     GemmSchedule,
     gemm_cycles,
+    gemm_format,
     gemm_schedules,
     natural_staging,
     weight_bytes,
     window_fields,
 )
-from convlet.cpu.memory import Buffer, View, row_bytes, row_stride, staggered
-from convlet.cpu.packing import pad_axis, requantization
+from convlet.cpu.memory import Buffer, View, row_stride, staggered
+from convlet.cpu.packing import element_bytes, pad_axis
 from convlet.cpu.schedule import cheapest
-from convlet.cpu.target import Target
-from convlet.graph import Array
+from convlet.cpu.target import I8, Target
 from convlet.graph import operators as ops
-from convlet.graph.reference import pool_counts
+from convlet.graph.arithmetic import channel_constants, pixel_factors
 
 
 @dataclass(frozen=True)
@@ -66,12 +65,10 @@ class BlockSchedule:
         fields |= self._ring(scratch, source, target) | _constants(block, asm)
         layers.append(asm.layer(node, "direct", str(self)))
         if project:
-            stride, pixels = row_stride(row_bytes(node.output)), self.strip * width
-            fields["out"] = scratch.view(pixels * stride, stride, node.output.quant)
-            vectors = _best_width(project, pixels, target)[1]
-            gemm = GemmSchedule(project, natural_staging(project), vectors, pixels)
-            out = asm.view(project.node.output)
-            fields["project"] = gemm.fields(asm, scratch, fields["out"], out)
+            pixels = self.strip * width
+            handover, fields["out"] = _handover(project, pixels, scratch, target)
+            gemm = GemmSchedule(project, DIRECT, _best_width(project, pixels, target)[1], pixels)
+            fields["project"] = gemm.fields(asm, scratch, handover, asm.view(project.node.output))
             layers.append(asm.layer(project.node, gemm.algorithm, str(self)))
         else:
             fields["out"] = asm.view(node.output)
@@ -108,6 +105,19 @@ class BlockSchedule:
         }
 
 
+def _handover(
+    project: Convolution, pixels: int, scratch: Scratch, target: Target
+) -> tuple[View, Fields]:
+    """The strip between the two layers, to read and to write. It has the GEMM's own format."""
+    x, format = project.source, gemm_format(project, target)
+    element = element_bytes(format)
+    stride = row_stride(target.vectors(x.shape[3]) * target.lanes * element)
+    view = scratch.view(pixels * stride + 8, stride, x.quant)  # rows are read to a whole word
+    fields = view.fields() | {"quantized": element % 4}
+    fields["zero"] -= 128 * (format == I8 and target.i8_signed)
+    return view, fields
+
+
 def _tile(width: int, target: Target) -> int:
     """Seven outputs at a time or eight, whichever wastes fewer. ARM cores look too little ahead
     to hide a multiply's latency with seven sums."""
@@ -115,30 +125,17 @@ def _tile(width: int, target: Target) -> int:
 
 
 def _constants(block: Block, asm: Assembler) -> Fields:
-    """Each channel's bias, scale and taps, and for pooling what each pixel is multiplied by."""
-    node, op = block.node, block.node.op
-    x, y, channels = node.inputs[0].quant, node.output.quant, node.output.shape[3]
-    fields: Fields = {}
-    if isinstance(op, ops.Conv):
-        bias, scale = requantization(node, op) if x else (op.bias, np.ones(channels))
-        taps = (op.weights.centred() if x else op.weights.values).reshape(channels, -1).T
-        rows: Array = np.vstack([bias, scale, taps])
-        fields["activation"] = activation_fields(op.activation, y)
-    else:
-        assert isinstance(op, ops.Pool)
-        ratio = (x.scale if x else 1) / (y.scale if y else 1)
-        rows = np.ones(
-            (2 + (op.kind != "max") * op.window.kernel[0] * op.window.kernel[1], channels)
-        )
-        rows[0], rows[1] = 0, min(ratio, 1e28)
-        counts = pool_counts(op, *node.inputs[0].shape[1:3])
-        factors = np.minimum(counts, 1) if op.kind == "max" else 1 / np.maximum(counts, 1)
-        if np.any(factors != 1):
-            fields |= {"has_factors": True, "factors": asm.constant(factors.astype(np.float32))}
-        fields |= {"maximum": op.kind == "max", "activation": activation_fields(ops.IDENTITY, y)}
-    lanes = asm.target.lanes
-    rows = pad_axis(rows.astype(np.float32), 1, asm.target.vectors(channels) * lanes)
-    return fields | {"weights": asm.constant(rows.reshape(len(rows), -1, lanes).transpose(1, 0, 2))}
+    node, op, lanes = block.node, block.node.op, asm.target.lanes
+    rows = pad_axis(channel_constants(node), 1, asm.target.vectors(node.output.shape[3]) * lanes)
+    activation = op.activation if isinstance(op, ops.Conv) else ops.IDENTITY
+    factors = pixel_factors(node)
+    return {
+        "weights": asm.constant(rows.reshape(len(rows), -1, lanes).transpose(1, 0, 2)),
+        "activation": activation_fields(activation, node.output.quant),
+        "maximum": isinstance(op, ops.Pool) and op.kind == "max",
+        "has_factors": factors is not None,
+        "factors": 0 if factors is None else asm.constant(factors),
+    }
 
 
 def _best_width(conv: Convolution, pixels: int, target: Target) -> tuple[float, int]:

@@ -1,14 +1,13 @@
 """The memory and threads that running a Plan needs."""
 
 import contextlib
-import math
 import mmap
 import os
 from typing import Any
 
 import numpy as np
 
-from convlet.backend import Result, TensorInfo
+from convlet.backend import Result
 from convlet.cpu.plan import Plan
 from convlet.errors import ConvletError
 from convlet.graph import Array
@@ -30,11 +29,9 @@ class Context:
 
     def run(self, plan: Plan, x: Array, threads: int = 1) -> Result:
         """Runs one image, in the layout and type of the source model."""
-        if x.shape != plan.input.shape:
-            raise ConvletError(f"The model takes shape {plan.input.shape}, not {x.shape}.")
         job = self._job
         self._reserve(plan, min(max(threads, 1), MAX_THREADS))
-        stored = _to_native(x, plan.input)
+        stored = plan.input.stored(x)
         seconds = np.empty(len(plan.layers))
         job.isa, job.steps, job.constants = plan.isa_index, plan.steps, plan.constants
         job.layer_count, job.seconds = len(seconds), ffi.from_buffer("double[]", seconds)
@@ -42,7 +39,7 @@ class Context:
         lib.convlet_run(self._own_pool(), job)
         arena = self._memory["arena"]
         places = zip(plan.output_offsets, plan.outputs, strict=True)
-        return Result([_from_native(arena[offset:], info) for offset, info in places], seconds)
+        return Result([info.restored(arena[offset:]) for offset, info in places], seconds)
 
     def allocate(self, size: int) -> Array:
         """Page-aligned bytes, on huge pages where those fit."""
@@ -87,19 +84,3 @@ class Context:
             self._pool = ffi.gc(pool, lambda pool: getpid() == pid and free(pool))
             self._pid = pid
         return self._pool
-
-
-# Kernels know one 8-bit type: int8 is kept as uint8, 128 higher.
-
-
-def _to_native(x: Array, info: TensorInfo) -> Array:
-    stored = np.require(x, info.quant.dtype if info.quant else np.float32, ("C", "A")).reshape(-1)
-    return stored.view(np.uint8) ^ 128 if stored.dtype == np.int8 else stored
-
-
-def _from_native(memory: Array, info: TensorInfo) -> Array:
-    size = math.prod(info.shape)
-    if not info.quant:
-        return memory[: 4 * size].view(np.float32).reshape(info.shape).astype(info.dtype)
-    flip = 128 if info.quant.dtype == "int8" else 0
-    return (memory[:size] ^ flip).view(info.quant.dtype).reshape(info.shape)

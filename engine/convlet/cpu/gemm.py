@@ -9,11 +9,12 @@ from convlet.cpu import cost
 from convlet.cpu.assembler import Assembler, Fields, Scratch, activation_fields
 from convlet.cpu.cost import ceil_div
 from convlet.cpu.fusion import Convolution
-from convlet.cpu.memory import View, stored_zero
-from convlet.cpu.packing import element_bytes, pack_panels, pad_axis, padded_depth, requantization
+from convlet.cpu.memory import View
+from convlet.cpu.packing import element_bytes, pack_panels, pad_axis, padded_depth
 from convlet.cpu.target import F32, I8, Target
 from convlet.graph import Array, Node
 from convlet.graph import operators as ops
+from convlet.graph.arithmetic import as_int8, requantization
 from convlet.native import lib
 
 DIRECT, STAGED, IM2COL = lib.CONVLET_DIRECT, lib.CONVLET_STAGED, lib.CONVLET_IM2COL
@@ -152,10 +153,8 @@ class GemmSchedule:
         if x:
             bias, scale = requantization(self.conv.node, op)
             if format == I8:
-                bias -= (stored_zero(x) - 128 * target.i8_signed) * matrix.sum(1, dtype=np.int64)
-                # Weights that do not fit int8 move until they do, and row sums make up for it.
-                zero = np.maximum(-128 - matrix.min(1), 0) + np.minimum(127 - matrix.max(1), 0)
-                matrix = (matrix + zero[:, None]).astype(np.int8)
+                bias -= (x.unsigned_zero - 128 * target.i8_signed) * matrix.sum(1, dtype=np.int64)
+                matrix, zero = as_int8(matrix)  # row sums make up for zero points
             header = np.stack([bias.astype(np.int32), scale.view(np.int32), zero.astype(np.int32)])
         header = header.reshape(len(header), op.groups, -1).transpose(1, 0, 2)
         grouped = matrix.reshape(op.groups, -1, matrix.shape[1])

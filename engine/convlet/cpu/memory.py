@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from convlet.cpu.plan import ALIGNMENT
 from convlet.graph import Graph, Node, Quant, Shape, Tensor
 from convlet.graph import operators as ops
 from convlet.native import lib
+from convlet.planfile import ALIGNMENT
 
 
 def aligned(size: int) -> int:
@@ -21,11 +21,6 @@ def staggered(size: int) -> int:
 
 def row_stride(row_bytes: int) -> int:
     return staggered(row_bytes) if row_bytes % 512 == 0 else row_bytes
-
-
-def stored_zero(quant: Quant) -> int:
-    """The zero point of the uint8 that kernels see."""
-    return quant.zero - quant.limits[0]
 
 
 @dataclass(eq=False)
@@ -66,7 +61,7 @@ class View:
             "offset": self.buffer.offset + self.offset,
             "stride": self.stride,
             "quantized": bool(self.quant),
-            "zero": stored_zero(self.quant) if self.quant else 0,
+            "zero": self.quant.unsigned_zero if self.quant else 0,
             "scale": self.quant.scale if self.quant else 1.0,
         }
 

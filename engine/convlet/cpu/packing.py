@@ -3,8 +3,7 @@
 import numpy as np
 
 from convlet.cpu.target import F32, I8, Target
-from convlet.graph import Array, Node
-from convlet.graph import operators as ops
+from convlet.graph import Array
 
 
 def element_bytes(format: int) -> int:
@@ -53,11 +52,3 @@ def pack_panels(
             body = np.concatenate([top, body], axis=2)
         parts.append(body.reshape(count, -1))
     return (parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)).reshape(*batch, -1)
-
-
-def requantization(node: Node, op: ops.Conv) -> tuple[Array, Array]:
-    """An integer layer's bias, and the float that turns each sum into steps of the output."""
-    x, y = node.inputs[0].quant, node.output.quant
-    assert x
-    scale = op.sum_scale(x) / (y.scale if y else 1)
-    return op.integer_bias(x).astype(np.int64), np.minimum(scale, 1e28).astype(np.float32)

@@ -1,103 +1,19 @@
-"""The Plan file: constants, steps, a JSON description, and a trailer that finds and checks them."""
+"""A plan for the CPU: its constants, and its steps as the native library reads them."""
 
-import json
 import mmap
-import os
-import struct
-from dataclasses import asdict, dataclass
-from pathlib import Path
-from typing import Any, BinaryIO
-
-import numpy as np
-import xxhash
 
 from convlet import native
-from convlet.backend import Layer, TensorInfo
-from convlet.errors import ConvletError
-from convlet.graph import Array
-
-ALIGNMENT = 64
-_MAGIC = b"convplan"
-_TRAILER = struct.Struct("<qq8sQ")  # where steps and description start, magic, hash of the rest
+from convlet.planfile import DamagedPlan, PlanFile
 
 
-class DamagedPlan(ConvletError):
-    """The file is missing, or not a whole plan for this CPU. Compiling again mends it."""
-
-
-@dataclass(frozen=True)
-class Description:
-    isa: str
-    input: TensorInfo
-    outputs: tuple[TensorInfo, ...]
-    output_offsets: tuple[int, ...]  # in the arena
-    layers: tuple[Layer, ...]
-    arena_bytes: int
-    scratch_bytes: int  # for each thread
-    extra: dict[str, Any]
-
-
-class PlanWriter:
-    """Streams constants out as they are packed, so that they are never all in memory."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        self._file, self._hash, self.size = file, xxhash.xxh3_64(), 0
-
-    def add(self, array: Array) -> int:
-        """Gives the array's offset."""
-        self._write(bytes(-self.size % ALIGNMENT))
-        offset = self.size
-        self.append(array)
-        return offset
-
-    def append(self, array: Array) -> None:
-        """Continues the array before, without a gap."""
-        self._write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-
-    def finish(self, steps: bytes, description: Description) -> None:
-        steps_at = self.add(np.frombuffer(steps, np.uint8))
-        description_at = self.size
-        self._write(json.dumps(asdict(description)).encode())
-        self._write(_TRAILER.pack(steps_at, description_at, _MAGIC, 0)[:-8])
-        self._file.write(self._hash.intdigest().to_bytes(8, "little"))
-        self._file.flush()
-
-    def _write(self, data: bytes | memoryview) -> None:
-        self._file.write(data)
-        self._hash.update(data)
-        self.size += len(data)
-
-
-class Plan:
-    """A compiled model, mapped read-only, so that processes share its pages."""
-
+class Plan(PlanFile):
     def __init__(self, memory: mmap.mmap) -> None:
-        steps_at, description_at, magic, digest = _TRAILER.unpack(memory[-_TRAILER.size :])
-        if magic != _MAGIC or xxhash.xxh3_64_intdigest(memoryview(memory)[:-8]) != digest:
-            raise DamagedPlan("The compiled plan is damaged.")
-        fields = json.loads(memory[description_at : -_TRAILER.size])
-        self.isa: str = fields["isa"]
+        super().__init__(memory)
         if self.isa not in native.available_isas():
             raise DamagedPlan(f"The plan is for {self.isa}, which this CPU does not run.")
-        self.input = TensorInfo.from_dict(fields["input"])
-        self.outputs = tuple(map(TensorInfo.from_dict, fields["outputs"]))
-        self.layers = tuple(Layer(**{**f, "shape": tuple(f["shape"])}) for f in fields["layers"])
-        self.output_offsets: list[int] = fields["output_offsets"]
-        self.arena_bytes: int = fields["arena_bytes"]
-        self.scratch_bytes: int = fields["scratch_bytes"]
-        self.extra: dict[str, Any] = fields["extra"]
-        self.weight_bytes: int = steps_at
-        self.constants = native.ffi.from_buffer(memory)
-        self.steps = native.ffi.cast("convlet_step *", self.constants + steps_at)
-        self.step_count: int = (description_at - steps_at) // native.ffi.sizeof("convlet_step")
         self.isa_index = native.ISAS.index(self.isa)
-
-    @classmethod
-    def open(cls, file: Path | int) -> "Plan":
-        """A descriptor stays the caller's to close."""
-        try:
-            with open(os.dup(file) if isinstance(file, int) else file, "rb") as stream:
-                flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-                return cls(mmap.mmap(stream.fileno(), 0, flags, mmap.PROT_READ))
-        except (OSError, ValueError, struct.error) as error:
-            raise DamagedPlan(f"The compiled plan cannot be read: {error}") from None
+        self.constants = native.ffi.from_buffer(memory)
+        self.steps = native.ffi.cast("convlet_step *", self.constants + self.program["steps_at"])
+        self.step_count: int = self.program["step_count"]
+        self.scratch_bytes: int = self.program["scratch_bytes"]  # for each thread
+        self.output_offsets: list[int] = self.program["output_offsets"]  # in the arena

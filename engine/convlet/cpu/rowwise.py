@@ -9,8 +9,9 @@ from convlet.cpu.assembler import Assembler, Fields, Scratch
 from convlet.cpu.cost import ceil_div
 from convlet.cpu.elementwise import TASK_ELEMENTS
 from convlet.cpu.memory import View, aligned
-from convlet.graph import Array, Node, Tensor
+from convlet.graph import Node, Tensor
 from convlet.graph import operators as ops
+from convlet.graph.arithmetic import moved_offsets
 from convlet.native import lib
 
 
@@ -31,26 +32,13 @@ def lower_gather(asm: Assembler, node: Node, op: ops.Transpose | ops.Take | ops.
     offsets = [
         np.arange(n) * step for n, step in zip(x.shape, source.strides(x.shape), strict=True)
     ]
-    fill = 0
-    if isinstance(op, ops.Transpose):
-        offsets = [offsets[axis] for axis in op.axes]
-    elif isinstance(op, ops.Take):
-        offsets[op.axis] = offsets[op.axis][list(op.indices)]
-    else:
-        outside = -(1 << 40)  # stays negative whatever other axes add
-        offsets = [
-            np.pad(*pair, constant_values=outside) for pair in zip(offsets, op.widths, strict=True)
-        ]
-        fill = _stored_bits(op.value, x)
-    rows: Array = np.zeros(1, np.int64)
-    for axis in offsets[:-1]:
-        rows = np.add.outer(rows, axis).reshape(-1)
+    rows, columns = moved_offsets(op, offsets)
     tasks, fields = _rows(asm, node)
     fields |= {
-        "row_table": asm.constant(np.maximum(rows, -1).astype(np.int32)),
-        "column_table": asm.constant(np.maximum(offsets[-1], -1).astype(np.int32)),
-        "contiguous": bool(np.all(np.diff(offsets[-1]) == source.element)),
-        "fill": fill,
+        "row_table": asm.constant(rows),
+        "column_table": asm.constant(columns),
+        "contiguous": bool(columns[0] >= 0 and np.all(np.diff(columns) == source.element)),
+        "fill": _stored_bits(op.value, x) if isinstance(op, ops.Pad) else 0,
     }
     asm.step("gather", tasks, [asm.layer(node, "copy")], gather=fields)
 

@@ -110,5 +110,6 @@ def _cache_sizes() -> dict[int, int]:
 @functools.cache
 def _engine_stamp() -> str:
     """Any new build or edit of the engine changes this, with or without a new version number."""
-    files = [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(native.LIBRARY)]
+    root = Path(__file__).parents[1]
+    files = [*sorted(root.rglob("*.py")), *sorted(root.rglob("*.wgsl")), Path(native.LIBRARY)]
     return str([(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, files)])

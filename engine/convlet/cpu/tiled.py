@@ -9,11 +9,12 @@ from convlet.cpu.assembler import Assembler, Fields, Scratch, activation_fields
 from convlet.cpu.cost import ceil_div
 from convlet.cpu.fusion import Convolution
 from convlet.cpu.gemm import weight_bytes, window_fields
-from convlet.cpu.memory import Buffer, View, row_stride, staggered, stored_zero
-from convlet.cpu.packing import element_bytes, pack_panels, pad_axis, padded_depth, requantization
+from convlet.cpu.memory import Buffer, View, row_stride, staggered
+from convlet.cpu.packing import element_bytes, pack_panels, pad_axis, padded_depth
 from convlet.cpu.target import F32, I16, Target
 from convlet.cpu.transforms import fft_twiddles, fft_weights, winograd_weights
 from convlet.graph import Array
+from convlet.graph.arithmetic import requantization
 
 _TRANSFORM_CYCLES = {4: 45, 6: 130, 8: 290}  # of one vector of a Winograd tile, either way
 _FFT_SIZES = (8, 16, 32, 64, 128, 256)
@@ -165,7 +166,7 @@ def _exact_sizes(conv: Convolution) -> list[int]:
     if not (x and conv.node.output.quant):
         return []
     weights = np.abs(conv.op.weights.centred())
-    largest = max(stored_zero(x), 255 - stored_zero(x)) * weights.sum((1, 2, 3), np.int64).max()
+    largest = max(x.unsigned_zero, 255 - x.unsigned_zero) * weights.sum((1, 2, 3), np.int64).max()
     fits = {4: True, 6: 12 * 12 * int(weights.max()) < 2**15}
     return [size for size, limit in _EXACT_LIMITS.items() if fits[size] and largest < limit]
 

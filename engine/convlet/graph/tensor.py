@@ -23,6 +23,11 @@ class Quant:
     def limits(self) -> tuple[int, int]:
         return (0, 255) if self.dtype == "uint8" else (-128, 127)
 
+    @property
+    def unsigned_zero(self) -> int:
+        """Kernels know one 8-bit type: int8 is kept as uint8, 128 higher."""
+        return self.zero - self.limits[0]
+
     def encode(self, real: Array) -> Array:
         """Rounds half to even and saturates."""
         steps = np.rint(np.asarray(real, np.float32) / np.float32(self.scale))

@@ -50,6 +50,10 @@ class Model(BaseModel):
     error: str | None = Field(description="Why its newest files did not load.")
     version: str | None = None
     precision: str | None = None
+    device: str | None = None
+    adapter: str | None = Field(
+        default=None, description="Which GPU, and whether it is only software."
+    )
     input: Input | None = None
     classes: int | None = None
 

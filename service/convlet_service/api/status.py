@@ -20,6 +20,7 @@ def routes(service: Service) -> APIRouter:
         if entry.version:
             prepared = entry.version.prepared
             model.version, model.precision = prepared.version, prepared.precision
+            model.device, model.adapter = prepared.device, entry.version.adapter
             model.input = Input(**asdict(prepared.input))
             model.classes = len(prepared.settings.labels or ())
         return model

@@ -19,12 +19,13 @@ def command(
     labels: options.Labels = None,
     weights: options.Weights = None,
     size: options.Size = None,
+    device: options.Device = None,
 ) -> None:
     """Write a model folder, and check that it loads."""
     from convlet import folder, manifest
     from convlet.source import locate
 
-    found = locate(source, **options.model_options(preset, labels, weights, size))
+    found = locate(source, **options.model_options(preset, labels, weights, size, device))
     path = folder.add(found, models, name) / manifest.FILE_NAME
     print(f"Wrote {path}:\n\n{path.read_text(encoding='utf-8')}")
     print(f"Serve it with: convlet serve --models {shlex.quote(str(models))}")

@@ -25,12 +25,13 @@ def command(
     labels: options.Labels = None,
     weights: options.Weights = None,
     size: options.Size = None,
+    device: options.Device = None,
 ) -> None:
     """Measure a model's latency, and each layer's time and share of this CPU's peak."""
     from convlet.cores import usable_cores
 
     threads = threads or usable_cores()
-    report = _measure(model, threads, options.model_options(preset, labels, weights, size))
+    report = _measure(model, threads, options.model_options(preset, labels, weights, size, device))
     if trace:
         trace.write_text(json.dumps(_trace(report)))
     if as_json:
@@ -43,18 +44,19 @@ def _measure(model: str, threads: int, choices: dict[str, Any]) -> dict[str, Any
     import numpy as np
 
     from convlet import native
+    from convlet.cpu.context import Context
     from convlet.cpu.measure import noise, peak_flops
     from convlet.prepare import prepare
-    from convlet.runner import Runner, new_context
+    from convlet.runner import Runner
 
     prepared = prepare(model, **choices)
-    runner, context, x = Runner(prepared), new_context(), noise(prepared.input)
+    runner, context, x = Runner(prepared), Context(), noise(prepared.input)
     for seconds in (_WARM_UP_SECONDS, _SECONDS):
         runs, latencies, end = [], list[float](), time.perf_counter() + seconds
         while (start := time.perf_counter()) < end or len(latencies) < _LEAST_RUNS:
             runs.append(runner.run(context, x, threads).layer_seconds)
             latencies.append(time.perf_counter() - start)
-    peaks = peak_flops()
+    peaks = {} if runner.adapter else {k: threads * v for k, v in peak_flops().items()}
     layers = [
         {
             "name": layer.name,
@@ -64,9 +66,11 @@ def _measure(model: str, threads: int, choices: dict[str, Any]) -> dict[str, Any
             "precision": layer.precision,
             "ms": 1e3 * seconds,
             "gflops": layer.flops / seconds / 1e9,
-            "share_of_peak": 2 * layer.multiplies / seconds / (threads * peaks[layer.precision]),
+            "share_of_peak": 2 * layer.multiplies / seconds / peaks[layer.precision]
+            if peaks
+            else None,
         }
-        for layer, median in zip(prepared.layers, np.median(runs, axis=0).tolist(), strict=True)
+        for layer, median in zip(prepared.layers, np.median(runs, axis=0).tolist(), strict=False)
         for seconds in [max(median, 1e-9)]
     ]
     quantiles = (1e3 * np.quantile(latencies, (0, 0.5, 0.9))).tolist()
@@ -74,9 +78,10 @@ def _measure(model: str, threads: int, choices: dict[str, Any]) -> dict[str, Any
         "model": prepared.id,
         "isa": native.isa(),
         "threads": threads,
+        "adapter": runner.adapter,
         "runs": len(latencies),
         "latency_ms": dict(zip(("min", "median", "p90"), quantiles, strict=True)),
-        "peak_gflops": {precision: threads * peak / 1e9 for precision, peak in peaks.items()},
+        "peak_gflops": {precision: peak / 1e9 for precision, peak in peaks.items()},
         "layers": layers,
     }
 
@@ -88,20 +93,23 @@ def _print(report: dict[str, Any]) -> None:
             (
                 *(s["name"], s["op"], s["algorithm"], f"{s['ms']:7.3f}"),
                 f"{s['gflops']:7.1f}" if s["gflops"] else "",
-                f"{s['share_of_peak']:7.0%}" if s["gflops"] else "",
+                f"{s['share_of_peak']:7.0%}" if s["share_of_peak"] else "",
                 s["schedule"],
             )
             for s in report["layers"]
         ),
     )
     latency, peak = report["latency_ms"], report["peak_gflops"]
+    where = report["adapter"] or f"{report['threads']} thread(s) of {report['isa']}"
     print(
-        f"\n{report['model']} on {report['threads']} thread(s) of {report['isa']}: median "
-        f"{latency['median']:.2f} ms, least {latency['min']:.2f}, 90th percentile "
-        f"{latency['p90']:.2f}, over {report['runs']} runs.\n"
-        f"Peak: {peak['f32']:.0f} GFLOP/s in f32, {peak['int8']:.0f} GOP/s in int8. GFLOP/s counts "
-        "a direct convolution's work, and the share of peak what the algorithm really multiplies."
+        f"\n{report['model']} on {where}: median {latency['median']:.2f} ms, least "
+        f"{latency['min']:.2f}, 90th percentile {latency['p90']:.2f}, over {report['runs']} runs."
     )
+    if peak:
+        print(
+            f"Peak: {peak['f32']:.0f} GFLOP/s in f32, {peak['int8']:.0f} GOP/s in int8. GFLOP/s "
+            "counts a direct convolution's work, and the share of peak what is really multiplied."
+        )
 
 
 def _trace(report: dict[str, Any]) -> dict[str, Any]:

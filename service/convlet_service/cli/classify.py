@@ -25,6 +25,7 @@ def command(
     labels: options.Labels = None,
     weights: options.Weights = None,
     size: options.Size = None,
+    device: options.Device = None,
 ) -> None:
     """Classify images without a server."""
     from rich.console import Console
@@ -32,7 +33,7 @@ def command(
 
     from convlet.settings import CannotClassify
 
-    keywords = options.model_options(preset, labels, weights, size)
+    keywords = options.model_options(preset, labels, weights, size, device)
     classifier = convlet.load(model, threads=threads, **keywords)
     answers, failed = [], False
     console = Console(stderr=True)

@@ -30,6 +30,7 @@ def command(
     labels: options.Labels = None,
     weights: options.Weights = None,
     size: options.Size = None,
+    device: options.Device = None,
 ) -> None:
     """Measure top-1 and top-5 accuracy, and find the commonest confusions."""
 
@@ -38,7 +39,7 @@ def command(
     from convlet.source import locate
     from convlet.truth import read_examples
 
-    chosen = options.model_options(preset, labels, weights, size)
+    chosen = options.model_options(preset, labels, weights, size, device)
     loaded = convlet.load(model, threads=1, **chosen)
     named_by = locate(model, **chosen).manifest.labels
     label_file = named_by if isinstance(named_by, Path) else None

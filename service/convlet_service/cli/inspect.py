@@ -17,17 +17,18 @@ def command(
     labels: options.Labels = None,
     weights: options.Weights = None,
     size: options.Size = None,
+    device: options.Device = None,
 ) -> None:
     """Show a model's input, output, sizes and steps."""
     from rich.filesize import decimal
 
-    from convlet.cpu.plan import Plan
+    from convlet.planfile import PlanFile
     from convlet.prepare import prepare_source
     from convlet.source import locate
 
-    source = locate(model, **options.model_options(preset, labels, weights, size))
+    source = locate(model, **options.model_options(preset, labels, weights, size, device))
     prepared = prepare_source(source)
-    plan, layers, settings = Plan.open(prepared.plan), prepared.layers, prepared.settings
+    plan, layers, settings = PlanFile.open(prepared.plan), prepared.layers, prepared.settings
     operators = Counter(layer.op for layer in layers).most_common()
     flops = sum(layer.flops for layer in layers)
     print_columns(

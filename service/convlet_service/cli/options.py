@@ -32,6 +32,10 @@ Size = Annotated[
     str | None,
     typer.Option(metavar="HxW", help="The input size, where the model leaves it open."),
 ]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="cpu|gpu", help="Default: the model folder's choice, or else cpu."),
+]
 Threads = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="Threads for one image. Default: all usable cores."),
@@ -40,10 +44,20 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def model_options(
-    preset: str | None, labels: str | None, weights: Path | None, size: str | None
+    preset: str | None,
+    labels: str | None,
+    weights: Path | None,
+    size: str | None,
+    device: str | None = None,
 ) -> dict[str, Any]:
     """The keywords for `convlet.load`, `prepare.prepare` and `source.read`."""
-    return {"preset": preset, "labels": labels, "weights": weights, "size": parse_size(size)}
+    return {
+        "preset": preset,
+        "labels": labels,
+        "weights": weights,
+        "size": parse_size(size),
+        "device": device,
+    }
 
 
 def parse_size(text: str | None) -> tuple[int, int] | None:

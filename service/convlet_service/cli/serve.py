@@ -5,7 +5,15 @@ from typing import Annotated
 
 import typer
 
-from convlet_service.cli.options import DEFAULT_MODEL, MODEL_HELP, Labels, Preset, Size, Weights
+from convlet_service.cli.options import (
+    DEFAULT_MODEL,
+    MODEL_HELP,
+    Device,
+    Labels,
+    Preset,
+    Size,
+    Weights,
+)
 
 
 def command(
@@ -33,6 +41,7 @@ def command(
     labels: Labels = None,
     weights: Weights = None,
     size: Size = None,
+    device: Device = None,
 ) -> None:
     """Serve models over HTTP.
 
@@ -42,5 +51,5 @@ def command(
     from convlet_service.settings import Settings
 
     where = {"host": host, "port": port, "workers": workers}
-    how = {"preset": preset, "labels": labels, "weights": weights, "size": size}
+    how = {"preset": preset, "labels": labels, "weights": weights, "size": size, "device": device}
     serve(Settings.read(model=model or None, models=models, **where, **how))

@@ -115,7 +115,8 @@ class Entry:
             self._tried, self.error = stamp(*self.paths), None
             if not self.version or self.version.prepared.version != new.prepared.version:
                 values = fields(model=self.id, version=new.prepared.version)
-                log.info(f"Serving {self.id}.", extra=values)
+                where = f" on the GPU: {new.adapter}" if new.adapter else ""
+                log.info(f"Serving {self.id}{where}.", extra=values)
                 self.version, new = new, self.version
         except (ConvletError, OSError) as error:
             self.error = str(error)

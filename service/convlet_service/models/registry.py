@@ -21,7 +21,9 @@ class Registry:
     def __init__(self, settings: Settings, pool: Pool, metrics: Metrics) -> None:
         self._settings, self._pool, self._metrics = settings, pool, metrics
         self._compiler = Compiler()
-        options = model_options(settings.preset, settings.labels, settings.weights, settings.size)
+        options = model_options(
+            settings.preset, settings.labels, settings.weights, settings.size, settings.device
+        )
         names = settings.model or ([] if settings.models else [DEFAULT_MODEL])
         self._named = [Entry(name, options) for name in dict.fromkeys(names)]
         self._watched: dict[str, Entry] = {}
@@ -106,7 +108,9 @@ class Registry:
     def _add(self, folders: dict[str, Path]) -> None:
         named = {entry.id for entry in self._named}
         for id in sorted(folders.keys() - self._watched.keys() - named):
-            self._watched[id] = Entry(str(folders[id].absolute()), {}, id)
+            self._watched[id] = Entry(
+                str(folders[id].absolute()), {"device": self._settings.device}, id
+            )
 
     def _remove(self, folders: dict[str, Path]) -> None:
         """After two looks, so that replacing a folder by two renames leaves no gap."""

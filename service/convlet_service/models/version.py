@@ -17,6 +17,9 @@ class Version:
     def __init__(self, prepared: Prepared, plan: int) -> None:
         self.prepared, self.plan = prepared, plan
         self.key = next(_keys)
+        # The first worker owns the GPU, so that weights are uploaded and shaders compiled once.
+        self.slot = 0 if prepared.device == "gpu" else None
+        self.adapter: str | None = None
         self.times = LayerTimes(prepared.layers)
         self.unused = asyncio.Event()
         self.unused.set()

@@ -13,7 +13,7 @@ from convlet_service.models.version import Version
 from convlet_service.pool.queue import Job, Queue
 from convlet_service.settings import Settings
 from convlet_service.wire import Frame
-from convlet_service.worker.messages import Limits, Load, NeedsMemory, Order, Task, Unload
+from convlet_service.worker.messages import Limits, Load, NeedsMemory, Order, Task, Unload, Warm
 
 _START_SECONDS = 120  # a board's first start, from a slow card and without bytecode
 
@@ -46,7 +46,7 @@ class Pool:
 
     async def run(self, job: Job) -> Frame:
         """A job that is cancelled or finished by someone else while it waits is never run."""
-        self.queue.add(job, first=job.slot is not None)
+        self.queue.add(job, first=isinstance(job.task, Warm | Unload))
         self._dispatch()
         try:
             outcome = await job.reply
@@ -60,7 +60,7 @@ class Pool:
 
     async def run_everywhere(self, version: Version, task: Task) -> None:
         """On one worker after the other, so that the rest keep serving."""
-        for slot in range(self.size):
+        for slot in range(self.size) if version.slot is None else [version.slot]:
             await self.run(Job(version, task, slot=slot))
 
     def retire(self, version: Version) -> None:
@@ -142,6 +142,7 @@ class Pool:
             if isinstance(reply.message, Refusal):
                 return reply
             loaded.add(version.key)
+            version.adapter = reply.message
         if job.reply.done():
             return Frame(None)
         # Every core for a lone request, and one each when all workers are wanted.

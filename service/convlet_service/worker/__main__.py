@@ -1,3 +1,4 @@
+import logging
 import os
 import traceback
 import warnings
@@ -7,9 +8,10 @@ from importlib import import_module
 import numpy as np
 
 from convlet import native
+from convlet.cpu.context import Context
 from convlet.errors import ConvletError
 from convlet.image import DamagedImage, ImageTooLarge, UnsupportedImage
-from convlet.runner import Runner, new_context
+from convlet.runner import Runner
 from convlet_service.errors import Refusal
 from convlet_service.wire import Frame, answer_frames
 from convlet_service.worker import oip
@@ -34,7 +36,7 @@ _CODES: dict[type[Exception], str] = {
 
 class Worker:
     def __init__(self) -> None:
-        self._context = new_context()
+        self._context = Context()
         self._runners: dict[int, Runner] = {}
         self._limits = Limits(0, 0)
 
@@ -61,6 +63,7 @@ class Worker:
                 return Frame(native.isa())
             case Load(key, prepared):
                 self._runners[key] = Runner(replace(prepared, plan=frame.descriptors[0]))
+                return Frame(self._runners[key].adapter)
             case Order(key, Unload()):
                 self._runners.pop(key, None)
             case Order() as order:
@@ -86,6 +89,7 @@ class Worker:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # decoders warn about odd files, outside the log's format
+    logging.disable()  # the front says what there is to say
     for module in ("convlet.image.decoding", "convlet.image.resize", "PIL.JpegImagePlugin"):
         import_module(module)  # rather than during the first request
     answer_frames(Worker().answer)

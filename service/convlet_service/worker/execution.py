@@ -43,7 +43,8 @@ class Execution:
         self._lap("decode")
         result = self.runner.run(self._context, x, self._order.threads)
         self._lap("inference")
-        self.layer_seconds.append(result.layer_seconds.tobytes())
+        if result.layer_seconds.size:
+            self.layer_seconds.append(result.layer_seconds.tobytes())
         return result.outputs[0]
 
     def _lap(self, stage: str) -> None:

@@ -16,7 +16,7 @@ class Limits:
 
 @dataclass(frozen=True)
 class Load:
-    """Comes with the plan's descriptor."""
+    """Comes with the plan's descriptor. The reply names the GPU, if the model uses one."""
 
     key: int
     prepared: Prepared
