@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-BUILT_FROM := pyproject.toml $(shell find native models -type f)
+BUILT_FROM := pyproject.toml $(shell find native -type f) models $(shell find models -name model.toml ! -path "* *")
 C_FILES := $(shell find native tests -name '*.[ch]')
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 

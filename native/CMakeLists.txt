@@ -1,6 +1,10 @@
 cmake_minimum_required(VERSION 3.20)
 project(convlet C)
 
+if(NOT CMAKE_SIZEOF_VOID_P EQUAL 8)
+  message(FATAL_ERROR "Convlet needs a 64-bit system. On a Raspberry Pi, install the 64-bit OS.")
+endif()
+
 set(CMAKE_C_STANDARD 11)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 if(NOT CMAKE_BUILD_TYPE)

@@ -4,6 +4,7 @@ import json
 import mmap
 import os
 import struct
+import tempfile
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -33,6 +34,13 @@ class Description:
     arena_bytes: int
     program: dict[str, Any]  # the back end's own
     extra: dict[str, Any]  # the caller's own
+
+
+def unnamed_file() -> BinaryIO:
+    """In memory, unless this Python was built without `memfd_create`."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("convlet-plan"), "w+b")
+    return tempfile.TemporaryFile()
 
 
 class PlanWriter:

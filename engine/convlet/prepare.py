@@ -13,7 +13,7 @@ from typing import BinaryIO
 from convlet import cache
 from convlet.backend import Layer, TensorInfo
 from convlet.errors import ConvletError
-from convlet.planfile import DamagedPlan, PlanFile
+from convlet.planfile import DamagedPlan, PlanFile, unnamed_file
 from convlet.settings import Facts, Settings, resolve
 from convlet.source import Source, locate
 
@@ -113,7 +113,7 @@ def _store(path: Path, write: Callable[[BinaryIO], None]) -> Path | int:
             os.fsync(file.fileno())  # boards lose power
         cache.prune()
         return path
-    with open(os.memfd_create("convlet-plan"), "w+b") as file:
+    with unnamed_file() as file:
         write(file)
         file.flush()
         return os.dup(file.fileno())

@@ -34,7 +34,8 @@ def answer_frames(answer: Callable[[Frame], Frame]) -> None:
     """A child's main loop. It ends when the front closes the socket."""
     system.become_expendable()
     system.return_freed_memory()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the front, which drains
+    for stop in (signal.SIGINT, signal.SIGTERM):  # sent to the whole group, but the front drains
+        signal.signal(stop, signal.SIG_IGN)
     with socket.socket(fileno=int(sys.argv[1])) as front, suppress(EOFError, ConnectionError):
         os.set_inheritable(front.fileno(), False)
         while True:

@@ -131,3 +131,8 @@ def test_an_unknown_name_suggests_known_ones():
     g = image()
     with pytest.raises(ConvletError, match=r"no tensor named 'pool'.*'pool5'"):
         optimize(g.finish({"pool5": g.x}), ["pool"])
+
+
+def test_a_constant_output_keeps_its_encoding():
+    g = image()
+    g.check(g.reshape(g.convert(g.constant(np.array([[0.5, 1.0]])), UINT8), (2, 1)))

@@ -129,3 +129,10 @@ def test_every_algorithm_keeps_a_whole_model_accurate(zoo, form):
     session = onnxruntime.InferenceSession(path)
     expected = session.run(None, {session.get_inputs()[0].name: x})[0]
     assert_close(Context().run(plan, x, 2).outputs[0], expected)
+
+
+def test_a_python_without_memfd_create(monkeypatch):
+    graph, x = small_network()
+    expected = Context().run(compile_in_memory(graph), x).outputs[0]
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert np.array_equal(Context().run(compile_in_memory(graph), x).outputs[0], expected)

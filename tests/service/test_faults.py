@@ -161,3 +161,12 @@ def test_log_that_nobody_reads_does_not_stop_the_server(models):
             assert statuses == {404}
         finally:
             process.kill()
+
+
+def test_workers_leave_a_signal_for_the_whole_group_to_the_front(models):
+    with Server("--models", models, workers=1) as server:
+        (worker,) = server.workers()
+        worker.send_signal(signal.SIGTERM)
+        worker.send_signal(signal.SIGINT)
+        assert label(server.classify(RED)) == "red"
+        assert server.workers() == [worker]

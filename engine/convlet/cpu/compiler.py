@@ -1,6 +1,5 @@
 """Graph in, Plan out."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, BinaryIO, TypeAlias
@@ -21,6 +20,7 @@ from convlet.cpu.tiled import tiled_schedules
 from convlet.graph import Graph, Node, Tensor
 from convlet.graph import operators as ops
 from convlet.native import lib
+from convlet.planfile import unnamed_file
 
 # Transformed weights may make a plan larger by this much, or by a sixteenth of a smaller memory.
 MAX_GROWTH = 64 << 20
@@ -69,7 +69,7 @@ def compile_in_memory(
     max_growth: int | None = None,
     emitted: Observer | None = None,
 ) -> Plan:
-    with open(os.memfd_create("convlet-plan"), "wb") as file:
+    with unnamed_file() as file:
         compile_plan(graph, file, None, choose, max_growth, emitted)
         return Plan.open(file.fileno())
 

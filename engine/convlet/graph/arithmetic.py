@@ -55,7 +55,7 @@ def channel_constants(node: Node) -> Array:
 
 
 def pixel_factors(node: Node) -> Array | None:
-    """What a pooling layer multiplies each pixel by, before the scale, unless that is always one."""
+    """What a pooling layer multiplies each pixel by, before the scale. None if always one."""
     if not isinstance(node.op, ops.Pool):
         return None
     counts = pool_counts(node.op, *node.inputs[0].shape[1:3])

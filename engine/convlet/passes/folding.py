@@ -10,12 +10,17 @@ from convlet.graph import operators as ops
 from convlet.passes.rewriter import Replacement, Rewriter
 
 
-def fold_constants(node: Node, _: Rewriter) -> Replacement:
+def fold_constants(node: Node, graph: Rewriter) -> Replacement:
     inputs = [tensor.data for tensor in node.inputs if tensor.data is not None]
     if len(inputs) < len(node.inputs):
         return None
     data, quant = reference.evaluate_node(node, inputs), node.output.quant
-    return Tensor(node.output.shape, data=quant.decode(data) if quant else data)
+    folded = Tensor(node.output.shape, data=quant.decode(data) if quant else data)
+    if not (quant and node.output in graph.outputs):
+        return folded
+    # Constants are floats, and an output keeps its encoding.
+    encode = Node(node.name, ops.Convert(), (folded,), node.output)
+    return None if isinstance(node.op, ops.Convert) else [encode]
 
 
 def fold_batch_norm(node: Node, graph: Rewriter) -> Replacement:

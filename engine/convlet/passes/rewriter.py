@@ -18,6 +18,7 @@ Rule: TypeAlias = Callable[[Node, "Rewriter"], Replacement]
 class Rewriter:
     def __init__(self, graph: Graph) -> None:
         self.notes: dict[object, Tensor] = {}  # for a rule to remember what it has met
+        self.outputs = {port.tensor for port in graph.outputs}
         self._producers: dict[Tensor, Node] = {}  # in running order
         self._positions: dict[Tensor, int] = {}
         self._reads = Counter(port.tensor for port in graph.outputs)
