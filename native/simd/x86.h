@@ -26,8 +26,12 @@
 #else
 #define HIGH_SLOTS(sum)
 #endif
+#ifdef __clang__ /* which needs no telling */
+#define PIN(sum, slot) (void)(slot)
+#else
 #define PIN(sum, slot)                                                                             \
     switch (slot) { LOW_SLOTS(sum) HIGH_SLOTS(sum) }
+#endif
 
 #define ACCUMULATE(instruction, sum, a, b)                                                         \
     __asm__ volatile(instruction " %2, %1, %0" : "+" VECTOR(sum) : VECTOR(a), VECTOR(b))
