@@ -26,7 +26,7 @@
 #else
 #define HIGH_SLOTS(sum)
 #endif
-#ifdef __clang__ /* which needs no telling */
+#ifdef __clang__ /* which takes no register name for these types */
 #define PIN(sum, slot) (void)(slot)
 #else
 #define PIN(sum, slot)                                                                             \
