@@ -55,6 +55,7 @@ def draw(ratios: dict[tuple[str, int], dict[str, float]], file: Path) -> None:
     axes.axvline(1, color="black", linewidth=1)
     axes.set_yticks(range(len(names)), names)
     axes.set_xlabel("Convlet's time over the fastest peer's (lower is better)")
+    axes.margins(x=0.08)
     axes.invert_yaxis()
     figure.legend(loc="outside upper right", ncols=len(counts), frameon=False)
     figure.savefig(file, dpi=110)
