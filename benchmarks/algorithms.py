@@ -12,10 +12,10 @@ import numpy as np
 
 from benchmarks import models
 from benchmarks.timing import in_turns, print_header, print_row
-from convlet.cpu.compiler import compile_in_memory
-from convlet.cpu.context import Context
-from convlet.cpu.plan import Plan
-from convlet.cpu.schedule import Schedule
+from convlet.backends.cpu.compiler import compile_in_memory
+from convlet.backends.cpu.context import Context
+from convlet.backends.cpu.plan import Plan
+from convlet.backends.cpu.schedule import Schedule
 from convlet.graph import Array, Builder
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from benchmarks import engines, models
 from benchmarks.timing import in_turns, print_header, print_row
-from convlet import native
-from convlet.cpu.measure import noise
-from convlet.prepare import prepare
+from convlet.backends.cpu.tuning.measure import noise
+from convlet.loading.prepare import prepare
+from convlet.system import native
 
 
 def compare(name: str, threads: int, rounds: int) -> tuple[str, dict[str, float]]:

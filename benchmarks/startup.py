@@ -5,8 +5,8 @@ import subprocess
 import sys
 
 from benchmarks import models
-from convlet.prepare import prepare
-from convlet.runner import Runner
+from convlet.loading.prepare import prepare
+from convlet.loading.runner import Runner
 
 # Each imports its package before the clock starts.
 _SCRIPT = """

@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from convlet.teach.fit import fit
+from convlet.tools.teach.fit import fit
 
 CLASSES = 50
 WIDTH = 2048  # of ResNet-50's features

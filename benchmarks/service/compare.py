@@ -17,7 +17,7 @@ import httpx
 
 from benchmarks.service import inputs
 from benchmarks.service.harness import Server, wait_for
-from convlet.cores import usable_cores
+from convlet.system.cores import usable_cores
 
 SCRIPT = """
 wrk.method = "POST"

@@ -90,7 +90,7 @@ class Server:
         found = []
         for process in self.processes():
             with suppress(psutil.Error):
-                found += [process] if "convlet_service.worker" in process.cmdline() else []
+                found += [process] if "convlet_service.children.worker" in process.cmdline() else []
         return found
 
     def _port(self) -> int | None:

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convlet.cores import usable_cores
-from convlet.cpu.context import Context
+from convlet.backends.cpu.context import Context
 from convlet.errors import ConvletError
 from convlet.graph.tensor import Array
-from convlet.prepare import prepare_source
-from convlet.runner import Runner
+from convlet.loading.prepare import prepare_source
+from convlet.loading.runner import Runner
+from convlet.loading.source import Source, locate
 from convlet.scores import Prediction
-from convlet.source import Source, locate
+from convlet.system.cores import usable_cores
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -9,15 +9,15 @@ from numbers import Integral
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convlet.cores import usable_cores
-from convlet.cpu.compiler import Chooser, compile_in_memory
-from convlet.cpu.context import Context
-from convlet.cpu.plan import Plan
-from convlet.cpu.schedule import Schedule
+from convlet.backends.cpu.compiler import Chooser, compile_in_memory
+from convlet.backends.cpu.context import Context
+from convlet.backends.cpu.plan import Plan
+from convlet.backends.cpu.schedule import Schedule
 from convlet.errors import ConvletError
 from convlet.graph import Array, Builder, Shape, Value
 from convlet.graph.operators import Padding, Pair, Window
 from convlet.passes import optimize
+from convlet.system.cores import usable_cores
 
 __all__ = ["Conv2d", "FullyConnected", "max_pool", "softmax"]
 

@@ -1,6 +1,6 @@
 """`python -m convlet_service` is the `convlet` command."""
 
-from convlet_service.cli import main
+from convlet_cli import main
 
 if __name__ == "__main__":
     main()

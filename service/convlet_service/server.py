@@ -39,12 +39,12 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 async def _serve(settings: Settings, listening: socket.socket) -> None:
-    from convlet_service.service import Service
+    from convlet_service.core.service import Service
 
     service = Service(settings)
     try:
         await asyncio.sleep(0)  # the children start now, and load while we import FastAPI
-        from convlet_service.api.listener import Listener
+        from convlet_service.http.listener import Listener
 
         listener = Listener(service)
         gc.freeze()  # collections then skip the framework's objects

@@ -9,9 +9,9 @@ from tests import tiny
 from tests.deploy.tools import write_tree
 
 REDIRECT = """
-import os, pathlib, convlet.cores
+import os, pathlib, convlet.system.cores
 os.sched_getaffinity = lambda pid: {0, 1, 2, 3}
-convlet.cores.choose_cores.__defaults__ = (pathlib.Path(__file__).parent,)
+convlet.system.cores.choose_cores.__defaults__ = (pathlib.Path(__file__).parent,)
 """
 
 

@@ -8,14 +8,15 @@ import onnxruntime
 import pytest
 
 from convlet import ConvletError, formats
-from convlet.cpu import target, tuner
-from convlet.cpu.compiler import MAX_GROWTH, compile_in_memory, compile_plan
-from convlet.cpu.context import Context
-from convlet.cpu.plan import Plan
+from convlet.backends.cpu import target
+from convlet.backends.cpu.compiler import MAX_GROWTH, compile_in_memory, compile_plan
+from convlet.backends.cpu.context import Context
+from convlet.backends.cpu.plan import Plan
+from convlet.backends.cpu.tuning import tuner
+from convlet.backends.planfile import DamagedPlan
+from convlet.loading.prepare import prepare
+from convlet.loading.runner import Runner
 from convlet.passes import optimize
-from convlet.planfile import DamagedPlan
-from convlet.prepare import prepare
-from convlet.runner import Runner
 from tests.data import assert_close
 from tests.kernels.harness import Case
 

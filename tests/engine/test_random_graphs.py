@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from convlet.cpu.compiler import compile_in_memory
+from convlet.backends.cpu.compiler import compile_in_memory
 from convlet.graph import operators as ops
 from convlet.graph import reference
 from convlet.passes import optimize

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from convlet_service.cli import main
+from convlet_cli import main
 from tests import tiny
 
 

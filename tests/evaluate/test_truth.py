@@ -5,8 +5,8 @@ import unicodedata
 import pytest
 
 from convlet import ConvletError
-from convlet.photos import list_classes, list_photos
-from convlet.truth import read_examples
+from convlet.tools.evaluate.truth import read_examples
+from convlet.tools.photos import list_classes, list_photos
 from tests.tiny import picture
 
 PETS = ("cat", "dog", "fish")

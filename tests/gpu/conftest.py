@@ -1,7 +1,7 @@
 import pytest
 
 from convlet import ConvletError
-from convlet.gpu import adapter
+from convlet.backends.gpu import adapter
 
 
 @pytest.fixture(scope="session")

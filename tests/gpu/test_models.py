@@ -9,10 +9,10 @@ import pytest
 import convlet
 from benchmarks.service.harness import Server
 from convlet import formats
-from convlet.cpu.compiler import compile_in_memory
-from convlet.cpu.context import Context
-from convlet.cpu.measure import noise
-from convlet.gpu import adapter
+from convlet.backends.cpu.compiler import compile_in_memory
+from convlet.backends.cpu.context import Context
+from convlet.backends.cpu.tuning.measure import noise
+from convlet.backends.gpu import adapter
 from convlet.graph import Graph, Port
 from convlet.passes import optimize
 from tests import tiny
@@ -92,7 +92,7 @@ def test_serving_a_gpu_model_beside_a_cpu_model(gpu, tmp_path):
     ],
 )
 def test_nothing_falls_back_to_the_cpu(tmp_path, before, variables, message):
-    script = f"import sys; {before}; from convlet_service.cli import main; main()"
+    script = f"import sys; {before}; from convlet_cli import main; main()"
     arguments = ["classify", "-", "--device", "gpu", "--model", tiny.write_folder(tmp_path / "t")]
     command, environment = [sys.executable, "-c", script, *arguments], os.environ | variables
     done = subprocess.run(command, input=tiny.picture(), env=environment, capture_output=True)

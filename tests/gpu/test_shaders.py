@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from convlet import ConvletError
-from convlet.gpu.compiler import compile_plan
-from convlet.gpu.program import Program
+from convlet.backends.gpu.compiler import compile_plan
+from convlet.backends.gpu.program import Program
 from convlet.graph import operators as ops
 from tests.engine.test_random_graphs import grow
 from tests.kernels import harness

@@ -6,7 +6,7 @@ import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, ImageDraw, ImageFilter
 
-from convlet.backend import TensorInfo
+from convlet.backends.interface import TensorInfo
 from convlet.image import Preprocess, decode, to_tensor
 
 PLAIN = Preprocess((32, 32), layout="nhwc")

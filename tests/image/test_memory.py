@@ -11,7 +11,7 @@ from tests.image.samples import FORMS, saved, scene
 PREPROCESS = Preprocess((64, 64))
 MEASURE = """
 import pathlib, re, sys
-from convlet.backend import TensorInfo
+from convlet.backends.interface import TensorInfo
 from convlet.image import Preprocess, decode, to_tensor
 
 def status(field):

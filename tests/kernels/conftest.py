@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from convlet import native
-from convlet.cpu import target as targets
+from convlet.backends.cpu import target as targets
+from convlet.system import native
 
 _ISAS = [native.isa()] if os.environ.get("CONVLET_ISA") else native.available_isas()
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from convlet.cpu.compiler import compile_in_memory
-from convlet.cpu.context import Context
+from convlet.backends.cpu.compiler import compile_in_memory
+from convlet.backends.cpu.context import Context
 from convlet.graph import Builder, Node, Quant, Tensor, reference
 from convlet.graph import operators as ops
 from convlet.graph.arithmetic import requantization

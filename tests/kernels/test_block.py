@@ -3,7 +3,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from convlet.cpu.block import BlockSchedule
+from convlet.backends.cpu.lowering.block import BlockSchedule
 from convlet.graph import operators as ops
 from tests.kernels.harness import INT8, UINT8, Case, edges, forced
 

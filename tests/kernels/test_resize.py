@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import ExifTags, Image, ImageOps
 
-from convlet.backend import TensorInfo
+from convlet.backends.interface import TensorInfo
 from convlet.errors import ConvletError
 from convlet.graph.tensor import Quant
 from convlet.image import Preprocess, decode, resize, to_tensor

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from convlet import native
-from convlet.cpu.compiler import compile_in_memory
-from convlet.cpu.tiled import TiledSchedule
+from convlet.backends.cpu.compiler import compile_in_memory
+from convlet.backends.cpu.lowering.tiled import TiledSchedule
 from convlet.graph import Quant
 from convlet.graph import operators as ops
+from convlet.system import native
 from tests.kernels.harness import INT8, UINT8, Case, edges, forced, run
 
 pytestmark = pytest.mark.usefixtures("target")

@@ -18,9 +18,9 @@ from PIL import Image
 from timm.models._hub import save_for_hf
 
 import convlet
-from convlet import source
-from convlet.backend import TensorInfo
+from convlet.backends.interface import TensorInfo
 from convlet.image import decode, to_tensor
+from convlet.loading import source
 from tests.data import assert_close
 from tests.library import checkpoints
 

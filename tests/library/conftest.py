@@ -1,6 +1,6 @@
 import pytest
 
-from convlet_service.cli import main
+from convlet_cli import main
 from tests import tiny
 
 

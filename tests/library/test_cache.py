@@ -13,9 +13,9 @@ import onnx
 import pytest
 
 import convlet
-from convlet import cache as caches
-from convlet.prepare import prepare
-from convlet.runner import Runner
+from convlet.loading.prepare import prepare
+from convlet.loading.runner import Runner
+from convlet.system import cache as caches
 from tests import tiny
 
 pytestmark = pytest.mark.usefixtures("cache")
@@ -35,7 +35,9 @@ def test_a_warm_start_imports_no_parser(colours):
     code = "import sys, convlet; convlet.load(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, colours], text=True).split()
     assert "convlet.model" in modules
-    assert not {"onnx", "huggingface_hub", "convlet.passes", "convlet.cpu.compiler"} & set(modules)
+    assert not {"onnx", "huggingface_hub", "convlet.passes", "convlet.backends.cpu.compiler"} & set(
+        modules
+    )
 
 
 def test_the_version_follows_content_and_manifest_but_not_the_place(colours, tmp_path):

@@ -9,8 +9,9 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import convlet
-from convlet import ConvletError, source
-from convlet.prepare import prepare
+from convlet import ConvletError
+from convlet.loading import source
+from convlet.loading.prepare import prepare
 from tests import tiny
 from tests.data import assert_close
 from tests.library.checkpoints import LOGITS, NAMES, X, write

@@ -10,8 +10,8 @@ import onnx
 import pytest
 
 import convlet
-from convlet.prepare import prepare
-from convlet_service.cli import COMMANDS
+from convlet.loading.prepare import prepare
+from convlet_cli import COMMANDS
 from tests import tiny
 from tests.library import checkpoints
 

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from convlet.cores import choose_cores
+from convlet.system.cores import choose_cores
 
 V1 = "5:memory:/docker/ab\n3:cpu,cpuacct:/docker/ab\n0::/\n"
 

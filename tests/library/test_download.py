@@ -10,7 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from convlet import ConvletError, source
+from convlet import ConvletError
+from convlet.loading import source
 from tests.library import checkpoints
 
 COMMIT = "c0ffee" + "0" * 34

@@ -2,7 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from convlet import ConvletError, labels
+from convlet import ConvletError
+from convlet.loading import labels
 
 NAMES = ("tench, Tinca tinca", "金魚", "grand requin blanc é")
 

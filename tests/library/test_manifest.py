@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 import convlet
-from convlet import ConvletError, manifest, source
-from convlet.backend import TensorInfo
+from convlet import ConvletError
+from convlet.backends.interface import TensorInfo
 from convlet.graph import Builder, Metadata, Quant
 from convlet.image import Preprocess
-from convlet.settings import Facts, resolve
+from convlet.loading import manifest, source
+from convlet.loading.settings import Facts, resolve
 from tests import tiny
 
 SOURCE = 'source = "a.onnx"\n'

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import convlet
-from convlet import native
-from convlet.prepare import prepare
+from convlet.loading.prepare import prepare
+from convlet.system import native
 from tests.data import assert_close
 from tests.onnx_format.helpers import assert_matches, noise, peer
 
@@ -29,9 +29,9 @@ OTHERS = [
     "vgg11",
 ]
 RUN = """
-import json, sys, numpy, convlet, convlet.native
+import json, sys, numpy, convlet, convlet.system.native
 y = convlet.load(sys.argv[1], threads=2).run(numpy.load(sys.argv[2]))
-print(json.dumps([convlet.native.isa(), y.tolist()]))
+print(json.dumps([convlet.system.native.isa(), y.tolist()]))
 """
 
 

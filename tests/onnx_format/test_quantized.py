@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
 
-from convlet.prepare import prepare
+from convlet.loading.prepare import prepare
 from tests.data import assert_close
 from tests.onnx_format.helpers import assert_matches, noise, ours, peer, save
 

@@ -5,10 +5,10 @@ import onnx
 import pytest
 
 import convlet
-from convlet import quantize as quantizer
-from convlet.prepare import prepare
-from convlet.quantize import quantize
-from convlet_service.cli import main
+from convlet.loading.prepare import prepare
+from convlet.tools import quantize as quantizer
+from convlet.tools.quantize import quantize
+from convlet_cli import main
 from tests import tiny
 from tests.data import assert_close
 from tests.onnx_format.helpers import noise, ours, peer, save

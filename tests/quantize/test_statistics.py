@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from convlet import ConvletError
 from convlet.graph import Quant
-from convlet.quantize.statistics import Statistics
+from convlet.tools.quantize.statistics import Statistics
 
 
 def encoding(*batches):

@@ -6,8 +6,8 @@ import pytest
 from prometheus_client import Histogram
 
 from benchmarks.service.harness import Server
-from convlet import native
-from convlet.backend import Layer
+from convlet.backends.interface import Layer
+from convlet.system import native
 from convlet_service.metrics import layers
 from tests import tiny
 from tests.service.clients import RED

@@ -1,6 +1,6 @@
 import asyncio
 
-from convlet_service.pool.queue import Job, Queue
+from convlet_service.core.pool.queue import Job, Queue
 
 MIB = 1 << 20
 

@@ -12,11 +12,11 @@ import convlet
 from convlet.formats.onnx.writer import write
 from convlet.graph import Builder, reference
 from convlet.image import decode, to_tensor
-from convlet.photos import list_classes
-from convlet.prepare import prepare
-from convlet.quantize import quantize
-from convlet.teach import teach as teach_model
-from convlet.teach.network import cut
+from convlet.loading.prepare import prepare
+from convlet.tools.photos import list_classes
+from convlet.tools.quantize import quantize
+from convlet.tools.teach import teach as teach_model
+from convlet.tools.teach.network import cut
 from tests.data import assert_close
 from tests.teach.folders import write_classes
 

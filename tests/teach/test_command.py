@@ -9,10 +9,10 @@ from types import SimpleNamespace
 import pytest
 
 import convlet
-from convlet import cache as caches
-from convlet import folder
-from convlet.cpu.context import Context
-from convlet.teach import teach as teach_model
+from convlet.backends.cpu.context import Context
+from convlet.loading import folder
+from convlet.system import cache as caches
+from convlet.tools.teach import teach as teach_model
 from tests import tiny
 from tests.image.samples import scene
 from tests.teach.folders import contents, shade, write_classes
@@ -156,7 +156,7 @@ def test_a_stopped_run_resumes(teach, colours, photos, out):
 
 def test_every_core_gets_a_photo(teach, monkeypatch):
     together, run = threading.Barrier(4, timeout=60), Context.run
-    monkeypatch.setattr("convlet.photos.usable_cores", lambda: 4)
+    monkeypatch.setattr("convlet.tools.photos.usable_cores", lambda: 4)
     monkeypatch.setattr(Context, "run", lambda *arguments: (together.wait(), run(*arguments))[1])
     assert "8 computed" in teach()
 
@@ -210,7 +210,7 @@ def test_a_failed_write_leaves_the_old_model(teach, out, monkeypatch):
         raise OSError(errno.ENOSPC, "No space left on device")
 
     before = contents(tiny.write_folder(out).parent)
-    monkeypatch.setattr("convlet.teach.render", full)
+    monkeypatch.setattr("convlet.tools.teach.render", full)
     assert "No space left" in teach("--force", fails=True)
     assert contents(out.parent) == before
 

@@ -7,7 +7,7 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
-from convlet.teach.fit import assign_folds, fit
+from convlet.tools.teach.fit import assign_folds, fit
 
 
 def clusters(counts, width=20, apart=0.5):

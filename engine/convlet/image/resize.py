@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from convlet import native
-from convlet.backend import TensorInfo
+from convlet.backends.interface import TensorInfo
 from convlet.errors import ConvletError
 from convlet.graph.tensor import Array, Quant
 from convlet.image.decoding import Decoded
 from convlet.image.preprocess import Preprocess
+from convlet.system import native
 
 
 def to_tensor(decoded: Decoded, preprocess: Preprocess, info: TensorInfo) -> Array:

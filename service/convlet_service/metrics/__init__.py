@@ -23,7 +23,7 @@ from convlet_service import system
 from convlet_service.metrics import board
 
 if TYPE_CHECKING:
-    from convlet_service.pool.supervisor import Pool
+    from convlet_service.core.pool.supervisor import Pool
 
 # fmt: off
 REQUEST_BUCKETS = (

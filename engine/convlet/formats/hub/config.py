@@ -5,12 +5,12 @@ import math
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from convlet import labels as label_files
-from convlet.download import PREPROCESSOR
 from convlet.errors import ConvletError
 from convlet.graph import Metadata, Shape
 from convlet.graph.operators import Pair
-from convlet.text import read_text
+from convlet.loading import labels as label_files
+from convlet.loading.download import PREPROCESSOR
+from convlet.system.text import read_text
 
 Config: TypeAlias = dict[str, Any]
 Labels: TypeAlias = tuple[str, ...] | Literal["imagenet"] | None

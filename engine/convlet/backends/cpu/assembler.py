@@ -1,0 +1,125 @@
+"""Collects a plan's steps, constants and layers while a graph is lowered."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+
+from convlet.backends.cpu.memory import Buffer, Placement, View, aligned, pack_arena, row_bytes
+from convlet.backends.cpu.target import Target
+from convlet.backends.interface import Layer, TensorInfo, unique_names
+from convlet.backends.planfile import Description, PlanWriter
+from convlet.errors import ConvletError
+from convlet.graph import Graph, Node, Quant, Tensor
+from convlet.graph import operators as ops
+from convlet.graph.arithmetic import limits_in_steps
+from convlet.system.native import KERNELS, ffi, lib
+
+Fields: TypeAlias = dict[str, Any]  # of a C struct; nested, and with Views for its views
+
+MAX_WORKING_BYTES = 1 << 30  # of the arena, and of one thread's scratch space
+
+
+class Scratch:
+    """Lays out one step's scratch space."""
+
+    def __init__(self) -> None:
+        self.size = 0
+
+    def take(self, size: int) -> int:
+        offset, self.size = self.size, self.size + aligned(size)
+        if self.size > MAX_WORKING_BYTES:
+            raise ConvletError(f"A layer needs more than {MAX_WORKING_BYTES >> 20} MiB to work in.")
+        return offset
+
+    def view(self, size: int, stride: int, quant: Quant | None = None) -> View:
+        return View(Buffer(size, lib.CONVLET_SCRATCH, self.take(size)), stride, quant)
+
+
+class Assembler:
+    def __init__(self, graph: Graph, target: Target, file: BinaryIO) -> None:
+        self.target = target
+        self.placement = Placement(graph)
+        self.strip_sums: dict[Tensor, tuple[View, int]] = {}  # with the number of strips
+        self.layers: list[Layer] = []
+        self._writer = PlanWriter(file)
+        self.constant, self.append = self._writer.add, self._writer.append
+        self._steps: list[Fields] = []
+        self._buffers: dict[Buffer, None] = {}
+        self._scratch_bytes = 0
+        for tensor in (t for node in graph.nodes for t in node.inputs if t.data is not None):
+            self.view(tensor)
+
+    def view(self, tensor: Tensor) -> View:
+        if tensor.data is not None and tensor not in self.placement.views:
+            buffer = Buffer(tensor.nbytes, lib.CONVLET_CONSTANTS, self.constant(tensor.data))
+            self.placement.views[tensor] = View(buffer, row_bytes(tensor))
+        return self.placement.view(tensor)
+
+    def layer(self, node: Node, algorithm: str, schedule: str = "", multiplies: int = -1) -> int:
+        """Registers a node for timing, and gives its index."""
+        self.layers.append(Layer.of(node, algorithm, schedule, multiplies))
+        return len(self.layers) - 1
+
+    def step(
+        self,
+        kernel: str,
+        tasks: int,
+        layers: Sequence[int],
+        scratch: Scratch | None = None,
+        **arguments: Fields,
+    ) -> None:
+        for view in _views(arguments):
+            self._use(view)
+        self._scratch_bytes = max(self._scratch_bytes, scratch.size if scratch else 0)
+        slots = [*layers, -1, -1][:3]
+        self._steps.append(
+            {"kernel": KERNELS.index(kernel), "tasks": tasks, "layers": slots, **arguments}
+        )
+
+    def finish(self, graph: Graph, outputs: list[View], extra: dict[str, Any]) -> None:
+        for view in outputs:
+            self._use(view)
+        arena_bytes = pack_arena(list(self._buffers))
+        if arena_bytes > MAX_WORKING_BYTES:
+            raise ConvletError(
+                f"The model's tensors need {arena_bytes >> 20} MiB at once, and the limit is "
+                f"{MAX_WORKING_BYTES >> 20}. Give it a smaller input."
+            )
+        steps = ffi.new("convlet_step[]", [_resolved(step) for step in self._steps])
+        program = {
+            "steps_at": self.constant(np.frombuffer(ffi.buffer(steps), np.uint8)),
+            "step_count": len(steps),
+            "scratch_bytes": self._scratch_bytes,
+            "output_offsets": [view.fields()["offset"] for view in outputs],
+        }
+        ports = TensorInfo.of(graph.input), tuple(map(TensorInfo.of, graph.outputs))
+        layers = unique_names(self.layers)
+        self._writer.finish(
+            Description(self.target.isa, *ports, layers, arena_bytes, program, extra)
+        )
+
+    def _use(self, view: View) -> None:
+        if view.buffer.space == lib.CONVLET_ARENA:
+            view.buffer.use(len(self._steps))
+            self._buffers[view.buffer] = None
+
+
+def activation_fields(op: ops.Unary, steps: Quant | None = None) -> Fields:
+    """With `steps`, a clamp is given in steps of that encoding, and kept within its range."""
+    alpha, beta = limits_in_steps(op, steps)
+    return {"kind": getattr(lib, f"CONVLET_{op.kind.upper()}"), "alpha": alpha, "beta": beta}
+
+
+def _views(fields: Fields) -> Iterator[View]:
+    for value in fields.values():
+        if isinstance(value, View):
+            yield value
+        elif isinstance(value, dict):
+            yield from _views(value)
+
+
+def _resolved(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _resolved(item) for key, item in value.items() if item is not None}
+    return value.fields() if isinstance(value, View) else value

@@ -1,0 +1,128 @@
+"""Graph in, Plan out."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, BinaryIO, TypeAlias
+
+import numpy as np
+
+from convlet.backends.cpu import target as targets
+from convlet.backends.cpu.assembler import Assembler
+from convlet.backends.cpu.fusion import Block, Convolution, MultiplyAdd, fuse
+from convlet.backends.cpu.lowering.block import block_schedules
+from convlet.backends.cpu.lowering.elementwise import lower_arithmetic, lower_concat
+from convlet.backends.cpu.lowering.gemm import gemm_schedules
+from convlet.backends.cpu.lowering.rowwise import lower_gather, lower_normalization, lower_reduce
+from convlet.backends.cpu.lowering.tiled import tiled_schedules
+from convlet.backends.cpu.plan import Plan
+from convlet.backends.cpu.schedule import Schedule
+from convlet.backends.cpu.target import Target
+from convlet.backends.planfile import unnamed_file
+from convlet.graph import Graph, Node, Tensor
+from convlet.graph import operators as ops
+from convlet.system.native import lib
+
+# Transformed weights may make a plan larger by this much, or by a sixteenth of a smaller memory.
+MAX_GROWTH = 64 << 20
+
+# Picks one of a unit's schedules, given the unit's signature and the schedules, cheapest first.
+Chooser: TypeAlias = Callable[[str, list[Schedule]], Schedule]
+# Hears which of the plan's layers came of each choice.
+Observer: TypeAlias = Callable[[str, Schedule, range], None]
+
+
+@np.errstate(all="ignore")  # absurd weights give absurd answers, and no warnings on top
+def compile_plan(
+    graph: Graph,
+    file: BinaryIO,
+    extra: dict[str, Any] | None = None,
+    choose: Chooser | None = None,
+    max_growth: int | None = None,
+    emitted: Observer | None = None,
+) -> None:
+    """Writes the plan of an optimised graph. `extra` is JSON that travels with it."""
+    target = targets.current()
+    asm = Assembler(graph, target, file)
+    choose = choose or _tuned_choice(targets.read_tuning())
+    # First come, first served: early layers have the most pixels for each weight.
+    room = min(MAX_GROWTH, target.memory // 16) if max_growth is None else max_growth
+    for unit in fuse(graph, asm.placement):
+        if isinstance(unit, Convolution | Block):
+            options = {str(s): s for s in _schedules(unit, target) if s.growth <= room}
+            chosen = choose(_signature(unit), sorted(options.values(), key=lambda s: s.cycles))
+            room -= chosen.growth
+            first = len(asm.layers)
+            chosen.emit(asm)
+            if emitted:
+                emitted(_signature(unit), chosen, range(first, len(asm.layers)))
+        elif isinstance(unit, MultiplyAdd):
+            lower_arithmetic(asm, unit.node, unit.operands)
+        else:
+            _lower(asm, unit)
+    outputs = [asm.view(_in_arena(asm, port.name, port.tensor)) for port in graph.outputs]
+    asm.finish(graph, outputs, extra or {})
+
+
+def compile_in_memory(
+    graph: Graph,
+    choose: Chooser | None = None,
+    max_growth: int | None = None,
+    emitted: Observer | None = None,
+) -> Plan:
+    with unnamed_file() as file:
+        compile_plan(graph, file, None, choose, max_growth, emitted)
+        return Plan.open(file.fileno())
+
+
+def _schedules(unit: Convolution | Block, target: Target) -> list[Schedule]:
+    if isinstance(unit, Convolution):
+        return [*gemm_schedules(unit, target), *tiled_schedules(unit, target)]
+    node, schedules = unit.node, block_schedules(unit, target)
+    if isinstance(node.op, ops.Conv) and not (unit.expand or unit.project):  # as tiny groups
+        return [*schedules, *gemm_schedules(Convolution(node, node.op, node.inputs[0]), target)]
+    return [*schedules]
+
+
+def _tuned_choice(winners: dict[str, str]) -> Chooser:
+    def choose(signature: str, schedules: list[Schedule]) -> Schedule:
+        return next((s for s in schedules if str(s) == winners.get(signature)), schedules[0])
+
+    return choose
+
+
+def _signature(unit: Convolution | Block | None) -> str:
+    """Equal for units that take equally long, in whichever model."""
+    if unit is None:
+        return ""
+    x, y = unit.node.inputs[0], unit.node.output
+    window = unit.window if isinstance(unit, Block) else unit.op.window
+    text = f"{unit.node.kind} {x.dtype} {x.shape} {y.shape} {tuple(vars(window).values())}"
+    if isinstance(unit, Block):
+        return f"[{_signature(unit.expand)}|{text}|{_signature(unit.project)}]"
+    return f"{text} {unit.op.groups}"
+
+
+def _lower(asm: Assembler, node: Node) -> None:
+    match op := node.op:
+        case ops.Unary() | ops.Binary() | ops.Convert():
+            lower_arithmetic(asm, node, node.inputs)
+        case ops.Concat(axis):
+            lower_concat(asm, node, axis)
+        case ops.Transpose() | ops.Take() | ops.Pad():
+            lower_gather(asm, node, op)
+        case ops.Reduce():
+            lower_reduce(asm, node, op)
+        case ops.Softmax() | ops.LayerNorm() | ops.LocalResponseNorm():
+            lower_normalization(asm, node, op)
+        case _:
+            raise AssertionError(f"{node.kind} has no step of its own")
+
+
+def _in_arena(asm: Assembler, name: str, tensor: Tensor) -> Tensor:
+    """An output that is the input or a constant needs a copy."""
+    if asm.view(tensor).buffer.space == lib.CONVLET_ARENA:
+        return tensor
+    copy = replace(tensor, data=None)
+    asm.placement.keep_dense(copy)
+    _lower(asm, Node(name, ops.Convert(), (tensor,), copy))
+    return copy

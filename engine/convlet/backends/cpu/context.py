@@ -1,0 +1,86 @@
+"""The memory and threads that running a Plan needs."""
+
+import contextlib
+import mmap
+import os
+from typing import Any
+
+import numpy as np
+
+from convlet.backends.cpu.plan import Plan
+from convlet.backends.interface import Result
+from convlet.errors import ConvletError
+from convlet.graph import Array
+from convlet.system.native import ffi, lib
+
+MAX_THREADS = 256
+_HUGE_PAGE = 2 << 20
+
+
+class Context:
+    """Runs any plan, and grows to fit the largest. For one calling thread at a time."""
+
+    def __init__(self) -> None:
+        self._job = ffi.new("convlet_job *")
+        self._memory: dict[str, Array] = {}
+        self._bound: tuple[int, ...] = ()
+        self._pool: Any = None
+        self._pid = 0
+
+    def run(self, plan: Plan, x: Array, threads: int = 1) -> Result:
+        """Runs one image, in the layout and type of the source model."""
+        job = self._job
+        self._reserve(plan, min(max(threads, 1), MAX_THREADS))
+        stored = plan.input.stored(x)
+        seconds = np.empty(len(plan.layers))
+        job.isa, job.steps, job.constants = plan.isa_index, plan.steps, plan.constants
+        job.layer_count, job.seconds = len(seconds), ffi.from_buffer("double[]", seconds)
+        job.input = ffi.from_buffer(stored)
+        lib.convlet_run(self._own_pool(), job)
+        arena = self._memory["arena"]
+        places = zip(plan.output_offsets, plan.outputs, strict=True)
+        return Result([info.restored(arena[offset:]) for offset, info in places], seconds)
+
+    def allocate(self, size: int) -> Array:
+        """Page-aligned bytes, on huge pages where those fit."""
+        memory = mmap.mmap(-1, size + _HUGE_PAGE, mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        array = np.frombuffer(memory, np.uint8)
+        start = -array.ctypes.data % _HUGE_PAGE
+        if size >= _HUGE_PAGE // 8:
+            with contextlib.suppress(OSError):
+                memory.madvise(mmap.MADV_HUGEPAGE)
+        return array[start : start + size]
+
+    def _reserve(self, plan: Plan, threads: int) -> None:
+        bound = (plan.arena_bytes, plan.scratch_bytes, plan.step_count, threads)
+        if bound == self._bound:
+            return
+        job, self._bound = self._job, ()
+        job.threads, job.step_count, job.scratch_bytes = (
+            threads,
+            plan.step_count,
+            plan.scratch_bytes,
+        )
+        sizes = {
+            "arena": plan.arena_bytes,
+            "scratch": plan.scratch_bytes * threads,
+            "control": lib.convlet_control_bytes(plan.step_count, threads),
+        }
+        for name, size in sizes.items():
+            if name not in self._memory or len(self._memory[name]) < size:
+                try:
+                    self._memory[name] = self.allocate(size)
+                except OSError as error:
+                    raise ConvletError(f"No room for {size >> 20} MiB to run in: {error}") from None
+                setattr(job, name, ffi.from_buffer(self._memory[name]))
+        self._bound = bound
+
+    def _own_pool(self) -> Any:
+        """Threads do not survive a fork, so a child gets a new pool and abandons the old one."""
+        if self._pid != (pid := os.getpid()):
+            if not (pool := lib.convlet_pool_new()):
+                raise MemoryError
+            free, getpid = lib.convlet_pool_free, os.getpid
+            self._pool = ffi.gc(pool, lambda pool: getpid() == pid and free(pool))
+            self._pid = pid
+        return self._pool

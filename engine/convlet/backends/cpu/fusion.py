@@ -1,0 +1,148 @@
+"""Decides which nodes run together."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from typing import TypeAlias
+
+from convlet.backends.cpu.memory import Placement
+from convlet.graph import Graph, Node, Tensor
+from convlet.graph import operators as ops
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A convolution that is not depthwise, with whatever its staging copy does in passing."""
+
+    node: Node
+    op: ops.Conv
+    source: Tensor
+    planar: bool = False  # the source is NCHW
+    gate: Tensor | None = None  # multiplies each channel of the source
+    picks: tuple[int, ...] = ()  # the source's channels to read
+
+    @property
+    def plain(self) -> bool:
+        return self.source is self.node.inputs[0]
+
+    @property
+    def integer(self) -> bool:
+        return self.source.quant is not None
+
+    @property
+    def residual(self) -> Tensor | None:
+        return self.node.inputs[1] if len(self.node.inputs) > 1 else None
+
+    @property
+    def pixels(self) -> int:
+        return self.node.output.shape[1] * self.node.output.shape[2]
+
+
+@dataclass(frozen=True)
+class Block:
+    """A depthwise or pooling layer, and the convolutions on either side that only it connects."""
+
+    node: Node
+    window: ops.Window
+    expand: Convolution | None = None
+    project: Convolution | None = None
+    sums: bool = False  # whether a global mean follows, as in squeeze-excite
+
+
+@dataclass(frozen=True)
+class MultiplyAdd:
+    """A normalisation that had no convolution to fold into."""
+
+    node: Node
+    operands: tuple[Tensor, ...]
+
+
+Unit: TypeAlias = Convolution | Block | MultiplyAdd | Node
+
+
+@dataclass
+class _Units:
+    graph: Graph
+    placement: Placement
+    units: dict[Tensor, Unit] = field(default_factory=dict)  # by output, in running order
+
+    def __post_init__(self) -> None:
+        self.readers = self.graph.readers()
+        self.reads = Counter({tensor: len(readers) for tensor, readers in self.readers.items()})
+
+    def bypass(self, tensor: Tensor) -> None:
+        """One reader now reads past the producer of `tensor`, which goes if it was the last."""
+        self.reads[tensor] -= 1
+        if not self.reads[tensor]:
+            del self.units[tensor]
+
+    def only_for(self, tensor: Tensor) -> Unit | None:
+        return self.units.get(tensor) if len(self.readers[tensor]) == 1 else None
+
+    def convolution(self, node: Node, op: ops.Conv) -> Convolution:
+        x = node.inputs[0]
+        conv, before = Convolution(node, op, x), self.units.get(x)
+        if op.groups > 1 or not isinstance(before, Node):
+            return conv
+        match before.op:
+            case ops.Transpose((0, 2, 3, 1)) if x.shape[3] <= 4:
+                conv = replace(conv, source=before.inputs[0], planar=True)
+            case ops.Take(3, picks) if op.pointwise and not self.placement.is_alias(before):
+                conv = replace(conv, source=before.inputs[0], picks=picks)
+            case ops.Binary("mul", ops.IDENTITY) if op.pointwise and self.only_for(x):
+                gate, image = sorted(before.inputs, key=lambda tensor: tensor.size)
+                floats = not (x.quant or gate.quant or image.quant)
+                if floats and image.shape == x.shape and gate.shape == (1, 1, 1, x.shape[3]):
+                    conv = replace(conv, source=image, gate=gate)
+        if not conv.plain:
+            self.bypass(x)
+        return conv
+
+    def block(self, node: Node, window: ops.Window) -> Block:
+        expand = self.only_for(node.inputs[0])
+        if isinstance(expand, Convolution) and _can_expand(expand):
+            self.bypass(node.inputs[0])
+        else:
+            expand = None
+        means = (r.op == ops.Reduce("mean", 1, 3) for r in self.readers[node.output] if r)
+        return Block(node, window, expand, sums=any(means) and not node.output.quant)
+
+    def unit(self, node: Node) -> Unit:
+        op = node.op
+        if isinstance(op, ops.Pool) or (isinstance(op, ops.Conv) and op.depthwise):
+            return self.block(node, op.window)
+        if isinstance(op, ops.Conv):
+            conv = self.convolution(node, op)
+            block = self.only_for(node.inputs[0])
+            if not (isinstance(block, Block) and op.pointwise and conv.plain):
+                return conv
+            if block.project or (self.feeds_window(node.output) and _can_expand(conv)):
+                return conv
+            self.bypass(node.inputs[0])
+            return replace(block, project=conv)
+        if isinstance(op, ops.Binary) and op.kind == "add" and not node.inputs[0].quant:
+            product = self.only_for(node.inputs[0])
+            if isinstance(product, Node) and product.op == ops.Binary("mul"):
+                self.bypass(product.output)
+                return MultiplyAdd(node, (*product.inputs, node.inputs[1]))
+        return node
+
+    def feeds_window(self, tensor: Tensor) -> bool:
+        reader, *others = self.readers[tensor]
+        op = reader.op if reader and not others else None
+        return isinstance(op, ops.Pool) or (isinstance(op, ops.Conv) and op.depthwise)
+
+
+def _can_expand(conv: Convolution) -> bool:
+    """Larger kernels on many channels gain more from Winograd or the FFT than from fusion."""
+    window = conv.op.window
+    gemm = window.kernel == (1, 1) or window.stride != (1, 1) or conv.node.inputs[0].shape[3] < 8
+    same_type = conv.integer == (conv.node.output.quant is not None)
+    return gemm and same_type and conv.op.groups == 1 and not conv.residual
+
+
+def fuse(graph: Graph, placement: Placement) -> list[Unit]:
+    """The graph's work in running order. Nodes that are only views of others are left out."""
+    found = _Units(graph, placement)
+    for node in graph.nodes:
+        found.units[node.output] = found.unit(node)
+    return [u for u in found.units.values() if not (isinstance(u, Node) and placement.is_alias(u))]

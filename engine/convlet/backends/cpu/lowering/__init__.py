@@ -1,0 +1,1 @@
+"""From the Graph's nodes to kernel steps: one module for each family of kernels."""

@@ -1,0 +1,1 @@
+"""Measuring this CPU, and the schedules that suit it."""

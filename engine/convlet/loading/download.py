@@ -1,0 +1,127 @@
+"""Checkpoints from the Hugging Face hub, kept in the hub's own cache.
+
+That cache's layout is documented, and reading it here keeps the hub client, which is slow to
+import and goes online when it can, out of every start but the first.
+"""
+
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from convlet.errors import ConvletError
+from convlet.system.cache import user_directory
+from convlet.system.text import read_text
+
+CONFIG = "config.json"
+PREPROCESSOR = "preprocessor_config.json"
+WEIGHTS = "model.safetensors"
+
+_WORD = r"\w[\w.-]{0,127}"
+_NAME = re.compile(rf"hf:({_WORD}/{_WORD})(?:@({_WORD}(?:/{_WORD})*))?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class HubName:
+    repository: str
+    revision: str = "main"
+
+    @classmethod
+    def parse(cls, text: str) -> "HubName":
+        if not (match := _NAME.fullmatch(text)):
+            raise ConvletError(
+                f"{text!r} is not of the form hf:owner/name or hf:owner/name@revision"
+            )
+        return cls(match[1], match[2] or "main")
+
+    def __str__(self) -> str:
+        return f"hf:{self.repository}" + (f"@{self.revision}" if self.revision != "main" else "")
+
+
+def checkpoint(name: HubName, download: bool) -> Path:
+    """The weights file, with its configuration beside it in a folder named after the commit."""
+    config = fetch(name, CONFIG, download)
+    if not (config.with_name(WEIGHTS).is_file() and _preprocessor_settled(config)):
+        from convlet.formats import hub
+
+        hub.read_config(config)  # refuses an unknown architecture before the long download
+        # By commit, in case the branch has moved since the configuration came.
+        pinned = HubName(name.repository, config.parent.name)
+        if not download:
+            raise _not_downloaded(name)
+        if not _preprocessor_settled(config):
+            _download(pinned, PREPROCESSOR, optional=True)
+        _download(pinned, WEIGHTS)
+    return config.with_name(WEIGHTS)
+
+
+def fetch(name: HubName, file: str, download: bool) -> Path:
+    """One file of a repository. The network is used only if the file is not here yet."""
+    root = _cache() / "--".join(["models", *name.repository.split("/")])
+    reference = root / "refs" / name.revision
+    commit = read_text(reference).strip() if os.path.isfile(reference) else name.revision
+    if os.path.isfile(path := root / "snapshots" / commit / file):
+        return path
+    if not download:
+        raise _not_downloaded(name)
+    return _download(name, file)
+
+
+def imagenet_names(download: bool) -> tuple[str, ...]:
+    from convlet.loading.labels import from_json
+
+    try:
+        path = fetch(HubName("microsoft/resnet-50"), CONFIG, download)
+    except ConvletError as error:
+        raise ConvletError(f"the ImageNet class names come from the hub, but {error}") from None
+    return from_json(json.loads(read_text(path)))
+
+
+def _cache() -> Path:
+    home = os.environ.get("HF_HOME") or user_directory() / "huggingface"
+    folder = os.environ.get("HF_HUB_CACHE") or os.path.join(home, "hub")
+    return Path(os.path.expandvars(os.path.expanduser(folder))).absolute()
+
+
+def _preprocessor_settled(config: Path) -> bool:
+    """The file is here, or known not to exist, or not needed: timm has no such file."""
+    known_missing = config.parents[2] / ".no_exist" / config.parent.name / PREPROCESSOR
+    return (
+        config.with_name(PREPROCESSOR).is_file()
+        or known_missing.exists()
+        or '"model_type"' not in read_text(config)
+    )
+
+
+def _not_downloaded(name: HubName) -> ConvletError:
+    return ConvletError(f"{name} is not downloaded yet. Run `convlet inspect {name}` to fetch it.")
+
+
+def _download(name: HubName, file: str, optional: bool = False) -> Path:
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+    from huggingface_hub import errors, hf_hub_download
+
+    try:
+        return Path(
+            hf_hub_download(name.repository, file, revision=name.revision, cache_dir=_cache())
+        )
+    except errors.RemoteEntryNotFoundError:
+        if optional:
+            return Path()
+        cause = "the repository has no such file. Export the model to ONNX and give that file."
+    except errors.RevisionNotFoundError:
+        cause = "the repository has no such revision. Check what follows the @."
+    except errors.RepositoryNotFoundError:
+        cause = "there is no such public repository. Check the name, or set HF_TOKEN."
+    except Exception as error:  # the client passes on the errors of whichever HTTP library it has
+        if isinstance(error, OSError) and error.filename:
+            cause = f"{error}. Set HF_HOME to a writable folder with enough room."
+        else:
+            detail = str(error.__cause__ or error).strip().partition("\n")[0]
+            cause = (
+                f"{detail.rstrip('.')}. Check the name and the connection (HTTPS_PROXY and "
+                f"HF_ENDPOINT apply), or run `hf download {name.repository} --local-dir FOLDER` "
+                "on another machine and give that folder as the model."
+            )
+    raise ConvletError(f"downloading {file} of {name} failed: {cause}")

@@ -1,0 +1,160 @@
+"""Writing a model folder: whole or not at all, and with every choice spelled out."""
+
+import ctypes
+import errno
+import os
+import re
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+
+from convlet.errors import ConvletError
+from convlet.formats.identify import identify, weights_file
+from convlet.loading import labels as label_files
+from convlet.loading import manifest as manifests
+from convlet.loading.manifest import Manifest
+from convlet.loading.prepare import prepare, prepare_source
+from convlet.loading.settings import Settings
+from convlet.loading.source import Source
+
+ID_PATTERN = re.compile(r"\w[\w.+-]{0,99}")
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def is_taken(folder: Path) -> bool:
+    return os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir()))
+
+
+def check_free(folder: Path, replace: bool = False) -> None:
+    """Call this before long work whose result goes to `folder`.
+
+    With `replace` a model folder may be there, but nothing else is ever overwritten.
+    """
+    if not is_taken(folder):
+        return
+    if not replace:
+        raise ConvletError(f"{folder} already exists. Remove it, or choose another name.")
+    if not os.path.isfile(folder / manifests.FILE_NAME):
+        reason = f"it has no {manifests.FILE_NAME}"
+    elif inner := sorted(path.name for path in folder.iterdir() if path.is_dir()):
+        reason = f"it also holds the folder {inner[0]}"  # photos, perhaps, or a whole project
+    else:
+        return
+    raise ConvletError(
+        f"{folder} is not replaced, because only a model folder is, and {reason}. "
+        "Choose another name."
+    )
+
+
+@contextmanager
+def writing(
+    folder: Path,
+    source: str,
+    settings: Settings,
+    weights: str | None = None,
+    replace: bool = False,
+    device: str | None = None,
+) -> Iterator[Path]:
+    """Gives a hidden folder to put the files `source` and `weights` in.
+
+    Afterwards it gets its manifest and labels, is checked to load, and becomes `folder`. Of the
+    settings, `output` and whatever there is of `labels` and `preprocess` are written. With
+    `replace` it takes the place of a model folder that is there.
+    """
+    check_free(folder, replace)
+    folder = Path(os.path.realpath(folder))  # a link goes on pointing at it
+    staging = folder.with_name(f".convlet-{uuid.uuid4().hex[:12]}")
+    try:
+        staging.mkdir(parents=True)
+        yield staging
+        _write_manifest(staging, source, weights, settings, device)
+        if isinstance(plan := prepare(staging).plan, int):
+            os.close(plan)
+        _flush(staging)
+        check_free(folder, replace)
+        if replace and is_taken(folder):
+            _exchange(staging, folder)
+        else:
+            staging.rename(folder)
+    except OSError as error:
+        raise ConvletError(f"cannot write {folder}: {error.strerror or error}") from None
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)
+
+
+def add(source: Source, models: Path, name: str | None = None) -> Path:
+    """Makes the folder `models/name` from a model that can classify, copying its files."""
+    if name is None:
+        name = re.sub(r"[^\w.+-]+", "_", source.id).lstrip(".+-")[:100]
+    if not ID_PATTERN.fullmatch(name):
+        raise ConvletError(f"{name!r} cannot be an id. Give --id of letters, digits and _ . + -")
+    check_free(models / name)
+    prepared = prepare_source(source)
+    if isinstance(prepared.plan, int):
+        os.close(prepared.plan)
+    prepared.settings.require()
+    files, weights = _files_to_copy(source)
+    origin = source.pinned or source.path.name
+    with writing(
+        models / name, origin, prepared.settings, weights, device=source.manifest.device
+    ) as staging:
+        for relative, file in files.items():
+            (staging / relative).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, staging / relative)
+    return models / name
+
+
+def _flush(folder: Path) -> None:
+    """A board that loses power must not find empty files under the model's name."""
+    for path in filter(Path.is_file, folder.rglob("*")):
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+
+
+def _exchange(new: Path, old: Path) -> None:
+    """Swaps two folders in one step or, where the file system cannot (NFS), by renaming each."""
+    if rename := getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None):
+        if rename(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(old), _RENAME_EXCHANGE) == 0:
+            return
+        if (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+            raise OSError(code, os.strerror(code))
+    aside = old.rename(new.with_name(f"{new.name}.old"))
+    try:
+        new.rename(old)
+    except BaseException:
+        aside.rename(old)
+        raise
+    aside.rename(new)
+
+
+def _files_to_copy(source: Source) -> tuple[dict[str, Path], str | None]:
+    """The files by their names in the new folder, and which of those is `weights`."""
+    path = source.path
+    if source.pinned:
+        return {}, None
+    if not source.is_checkpoint:
+        weights = weights_file(path, identify(path), source.manifest.weights)
+        if weights:
+            name = weights.name if weights.name != path.name else f"{path.name}.weights"
+            return {path.name: path, name: weights}, name
+    # ONNX finds its external data by relative path.
+    return {str(file.relative_to(path.parent)): file for file in source.files()}, None
+
+
+def _write_manifest(
+    folder: Path, source: str, weights: str | None, settings: Settings, device: str | None
+) -> None:
+    labels = None
+    if settings.labels:
+        labels, text = label_files.dumps(settings.labels)
+        with (folder / labels).open("x", encoding="utf-8") as file:
+            file.write(text)
+    keys = asdict(settings.preprocess) if settings.preprocess else {}
+    keys.pop("layout", None)  # the model's, not a choice
+    manifest = Manifest(
+        source, Path(weights) if weights else None, labels, settings.output, keys, device
+    )
+    (folder / manifests.FILE_NAME).write_text(manifests.dumps(manifest), encoding="utf-8")

@@ -1,0 +1,206 @@
+"""How a model classifies: its manifest and its own metadata, resolved into plain choices."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from convlet.backends.interface import TensorInfo
+from convlet.errors import ConvletError
+from convlet.graph import Graph, Metadata
+from convlet.graph import operators as ops
+from convlet.image import Preprocess
+from convlet.loading import labels as label_files
+from convlet.loading.download import imagenet_names
+from convlet.loading.manifest import PRESETS, Manifest
+
+CROP_FRACTION = 0.875
+
+
+class CannotClassify(ConvletError):
+    """Neither the model nor its manifest gives labels, or preprocessing."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """A model that lacks labels or preprocessing still runs. Only asking for them fails."""
+
+    output: str  # as in the manifest: "logits", "probabilities" or "sigmoid"
+    activation: Literal["softmax", "sigmoid", "none"]  # what turns the output into scores
+    labels: tuple[str, ...] | None
+    preprocess: Preprocess | None
+    no_labels: str = ""  # why not, and which key to add
+    no_preprocess: str = ""
+
+    def require_preprocess(self) -> Preprocess:
+        if self.preprocess is None:
+            raise CannotClassify(self.no_preprocess)
+        return self.preprocess
+
+    def require(self) -> tuple[tuple[str, ...], Preprocess]:
+        """All that classifying needs, or one error for all that is missing."""
+        if self.labels is None or self.preprocess is None:
+            raise CannotClassify(f"{self.no_preprocess} {self.no_labels}".strip())
+        return self.labels, self.preprocess
+
+
+@dataclass(frozen=True)
+class Facts:
+    """What `resolve` needs from a Graph. A plan stores them, which spares parsing the model."""
+
+    input: TensorInfo
+    output_size: int
+    ending: str  # what the graph gives, in the words of the manifest's `output`
+    metadata: Metadata
+
+    @classmethod
+    def of(cls, graph: Graph) -> "Facts":
+        size = graph.outputs[0].tensor.size
+        return cls(TensorInfo.of(graph.input), size, _ending(graph), graph.metadata)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Facts":
+        """The inverse of `dataclasses.asdict` and a trip through JSON."""
+        metadata: dict[str, Any] = {
+            key: tuple(value) if isinstance(value, list) else value
+            for key, value in fields["metadata"].items()
+        }
+        info = TensorInfo.from_dict(fields["input"])
+        return cls(info, fields["output_size"], fields["ending"], Metadata(**metadata))
+
+
+class _Missing(Exception):
+    """Nobody said it. A choice that was made wrongly is a ConvletError instead."""
+
+
+def resolve(name: str, manifest: Manifest, facts: Facts, download: bool = True) -> Settings:
+    """The manifest's keys win over its preset, and the preset over the model's metadata."""
+    labels, no_labels, preprocess, no_preprocess = None, "", None, ""
+    try:
+        labels = _labels(manifest.labels, facts, download)
+    except _Missing as reason:
+        no_labels = (
+            f"{name} {reason}. Give --labels, or add labels = ... to model.toml: a file of "
+            'class names, "imagenet" or "index".'
+        )
+    try:
+        preprocess = _preprocess(dict(manifest.preprocess), facts)
+    except _Missing as reason:
+        no_preprocess = f"{name} {reason}."
+    output = manifest.output or facts.ending
+    activation: Literal["softmax", "sigmoid", "none"] = "none"
+    if output == "logits":
+        activation = "softmax" if facts.output_size > 1 else "sigmoid"
+    elif output == "sigmoid" and facts.ending != "sigmoid":
+        activation = "sigmoid"
+    return Settings(output, activation, labels, preprocess, no_labels, no_preprocess)
+
+
+def _ending(graph: Graph) -> str:
+    producers = graph.producers()
+    node = producers.get(graph.outputs[0].tensor)
+    while node and isinstance(node.op, ops.Convert | ops.Reshape | ops.Transpose):
+        node = producers.get(node.inputs[0])
+    match node.op if node else None:
+        case ops.Softmax():
+            return "probabilities"
+        case ops.Unary("sigmoid") | ops.Conv(activation=ops.Unary("sigmoid")):
+            return "sigmoid"
+    return "logits"
+
+
+def _labels(given: Path | str | None, facts: Facts, download: bool) -> tuple[str, ...]:
+    outputs, chosen = facts.output_size, given or facts.metadata.labels
+    if not chosen:
+        raise _Missing("has no class names")
+    refusal = ConvletError if given else _Missing
+    if chosen == "index":
+        return tuple(map(str, range(max(outputs, 2))))
+    if chosen == "imagenet":
+        if outputs not in (1000, 1001):
+            raise refusal(
+                f'labels = "imagenet" is for 1000 or 1001 classes, but the model has {outputs} '
+                "outputs. Give a file of class names."
+            )
+        return ("background",) * (outputs - 1000) + imagenet_names(download)
+    names = label_files.read(chosen) if isinstance(chosen, Path) else tuple(chosen)
+    if len(names) == outputs or (outputs, len(names)) == (1, 2):
+        return names
+    if not given:
+        raise _Missing(f"names {len(names)} classes but has {outputs} outputs")
+    advice = {
+        1: 'If the first is "background" or a heading, remove it.',
+        -1: 'If the model\'s first class is "background", add that line.',
+    }.get(len(names) - outputs, "Give one name for each output.")
+    raise ConvletError(
+        f"{given} has {len(names)} labels but the model has {outputs} outputs. {advice}"
+    )
+
+
+def _preprocess(given: dict[str, Any], facts: Facts) -> Preprocess:
+    layout, size, count = _image_shape(facts.input, given.get("size"))
+    preset = given.pop("preset", None)
+    implied = PRESETS[preset] if preset else vars(facts.metadata)
+    if facts.input.dtype == "uint8":
+        # Its scale and zero point already stand for the normalisation.
+        implied = {**implied, "mean": None, "std": None}
+    keys = {key: value for key, value in {**implied, **given}.items() if value is not None}
+    channels = given.get("channels", "gray" if count == 1 else keys.get("channels", "rgb"))
+    if (channels == "gray") != (count == 1):
+        raise ConvletError(f'channels is "{channels}", but the model takes {count} channel(s)')
+    mean = std = None
+    if "mean" in keys or "std" in keys:
+        mean, std = (_per_channel(k, keys.get(k, n), count) for k, n in (("mean", 0), ("std", 1)))
+    elif facts.input.dtype != "uint8":
+        raise _Missing(
+            "does not say which range of pixel values it takes. Give --preset, or add preset = "
+            f"... (or mean and std) under [preprocess] in model.toml: {', '.join(PRESETS)}"
+        )
+    return Preprocess(
+        size=size,
+        resize=keys.get("resize", math.floor(max(size) / CROP_FRACTION)),
+        interpolation=keys.get("interpolation", "bilinear"),
+        channels=channels,
+        mean=mean,
+        std=std,
+        reduced_decode=keys.get("reduced_decode", True),
+        layout=layout,
+    )
+
+
+def _image_shape(
+    info: TensorInfo, size: list[int] | None
+) -> tuple[Literal["nchw", "nhwc"], tuple[int, int], int]:
+    """The layout, the height and width, and the number of channels."""
+    layout: Literal["nchw", "nhwc"] = "nhwc"
+    match info.shape:
+        case (1, 1 | 3 as count, height, width) if width > 3 or count == 3 == width:
+            layout = "nchw"
+        case (1, height, width, 1 | 3 as count):
+            pass
+        case (1, 1 | 3 as count, height, width):
+            layout = "nchw"
+        case (1, height, width):
+            count = 1
+        case (1, pixels) if size and pixels == math.prod(size):
+            (height, width), count = size, 1
+        case _:
+            raise _Missing(f"takes shape {info.shape}, which is not a grey or colour image")
+    if size and tuple(size) != (height, width):
+        raise ConvletError(
+            f"size is {size[0]} x {size[1]}, but the model is fixed at {height} x {width}. "
+            "Leave size out."
+        )
+    return layout, (height, width), count
+
+
+def _per_channel(key: str, given: Any, count: int) -> tuple[float, ...]:
+    values = tuple(map(float, given if isinstance(given, list | tuple) else [given]))
+    if len(set(values)) == 1:
+        return values[:1] * count
+    if len(values) != count:
+        raise ConvletError(
+            f"{key} is {list(values)}, but the model takes {count} channel(s). Choose a preset "
+            "such as unit, or give mean and std under [preprocess] in model.toml."
+        )
+    return values

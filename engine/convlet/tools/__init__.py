@@ -1,0 +1,1 @@
+"""Making and checking models: evaluate, quantize and teach."""

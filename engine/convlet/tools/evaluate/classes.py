@@ -1,0 +1,105 @@
+"""Matches a data set's classes to a model's, and never guesses between two."""
+
+import difflib
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from pathlib import Path
+
+from convlet.errors import ConvletError
+from convlet.system.text import read_text
+
+INDEX = re.compile(r"(\d{1,9})([.,]0*)?")  # spreadsheets and pandas write 3 as 3.0
+SYNSET = re.compile(r"n\d{8}")
+_PREFIXED = re.compile(r"(?:n\d{8}|\d+)[ .]+(.+)")
+
+
+def loose(name: str) -> str:
+    """Without what people vary freely: case, Unicode form, and spaces, hyphens or underscores."""
+    return " ".join(re.split(r"[\s_-]+", unicodedata.normalize("NFKC", name).casefold())).strip()
+
+
+def match_classes(
+    names: Collection[str], labels: Sequence[str], label_file: Path | None, is_index: bool
+) -> dict[str, int]:
+    """The model's output for each of `names`, which are all indices, all WordNet ids or names."""
+    # A 1001-class ImageNet model has the background first, and data sets do not count it.
+    background = int(len(labels) == 1001 and loose(labels[-1]) != "background")
+    unnamed = list(labels) == [str(index) for index in range(len(labels))]
+    if is_index or unnamed or not set(names) <= set(labels):
+        numbers = {name: int(match[1]) for name in names if (match := INDEX.fullmatch(name))}
+        if len(numbers) == len(names):
+            return _match_indices(numbers, len(labels), background)
+        if all(map(SYNSET.fullmatch, names)) and set(names).isdisjoint(labels):
+            return _match_synsets(names, len(labels), background, label_file)
+    return _match_names(names, labels)
+
+
+def _match_indices(numbers: dict[str, int], count: int, background: int) -> dict[str, int]:
+    lowest, highest = min(numbers.values()), max(numbers.values())
+    offset = 0 if lowest > 0 and highest == 1000 else background  # they count it after all
+    if highest + offset >= count:
+        raise ConvletError(
+            f"there is a class {highest}, but the model's classes are 0 to {count - offset - 1}. "
+            "Number them from 0."
+        )
+    return {name: number + offset for name, number in numbers.items()}
+
+
+def _match_synsets(
+    names: Collection[str], count: int, background: int, label_file: Path | None
+) -> dict[str, int]:
+    text = read_text(label_file) if label_file else ""
+    # Training tools number a full set of ids in sorted order.
+    for ids in (re.findall(rf"^{SYNSET.pattern}", text, re.MULTILINE), sorted(names)):
+        if len(ids) in (count, count - background):
+            indices = {synset: index for index, synset in enumerate(ids, count - len(ids))}
+            if unknown := [name for name in names if name not in indices]:
+                raise ConvletError(_no_such_class(unknown, ()))
+            return indices
+    raise ConvletError(
+        f"{min(names)} is a WordNet id, and the model's labels have none. Give --labels with a "
+        'file of lines such as "n01440764 tench", or name the classes as in "n01440764_tench".'
+    )
+
+
+def _match_names(names: Collection[str], labels: Sequence[str]) -> dict[str, int]:
+    # From the strictest reading to the loosest: "cardigan" is not "Cardigan, a Welsh corgi".
+    tiers: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(4)]
+    for index, label in enumerate(labels):
+        synonyms = label.split(",")
+        readings = ([label], synonyms[:1], map(loose, (label, synonyms[0])), map(loose, synonyms))
+        for tier, spellings in zip(tiers, readings, strict=True):
+            for spelling in spellings:
+                tier[unicodedata.normalize("NFC", spelling)].add(index)
+
+    found, unknown = {}, []
+    for name in names:
+        exact, key = unicodedata.normalize("NFC", name), loose(name)
+        tries = list(zip(tiers, (exact, exact, key, key), strict=True))
+        if prefixed := _PREFIXED.fullmatch(key):  # "n01440764_tench", "001.Albatross"
+            tries += [(tier, prefixed[1]) for tier in tiers[2:]]
+        matches = sorted(next((tier[text] for tier, text in tries if text in tier), ()))
+        if len(matches) > 1:
+            choices = " and ".join(f'{index} ("{labels[index]}")' for index in matches[:3])
+            raise ConvletError(f'"{name}" fits the model\'s classes {choices}. Use class indices.')
+        if matches:
+            found[name] = matches[0]
+        else:
+            unknown.append(name)
+    if unknown:
+        raise ConvletError(_no_such_class(unknown, tiers[3]))
+    return found
+
+
+def _no_such_class(unknown: Sequence[str], known: Collection[str]) -> str:
+    def described(name: str) -> str:
+        close = difflib.get_close_matches(loose(name), known, 1, cutoff=0.85)
+        return f'"{name}" (is it "{close[0]}"?)' if close else f'"{name}"'
+
+    more = f" and {len(unknown) - 5} more" if len(unknown) > 5 else ""
+    return (
+        f"the model has no class {', '.join(map(described, unknown[:5]))}{more}. "
+        "Name the classes as the model's labels do, or all by their index."
+    )

@@ -1,0 +1,110 @@
+"""Finds the photos in a folder, without what systems drop beside them, and works through them."""
+
+import os
+import re
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from convlet.errors import ConvletError
+from convlet.image.errors import DamagedImage, ImageTooLarge, UnsupportedImage
+from convlet.image.header import format_of
+from convlet.system.cores import usable_cores
+
+# A file with such a name is listed whatever it holds, so that a broken photo gets reported.
+_SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|mpo|png|webp|gif|bmp|tiff?|hei[cf]|hif|avif)", re.I)
+_JUNK_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    file: str
+    error: str
+
+
+def list_photos(folder: Path) -> list[Path]:
+    """Every photo in a folder and below it, sorted. A folder without any is an error."""
+    photos = list(_walk(folder, frozenset()))
+    if not photos:
+        raise ConvletError(f"There are no photos in {folder}.")
+    return photos
+
+
+def list_classes(folder: Path, keep_empty: bool = False) -> dict[str, list[Path]]:
+    """The photos of each subfolder, by its name, sorted. None in any of them is an error."""
+    above = frozenset({folder.resolve()})
+    found = {path.name: list(_walk(path, above)) for path in _entries(folder) if path.is_dir()}
+    if not any(found.values()):
+        raise ConvletError(
+            f"{folder} has no subfolders with photos. Put each class's photos in a folder "
+            "named after the class."
+        )
+    return {name: photos for name, photos in found.items() if photos or keep_empty}
+
+
+def list_loose(folder: Path) -> list[Path]:
+    """The photos that lie beside the subfolders, and so in no class."""
+    return [path for path in _entries(folder) if not path.is_dir() and _is_photo(path)]
+
+
+def map_photos(work: Callable[[Path], T], photos: Iterable[Path]) -> Iterator[T | Unreadable]:
+    """Runs `work` on every core, and gives its results in order. A bad photo stops nothing."""
+
+    def attempt(path: Path) -> T | Unreadable:
+        try:
+            if path.exists() and not path.is_file():  # reading a pipe would never end
+                return Unreadable(str(path), "It is not a regular file.")
+            return work(path)
+        except OSError as error:
+            return Unreadable(str(path), f"{error.strerror}.")
+        except (DamagedImage, ImageTooLarge, UnsupportedImage) as error:
+            return Unreadable(str(path), str(error))
+
+    cores = usable_cores()
+    pool, ahead = ThreadPoolExecutor(cores), deque[Future[T | Unreadable]]()
+    try:
+        for path in photos:
+            ahead.append(pool.submit(attempt, path))
+            if len(ahead) > 16 * cores:  # enough to keep the cores busy behind one slow photo
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        names = sorted(os.listdir(folder))
+    except OSError as error:
+        raise ConvletError(f"Cannot read the folder {folder}: {error.strerror}.") from None
+    return [folder / n for n in names if not n.startswith(".") and n not in _JUNK_FOLDERS]
+
+
+def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+    real = folder.resolve()
+    if real in above:  # a link that leads back up
+        return
+    for path in _entries(folder):
+        if path.is_dir():
+            yield from _walk(path, above | {real})
+        elif _is_photo(path):
+            yield path
+
+
+def _is_photo(path: Path) -> bool:
+    if _SUFFIX.fullmatch(path.suffix):
+        return True
+    if not path.is_file():
+        return False
+    try:
+        with path.open("rb") as file:
+            start = file.read(256)
+    except OSError:
+        return False
+    return format_of(start) is not None

@@ -1,0 +1,69 @@
+"""The features of a photo: from the cache, or else from one run of the base model."""
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import xxhash
+
+from convlet.backends.cpu.compiler import compile_in_memory
+from convlet.backends.cpu.context import Context
+from convlet.backends.cpu.plan import Plan
+from convlet.errors import ConvletError
+from convlet.graph import Array
+from convlet.image import Preprocess, decode, to_tensor
+from convlet.system import cache
+from convlet.tools.teach.network import Trunk
+
+REVISION = 1  # raise it when the same photo and model come to give other features
+
+
+@dataclass(frozen=True)
+class Features:
+    content: str  # a hash of the photo's bytes
+    values: Array
+    cached: bool
+
+
+class Extractor:
+    """Any number of threads may call it at once. `model` is a hash of the base's content.
+
+    Each photo has a cache file of its own, so a run that is stopped loses nothing.
+    """
+
+    def __init__(self, trunk: Trunk, model: str, preprocess: Preprocess) -> None:
+        self._trunk, self._preprocess = trunk, preprocess
+        self._folder = cache.features_folder(cache.digest(REVISION, model, preprocess, trunk.width))
+        self._plan: Plan | None = None
+        self._compiling, self._thread = threading.Lock(), threading.local()
+        cache.mark_used(self._folder)
+
+    def __call__(self, photo: Path) -> Features:
+        content = cache.content_hash(photo)
+        with suppress(OSError):
+            stored = (self._folder / content).read_bytes()
+            if stored[:8] == xxhash.xxh3_64_digest(stored[8:]):
+                return Features(content, np.frombuffer(stored, np.float32, offset=8), True)
+        data = photo.read_bytes()
+        content = xxhash.xxh3_128_hexdigest(data)  # again: a camera may still be writing it
+        values = self._compute(data)
+        if not np.isfinite(values).all():
+            raise ConvletError(
+                f"the base model's features for {photo} are not numbers. "
+                "Check its weights, mean and std."
+            )
+        with suppress(OSError), cache.writing(self._folder / content) as file:
+            file.write(xxhash.xxh3_64_digest(values.tobytes()) + values.tobytes())
+        return Features(content, values, False)
+
+    def _compute(self, data: bytes) -> Array:
+        decoded = decode(data, self._preprocess)
+        with self._compiling:
+            self._plan = plan = self._plan or compile_in_memory(self._trunk.extractor())
+        if not hasattr(self._thread, "context"):
+            self._thread.context = Context()
+        context: Context = self._thread.context
+        x = to_tensor(decoded, self._preprocess, plan.input)
+        return context.run(plan, x).outputs[0].reshape(-1)

@@ -1,0 +1,139 @@
+"""Softmax regression with an L2 penalty whose strength is chosen by cross-validation.
+
+Every class weighs the same, however many photos it has. The features are never copied.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import Executor, ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial, reduce
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from convlet.graph import Array
+from convlet.system.cores import usable_cores
+from convlet.tools.teach.lbfgs import minimize
+
+# For features that lie at a distance of one from their mean, and a loss that sums over photos.
+STRENGTHS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
+UNTESTED_STRENGTH = 0.01  # where no class has a photo to spare
+MAX_FOLDS = 5
+_BLOCK = 512  # rows at a time, which stay in the CPU's cache between the two products
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: Array  # classes x features
+    bias: Array
+    strength: float
+    folds: int
+    tested: Array  # whether each photo was held out: not so if it is alone in its class
+    scores: Array  # each tested photo's probabilities, from a layer that had not seen it
+
+
+def fit(
+    features: Array, targets: Array, advance: Callable[[int, int], object] = lambda done, total: 0
+) -> Fit:
+    """`targets` are class indices, and every class has a photo. `advance` counts the fits."""
+    # BLAS's own threads ignore a container's quota, and spin while they wait for a busy core.
+    with threadpool_limits(1), ThreadPoolExecutor(usable_cores()) as pool:
+        return _cross_validate(_Problem(features, targets, pool), advance)
+
+
+def _cross_validate(problem: "_Problem", advance: Callable[[int, int], object]) -> Fit:
+    features, targets = problem.features, problem.targets
+    fold_of = assign_folds(targets)
+    tested, folds = fold_of >= 0, int(fold_of.max()) + 1
+    importance = balance(targets, tested)
+    start = np.zeros((problem.classes, features.shape[1] + 1), np.float32)
+    layers, chosen, least = [start] * folds, UNTESTED_STRENGTH, np.inf
+    scores = np.zeros((len(targets), problem.classes), np.float32)
+    for step, strength in enumerate(STRENGTHS if folds else ()):
+        logs = np.zeros_like(scores)
+        for fold in range(folds):
+            advance(step * folds + fold, len(STRENGTHS) * folds + 1)
+            layers[fold] = problem.solve(fold_of != fold, strength, layers[fold])
+            logs[fold_of == fold] = problem.log_scores(layers[fold])[fold_of == fold]
+        # Accuracy moves in jumps on a few photos. The loss does not, and it keeps scores honest.
+        loss = -float(importance @ logs[np.arange(len(targets)), targets])
+        if loss >= least:
+            break
+        chosen, least, scores, start = strength, loss, np.exp(logs), np.mean(layers, axis=0)
+    weights, bias = problem.unscaled(problem.solve(np.ones(len(targets), bool), chosen, start))
+    return Fit(weights, bias, chosen, folds, tested, scores)
+
+
+def assign_folds(targets: Array) -> Array:
+    """Each photo's fold, or -1 if it is alone in its class.
+
+    A fold takes a run of each class's photos, not a sample: neighbours by name are often one
+    burst, and would give each other away.
+    """
+    counts = np.bincount(targets)
+    fold_of = np.full(len(targets), -1)
+    if len(testable := np.flatnonzero(counts > 1)):
+        folds = min(int(np.median(counts[testable])), MAX_FOLDS)
+        for index in testable:
+            fold_of[targets == index] = np.arange(counts[index]) * folds // counts[index]
+    return fold_of
+
+
+def balance(targets: Array, used: Array) -> Array:
+    """A weight for each photo: one on average, the same in sum for each class, zero if unused."""
+    counts = np.bincount(targets, used)
+    each = used.sum() / np.maximum(counts * np.count_nonzero(counts), 1)
+    return np.asarray(each[targets] * used, np.float32)
+
+
+class _Problem:
+    """A layer here is classes x (features + 1), for centred and scaled features and a bias."""
+
+    def __init__(self, features: Array, targets: Array, pool: Executor) -> None:
+        self.features, self.targets, self.classes = features, targets, int(targets.max()) + 1
+        self.blocks = [slice(row, row + _BLOCK) for row in range(0, len(targets), _BLOCK)]
+        self.map = pool.map if len(self.blocks) > 1 else map
+        self.mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
+        squares = sum(float(np.square(features[rows] - self.mean).sum()) for rows in self.blocks)
+        self.spread: float = (squares / len(targets)) ** 0.5 or 1.0
+        # A bias that moves as fast as the weights do keeps the problem well conditioned.
+        self.bias_unit: float = max(self.classes, 16) ** -0.5
+
+    def unscaled(self, layer: Array) -> tuple[Array, Array]:
+        weights = layer[:, :-1] / self.spread
+        return weights, layer[:, -1] * self.bias_unit - weights @ self.mean
+
+    def log_scores(self, layer: Array) -> Array:
+        weights, bias = self.unscaled(layer)
+        return _log_softmax(self.features @ weights.T + bias)
+
+    def solve(self, used: Array, strength: float, start: Array) -> Array:
+        importance = balance(self.targets, used)
+
+        def objective(layer: Array) -> tuple[float, Array]:
+            weights, bias = self.unscaled(layer)
+            parts = self.map(partial(self._sums, weights, bias, importance), self.blocks)
+            loss, slope, total = reduce(lambda a, b: (a[0] + b[0], a[1] + b[1], a[2] + b[2]), parts)
+            slope = (slope - np.outer(total, self.mean)) / self.spread + strength * layer[:, :-1]
+            loss += strength / 2 * float(np.square(layer[:, :-1]).sum(dtype=np.float64))
+            return loss, np.column_stack([slope, total * self.bias_unit])
+
+        return minimize(objective, start)
+
+    def _sums(
+        self, weights: Array, bias: Array, importance: Array, rows: slice
+    ) -> tuple[float, Array, Array]:
+        """The loss of some rows, and its gradients for the weights and the bias."""
+        x, weight = self.features[rows], importance[rows]
+        logs = _log_softmax(x @ weights.T + bias)
+        right = np.arange(len(x)), self.targets[rows]
+        errors = np.exp(np.maximum(logs, -50))  # subnormal numbers are very slow
+        errors[right] -= 1
+        errors *= weight[:, None]
+        return -float(weight @ logs[right].astype(np.float64)), errors.T @ x, errors.sum(axis=0)
+
+
+def _log_softmax(logits: Array) -> Array:
+    logits -= logits.max(axis=1, keepdims=True)
+    logits -= np.log(np.exp(logits).sum(axis=1, keepdims=True))
+    return logits

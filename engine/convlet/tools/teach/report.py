@@ -1,0 +1,154 @@
+"""The findings as one HTML page that holds its own thumbnails and runs no script."""
+
+import base64
+import html
+import io
+from collections.abc import Iterable
+from pathlib import Path
+
+from PIL import Image
+
+from convlet.image import Preprocess, decode
+from convlet.tools.photos import map_photos
+from convlet.tools.teach.findings import Findings, Mistake
+
+THUMBNAIL = 160
+PER_CONFUSION = 4
+SHOWN_CONFLICTS = 50  # the others are listed without their picture
+
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<style>
+:root { color-scheme: light dark; font: 16px/1.45 system-ui, sans-serif }
+body { max-width: 64rem; margin: 2rem auto; padding: 0 1rem; overflow-wrap: anywhere }
+h2 { margin: 2.5rem 0 .5rem; font-size: 1.25rem }
+section { display: grid; grid-template-columns: repeat(auto-fill, minmax(9rem, 1fr)); gap: 1rem }
+figure { margin: 0; font-size: .875rem }
+figure img { display: block; width: 100%; aspect-ratio: 1; object-fit: contain;
+  margin-bottom: .25rem; border-radius: 6px; background: #8882 }
+small, meter { display: block; width: 100% }
+small { opacity: .7 }
+table { width: 100%; border-collapse: collapse }
+th, td { padding: .4rem .75rem .4rem 0; border-bottom: 1px solid #8884; text-align: left }
+th { overflow-wrap: normal }
+td img { width: 4.5rem; height: 4.5rem; margin: 2px; object-fit: cover; border-radius: 4px;
+  vertical-align: middle }
+</style>
+"""
+
+
+class _Html(str):
+    """Markup. Every other string is text, and is escaped on its way into an element."""
+
+
+def render(title: str, found: Findings, images: Path) -> bytes:
+    """Photos are named by their paths below `images`."""
+    confused = [(c, _mistaken(found.mistakes, c.actual, c.predicted)) for c in found.confusions]
+    shown = {
+        *(result.example for result in found.classes),
+        *(mistake.photo for mistake in found.suspects),
+        *(photo for _, photos in confused for photo in photos),
+        *(copies[0] for copies in found.conflicts[:SHOWN_CONFLICTS]),
+    }
+    thumbnails = dict(zip(shown, map_photos(_thumbnail, shown), strict=True))
+
+    def name(photo: Path) -> str:
+        return str(photo.relative_to(images))
+
+    def picture(photo: Path) -> _Html:
+        if not isinstance(data := thumbnails.get(photo), str):
+            return _Html()
+        label = html.escape(name(photo))
+        return _Html(f'<img src="data:image/jpeg;base64,{data}" alt="{label}" title="{label}">')
+
+    def card(photo: Path, *caption: str) -> _Html:
+        return _tag("figure", picture(photo), _tag("figcaption", *caption))
+
+    summary = f"{len(found.classes)} classes from {found.photos} photos, on {found.base}."
+    if found.repeats:
+        summary += f" Copies within a class, used only once: {found.repeats}."
+    page = [_tag("title", title), _tag("h1", title), _tag("p", _tag("b", found.verdict))]
+    page += [_tag("p", summary, " Each photo was judged by a layer that had not seen it.")]
+    page += _gallery(
+        "Photos most likely to be in the wrong folder",
+        [
+            card(
+                m.photo,
+                *("In ", _name(m.actual), ", but looks like ", _name(m.predicted)),
+                f" ({m.score:.0%})",
+                _tag("small", name(m.photo)),
+            )
+            for m in found.suspects
+        ],
+    )
+    page += _table(
+        "Commonest confusions",
+        ("Folder", "Taken for", "Photos", "Examples"),
+        [
+            (_name(c.actual), _name(c.predicted), str(c.count), _tag("div", *map(picture, photos)))
+            for c, photos in confused
+        ],
+    )
+    page += _gallery(
+        "Accuracy of each class, the weakest first",
+        [card(c.example, _name(c.name), *_accuracy(c.accuracy, c.photos)) for c in found.classes],
+    )
+    page += _table(
+        "The same photo in several classes, left out",
+        ("Photo", "Files"),
+        [
+            (picture(copies[0]), _tag("div", *(_tag("div", name(photo)) for photo in copies)))
+            for copies in found.conflicts
+        ],
+    )
+    skipped = [(name(Path(item.file)), item.error) for item in found.skipped]
+    page += _table("Skipped files", ("File", "Reason"), skipped)
+    return (_HEAD + "\n".join(page) + "\n").encode(errors="replace")
+
+
+def _mistaken(mistakes: Iterable[Mistake], actual: str, predicted: str) -> list[Path]:
+    photos = [m.photo for m in mistakes if (m.actual, m.predicted) == (actual, predicted)]
+    return photos[:PER_CONFUSION]
+
+
+def _thumbnail(photo: Path) -> str:
+    """Upright and in sRGB as the model saw it, and without the photo's metadata."""
+    pixels = decode(photo.read_bytes(), Preprocess((THUMBNAIL, THUMBNAIL))).pixels
+    skip = max(min(pixels.shape[:2]) // (4 * THUMBNAIL), 1)  # spares copying a large photo
+    pixels = pixels[::skip, ::skip]
+    image = Image.fromarray(pixels[..., :3] if pixels.shape[2] > 1 else pixels[..., 0])
+    image.thumbnail((THUMBNAIL * 3 // 2, THUMBNAIL * 3 // 2))
+    file = io.BytesIO()
+    image.save(file, "JPEG")
+    return base64.b64encode(file.getvalue()).decode()
+
+
+def _tag(tag: str, *children: str) -> _Html:
+    inner = "".join(c if isinstance(c, _Html) else html.escape(c) for c in children)
+    return _Html(f"<{tag}>{inner}</{tag}>")
+
+
+def _name(label: str) -> _Html:
+    """Isolated, so that a right-to-left name does not reorder the words around it."""
+    return _tag("strong", _tag("bdi", label))
+
+
+def _accuracy(accuracy: float | None, photos: int) -> list[_Html]:
+    if accuracy is None:
+        return [_tag("small", "one photo, too few to measure")]
+    meter = f'<meter value="{accuracy:.3f}" low="0.5" high="0.8" optimum="1"></meter>'
+    return [_Html(meter), _tag("small", f"{accuracy:.0%} of {photos} photos")]
+
+
+def _gallery(heading: str, cards: list[_Html]) -> list[_Html]:
+    return [_tag("h2", heading), _tag("section", *cards)] if cards else []
+
+
+def _table(heading: str, columns: Iterable[str], rows: Iterable[Iterable[str]]) -> list[_Html]:
+    body = [_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows]
+    head = _tag("tr", *(_tag("th", column) for column in columns))
+    return [_tag("h2", heading), _tag("table", head, *body)] if body else []

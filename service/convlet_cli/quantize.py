@@ -1,0 +1,55 @@
+"""`convlet quantize`: an int8 model folder from a float model."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from convlet_cli import options
+
+Images = Annotated[
+    Path,
+    typer.Option(metavar="DIR", help="Photos like those the model will see. No labels needed."),
+]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The model folder to make.")]
+
+FEW_PHOTOS = 20
+
+
+def command(
+    model: options.Model,
+    images: Images,
+    out: Out,
+    preset: options.Preset = None,
+    labels: options.Labels = None,
+    weights: options.Weights = None,
+    size: options.Size = None,
+) -> None:
+    """Calibrate on photos, and write an int8 model folder."""
+    from convlet.tools.quantize import quantize
+
+    chosen = options.model_options(preset, labels, weights, size)
+    report = quantize(model, images, out, _track, **chosen)
+    for error in report.skipped:
+        print("skipped:", error, file=sys.stderr)
+    if report.photos < FEW_PHOTOS:
+        print(
+            "warning: so few photos may not show the model's ranges; give about 100",
+            file=sys.stderr,
+        )
+    print(f"Wrote {typer.format_filename(out)}")
+    print(f"Size: {report.int8_bytes / 1e6:.2f} MB, from {report.float_bytes / 1e6:.2f} MB")
+    print(
+        f"Agreement with the float model: {report.agreeing / report.photos:.1%} (the same top "
+        f"class on {report.agreeing} of {report.photos} calibration photos)"
+    )
+
+
+def _track(photos: Sequence[Path], stage: str) -> Iterable[Path]:
+    from rich.console import Console
+    from rich.progress import track
+
+    console = Console(stderr=True)
+    return track(photos, stage, console=console, transient=True, disable=not console.is_terminal)

@@ -1,0 +1,69 @@
+"""`convlet teach`: a model for your own classes, from a folder of photos for each."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from convlet_cli import options
+from convlet_cli.progress import reporting
+
+if TYPE_CHECKING:
+    from convlet.tools.teach.findings import Findings
+
+Images = Annotated[Path, typer.Option(metavar="DIR", help="A folder of photos for each class.")]
+Out = Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")]
+Base = Annotated[str, typer.Option(metavar="MODEL", help=options.MODEL_HELP)]
+Force = Annotated[bool, typer.Option("--force", help="Replace the model folder if it exists.")]
+
+PRINTED_SUSPECTS = 10
+
+
+def command(
+    images: Images,
+    out: Out,
+    base: Base = options.DEFAULT_MODEL,
+    force: Force = False,
+    preset: options.Preset = None,
+    labels: options.Labels = None,
+    weights: options.Weights = None,
+    size: options.Size = None,
+) -> None:
+    """Learn new classes from a folder of photos for each, and write a model folder."""
+    from convlet.tools.teach import REPORT_FILE, teach
+
+    chosen = options.model_options(preset, labels, weights, size)
+    with reporting("Finding photos") as progress:
+        found = teach(base, images, out, force, progress, **chosen)
+    for line in (*_describe(found), f"Wrote {out}. The report is {out / REPORT_FILE}"):
+        # A file's name may hold line breaks, terminal codes or bytes that are not text.
+        print("".join(c if c >= " " and not "\x7f" <= c <= "\x9f" else repr(c)[1:-1] for c in line))
+
+
+def _describe(found: "Findings") -> Iterator[str]:
+    yield "Accuracy  Photos  Class"
+    for result in found.classes:
+        accuracy = "-" if result.accuracy is None else f"{result.accuracy:.0%}"
+        yield f"{accuracy:>8}  {result.photos:6}  {result.name}"
+    sections = {
+        "Commonest confusions (actual -> predicted)": [
+            f"{c.count:5}  {c.actual} -> {c.predicted}" for c in found.confusions
+        ],
+        "Most likely to be in the wrong folder": [
+            f"  {m.photo} looks like {m.predicted} ({m.score:.0%})"
+            for m in found.suspects[:PRINTED_SUSPECTS]
+        ],
+        "The same photo in several classes, left out": [
+            "  " + " = ".join(map(str, copies)) for copies in found.conflicts
+        ],
+        "Skipped files": [f"  {item.file}: {item.error}" for item in found.skipped],
+    }
+    for heading, lines in sections.items():
+        yield from ("", heading, *lines) if lines else ()
+    yield ""
+    yield f"Features: {found.computed} computed, {found.cached} from the cache."
+    if found.repeats:
+        yield f"Copies within a class, used only once: {found.repeats}."
+    yield f"Learnt {len(found.classes)} classes from {found.photos} photos, on {found.base}."
+    yield found.verdict

@@ -1,0 +1,33 @@
+"""`convlet tune`"""
+
+from convlet_cli import options
+
+
+def command(
+    model: options.Model,
+    threads: options.Threads = None,
+    preset: options.Preset = None,
+    labels: options.Labels = None,
+    weights: options.Weights = None,
+    size: options.Size = None,
+) -> None:
+    """Time the candidates for each layer on this CPU, and keep the best in the cache."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from convlet.backends.cpu.tuning.tuner import TRIALS, tune
+    from convlet.loading.source import locate
+    from convlet.passes import optimize
+    from convlet.system.cores import usable_cores
+
+    graph = optimize(locate(model, **options.model_options(preset, labels, weights, size)).graph())
+    with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as progress:
+        task = progress.add_task("Tuning", total=TRIALS)
+        progress.refresh()  # by hand, as a drawing thread would disturb the timings
+        outcome = tune(
+            graph, threads or usable_cores(), lambda: progress.update(task, advance=1, refresh=True)
+        )
+    print(
+        f"Found a better schedule for {outcome.changed} of {outcome.kinds} kinds of layer: "
+        f"{outcome.seconds_before * 1e3:.2f} ms untuned, {outcome.seconds_after * 1e3:.2f} ms now."
+    )

@@ -1,0 +1,1 @@
+"""The processes that the front starts: workers, and the compiler."""

@@ -1,0 +1,200 @@
+"""The Open Inference Protocol's infer call.
+
+It is parsed here and not in the front, which a few megabytes of JSON numbers would stall.
+"""
+
+import base64
+import json
+import math
+import struct
+import zlib
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+import numpy as np
+
+from convlet import scores
+from convlet.backends.interface import TensorInfo
+from convlet.graph.tensor import Array
+from convlet.loading.prepare import Prepared
+from convlet_service.children.worker.execution import Execution
+from convlet_service.errors import Refusal, quote
+from convlet_service.ipc.messages import Infer
+from convlet_service.tensors import datatype, dims
+
+T = TypeVar("T")
+Object = dict[str, Any]
+_KINDS = {
+    dict: "an object",
+    list: "an array",
+    str: "a string",
+    int: "an integer",
+    bool: "a boolean",
+}
+_LENGTH = struct.Struct("<I")
+
+
+def infer(work: Execution, task: Infer, body: bytes) -> tuple[bytes, int]:
+    """The response, and the length of its JSON if binary data follows."""
+    prepared = work.runner.prepared
+    request = _parse(work, body, task.json_length)
+    response: Object = {"model_name": prepared.id, "model_version": prepared.version}
+    if request_id := _get(request, "id", str, ""):
+        response["id"] = request_id
+    classes, binary = _wanted(request, prepared.outputs[0])
+    batch = _inputs(work, _only(request, "inputs"), memoryview(body)[task.json_length :])
+    outputs = np.stack([work.run(x).copy() for x in batch])
+    tensor, tail = _output(prepared, outputs, classes, binary)
+    head = json.dumps({**response, "outputs": [tensor]}, separators=(",", ":")).encode()
+    whole = head + tail
+    if task.encoding:
+        whole = zlib.compress(whole, 1, zlib.MAX_WBITS | (16 if task.encoding == "gzip" else 0))
+    return whole, len(head) if binary else 0
+
+
+def _bad(sentence: str) -> Refusal:
+    return Refusal("bad_request", sentence)
+
+
+def _parse(work: Execution, body: bytes, length: int) -> Object:
+    values = sum(body.count(mark, 0, length) for mark in (b",", b"[", b"{", b":"))
+    work.reserve(4 * len(body) + 100 * values)  # each becomes a Python object
+    try:
+        request = json.loads(body[:length])
+    except (ValueError, RecursionError) as error:
+        raise _bad(f"The request is not valid JSON: {error}.") from None
+    if not isinstance(request, dict):
+        raise _bad("The request must be a JSON object with 'inputs'.")
+    return request
+
+
+def _get(parent: Object, key: str, kind: type[T], default: T | None = None) -> T:
+    value = default if parent.get(key) is None else parent[key]
+    if type(value) is not kind:
+        raise _bad(f"'{key}' must be {_KINDS[kind]}, not {quote(value)}.")
+    return value
+
+
+def _only(request: Object, key: str) -> Object:
+    match _get(request, key, list):
+        case [dict(tensor)]:
+            return tensor
+    raise _bad(f"'{key}' must hold exactly one tensor, as a JSON object.")
+
+
+def _check_name(tensor: Object, info: TensorInfo, role: str) -> None:
+    if (name := _get(tensor, "name", str)) != info.name:
+        raise _bad(f"The model has no {role} {quote(name)}. Its {role} is {info.name!r}.")
+
+
+def _wanted(request: Object, info: TensorInfo) -> tuple[int, bool]:
+    """How many classes to name (0 for the tensor itself), and whether in binary."""
+    binary = _get(_get(request, "parameters", dict, {}), "binary_data_output", bool, False)
+    if not _get(request, "outputs", list, []):
+        return 0, binary
+    output = _only(request, "outputs")
+    _check_name(output, info, "output")
+    parameters = _get(output, "parameters", dict, {})
+    if "shared_memory_region" in parameters:
+        raise _bad("Shared memory is not supported. Ask for binary_data instead.")
+    if (classes := _get(parameters, "classification", int, 0)) < 0:
+        raise _bad(f"'classification' is {classes}, but it is a number of classes.")
+    return classes, _get(parameters, "binary_data", bool, binary)
+
+
+def _inputs(work: Execution, tensor: Object, tail: memoryview) -> Iterable[Array]:
+    shape = _get(tensor, "shape", list)
+    if not all(type(size) is int and size > 0 for size in shape) or not 0 < len(shape) <= 8:
+        raise _bad(f"'shape' must be a few positive integers, not {quote(shape)}.")
+    size = _get(_get(tensor, "parameters", dict, {}), "binary_data_size", int, 0)
+    if size != len(tail):
+        raise _bad(f"'binary_data_size' is {size}, but {len(tail)} bytes follow the JSON.")
+    encoded = _get(tensor, "datatype", str) == "BYTES"
+    if (count := math.prod(shape) if encoded else shape[0]) > work.limits.max_batch:
+        raise _bad(f"The batch is larger than the limit of {work.limits.max_batch}. Split it.")
+    if not encoded:
+        return _numbers(work.runner.prepared.input, tensor, tail)
+    photos = _split(tail, count) if tail else _unbase64(_get(tensor, "data", list))
+    if len(photos) != count:
+        raise _bad(f"The shape is {shape}, but the data holds {len(photos)} images.")
+    work.reserve_for(photos)
+    return map(work.read, photos)
+
+
+def _numbers(info: TensorInfo, tensor: Object, tail: memoryview) -> Array:
+    _check_name(tensor, info, "input")
+    kind, shape, dtype = tensor["datatype"], tensor["shape"], np.dtype(info.dtype)
+    if kind != datatype(info):
+        raise _bad(f"The input is {quote(kind)}, but the model takes {datatype(info)} or BYTES.")
+    if shape[1:] != dims(info):
+        raise _bad(f"The input's shape is {shape}, but the model takes {[-1, *dims(info)]}.")
+    if tail and len(tail) != math.prod(shape) * dtype.itemsize:
+        raise _bad(f"{len(tail)} bytes are not a {kind} tensor of shape {shape}.")
+    # A copy, since the binary data may start at any address.
+    values = np.frombuffer(tail, dtype).copy() if tail else _cast(_get(tensor, "data", list), dtype)
+    if values.size != math.prod(shape):
+        raise _bad(f"The shape is {shape}, but the data holds {values.size} numbers.")
+    if not np.isfinite(values).all():
+        raise Refusal("not_a_number", "The input holds NaN or an infinite value.")
+    return values.reshape(-1, *info.shape)
+
+
+def _flat(data: list[Any]) -> list[Any]:
+    while data and all(type(item) is list for item in data):
+        data = [item for row in data for item in row]
+    return data
+
+
+def _cast(data: list[Any], dtype: np.dtype[Any]) -> Array:
+    data = _flat(data)
+    if not set(map(type, data)) <= ({int, float} if dtype.kind == "f" else {int}):
+        raise _bad(f"'data' holds something that is not a {dtype} number.")
+    try:
+        return np.array(data, dtype)
+    except OverflowError:
+        raise _bad(f"'data' holds a number outside the range of {dtype}.") from None
+
+
+def _split(tail: memoryview, count: int) -> list[bytes]:
+    photos: list[bytes] = []
+    while len(tail) >= _LENGTH.size and len(photos) < count:
+        if (end := _LENGTH.size + _LENGTH.unpack_from(tail)[0]) > len(tail):
+            break
+        photos.append(bytes(tail[_LENGTH.size : end]))
+        tail = tail[end:]
+    if tail:
+        raise _bad(f"The binary data is not {count} images, each after its 4-byte length.")
+    return photos
+
+
+def _unbase64(data: list[Any]) -> list[bytes]:
+    try:
+        return [base64.b64decode(text) for text in _flat(data)]
+    except (TypeError, ValueError):
+        raise _bad("In JSON, each element of a BYTES input is an image in base64.") from None
+
+
+def _output(prepared: Prepared, batch: Array, classes: int, binary: bool) -> tuple[Object, bytes]:
+    info = prepared.outputs[0]
+    if not np.isfinite(batch).all():
+        raise Refusal("not_a_number", "The model's output is not finite. Check the input's range.")
+    tensor: Object = {"name": info.name}
+    if classes:
+        data = [text for output in batch for text in _classes(prepared, output, classes)]
+        tensor |= {"datatype": "BYTES", "shape": [len(batch), len(data) // len(batch)]}
+        packed = b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, data))
+    else:
+        tensor |= {"datatype": datatype(info), "shape": [len(batch), *dims(info)]}
+        data, packed = [] if binary else batch.ravel().tolist(), batch.tobytes()
+    if binary:
+        return tensor | {"parameters": {"binary_data_size": len(packed)}}, packed
+    return tensor | {"data": data}, b""
+
+
+def _classes(prepared: Prepared, output: Array, count: int) -> list[str]:
+    """Unlike /classify this keeps zero scores, since every row must have the same length."""
+    labels, _ = prepared.settings.require()
+    quant = prepared.outputs[0].quant
+    real = quant.decode(output) if quant else output
+    values = scores.probabilities(real, prepared.settings.activation, len(labels))
+    return [f"{values[i]:f}:{i}:{labels[i]}" for i in np.argsort(-values, kind="stable")[:count]]

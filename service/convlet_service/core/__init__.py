@@ -1,0 +1,1 @@
+"""Requests, models and workers, with no knowledge of HTTP."""

@@ -1,0 +1,83 @@
+"""The jobs that wait for a worker, and the memory budget that their decoding shares."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from convlet_service.core.models.version import Version
+from convlet_service.errors import Refusal, megabytes
+from convlet_service.ipc.messages import Task
+from convlet_service.ipc.wire import Frame
+from convlet_service.system import MIB
+
+
+@dataclass(eq=False)
+class Job:
+    version: Version
+    task: Task
+    payload: bytes | bytearray = b""
+    slot: int | None = None  # the one worker that may run it
+    borrows: int = 0  # of the budget's shared part
+    lost_workers: int = 0
+    waited: float = 0.0
+    queued_at: float = 0.0
+    reply: asyncio.Future[Frame | Refusal] = field(default_factory=asyncio.Future)
+
+    def finish(self, outcome: Frame | Refusal) -> None:
+        if not self.reply.done():
+            self.reply.set_result(outcome)
+
+
+class Queue:
+    """First come, first served, except that small images pass one that waits for memory.
+
+    Each worker has an allowance that covers ordinary photos, so those are sent only once. A worker
+    that reads a larger need in an image's header hands the job back, to borrow the difference.
+    """
+
+    def __init__(self, budget: int, workers: int) -> None:
+        self.allowance = min(16 * MIB, budget // (4 * workers))
+        self._shared = budget - workers * self.allowance
+        self.borrowed = 0
+        self._jobs: deque[Job] = deque()
+
+    def __len__(self) -> int:
+        return len(self._jobs)
+
+    def add(self, job: Job, first: bool = False) -> None:
+        job.queued_at = time.monotonic()
+        (self._jobs.appendleft if first else self._jobs.append)(job)
+
+    def discard(self, job: Job) -> None:
+        if job in self._jobs:
+            self._jobs.remove(job)
+
+    def take(self, idle: Sequence[int]) -> tuple[Job, int] | None:
+        """The next job that one of these workers can run, and that worker."""
+        large_one_waits = False
+        for job in self._jobs:
+            if job.borrows and (large_one_waits or self.borrowed + job.borrows > self._shared):
+                large_one_waits = True
+            elif not job.reply.done() and (job.slot is None or job.slot in idle):
+                self._jobs.remove(job)
+                self.borrowed += job.borrows
+                job.waited += time.monotonic() - job.queued_at
+                # The worker that ran last has the warmest caches.
+                return job, idle[-1] if job.slot is None else job.slot
+        return None
+
+    def release(self, job: Job) -> None:
+        self.borrowed -= job.borrows
+
+    def ask_for_memory(self, job: Job, needed: int) -> None:
+        if needed <= self.allowance + self._shared:
+            job.borrows = needed - self.allowance
+            return self.add(job, first=True)
+        sentence = (
+            f"Decoding this needs about {megabytes(needed)} of memory, and the server can spare "
+            f"{megabytes(self.allowance + self._shared)}. "
+            "Send a smaller image, or raise CONVLET_DECODE_MEMORY."
+        )
+        job.finish(Refusal("image_too_large", sentence))

@@ -1,0 +1,52 @@
+"""uvicorn, set up to drain: on SIGTERM it turns unready, serves on for a while, then finishes."""
+
+import signal
+import ssl
+from functools import partial
+from types import FrameType
+
+import uvicorn
+
+from convlet.errors import ConvletError
+from convlet_service.core.service import Service
+from convlet_service.http.app import create_app
+from convlet_service.http.protocol import BoundedProtocol
+
+_KEEP_ALIVE_SECONDS = 75  # longer than proxies keep theirs, so that they are the ones to close
+
+
+class Listener(uvicorn.Server):
+    def __init__(self, service: Service) -> None:
+        self._service, settings = service, service.settings
+        config = uvicorn.Config(
+            create_app(service),
+            http=partial(BoundedProtocol, head_seconds=settings.upload_timeout),  # type: ignore[arg-type]
+            ws="none",
+            interface="asgi3",
+            lifespan="off",
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+            timeout_lame_duck=settings.lame_duck,
+            timeout_graceful_shutdown=settings.drain_timeout,
+            ssl_certfile=settings.tls_cert,
+            ssl_keyfile=settings.tls_key,
+        )
+        try:
+            config.load()
+        except (OSError, ssl.SSLError) as error:
+            files = f"{settings.tls_cert} and {settings.tls_key or 'its key'}"
+            raise ConvletError(f"cannot use {files} for TLS: {error}") from None
+        super().__init__(config)
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        """Unlike uvicorn's own, this does not raise the signal again: a drain is a clean exit."""
+        self.force_exit = self.should_exit and sig == signal.SIGINT
+        self.stop(at_once=sig == signal.SIGINT)
+
+    def stop(self, at_once: bool) -> None:
+        if at_once:
+            self.config.timeout_lame_duck = 0
+        self.should_exit = self._service.draining = True

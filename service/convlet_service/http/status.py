@@ -1,0 +1,64 @@
+"""What is served and how it is doing: /models, the probes and /metrics."""
+
+from dataclasses import asdict
+
+from fastapi import APIRouter
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from starlette.responses import PlainTextResponse, Response
+
+from convlet_service.core.models.entry import Entry
+from convlet_service.core.service import Service
+from convlet_service.http.schemas import Input, Model, ModelDetails, Models, Step, errors
+
+
+def routes(service: Service) -> APIRouter:
+    router = APIRouter(tags=["Status"])
+
+    def describe(entry: Entry) -> Model:
+        default = entry is service.models.default()
+        model = Model(id=entry.id, state=entry.state, default=default, error=entry.error)
+        if entry.version:
+            prepared = entry.version.prepared
+            model.version, model.precision = prepared.version, prepared.precision
+            model.device, model.adapter = prepared.device, entry.version.adapter
+            model.input = Input(**asdict(prepared.input))
+            model.classes = len(prepared.settings.labels or ())
+        return model
+
+    @router.get("/models")
+    async def list_models() -> Models:
+        """Every model, with its load error if it has one."""
+        return Models(models=[describe(entry) for entry in service.models.entries])
+
+    @router.get("/models/{id}", responses=errors(404, 422, 503))
+    async def show_model(id: str) -> ModelDetails:
+        """One model, with its steps and their mean times."""
+        entry = service.models.find(id)
+        details = ModelDetails(**dict(describe(entry)))
+        if version := entry.version:
+            steps = zip(version.prepared.layers, version.times.mean_ms(), strict=True)
+            details.steps = [Step(**vars(layer), mean_ms=mean) for layer, mean in steps]
+            details.runs = version.times.runs
+        return details
+
+    @router.head("/healthz", include_in_schema=False)
+    @router.get("/healthz")
+    async def alive() -> dict[str, str]:
+        """Answers for as long as the server runs."""
+        return {"status": "ok"}
+
+    @router.head("/readyz", include_in_schema=False)
+    @router.get("/readyz", responses=errors(503))
+    async def ready() -> dict[str, str]:
+        """Succeeds if at least one model serves and the server is not shutting down."""
+        service.check_ready()
+        return {"status": "ok"}
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    def metrics() -> Response:
+        """Prometheus metrics."""
+        # Not async: formatting thousands of layer buckets belongs in a thread.
+        text = generate_latest(service.metrics.registry)
+        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+    return router

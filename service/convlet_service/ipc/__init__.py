@@ -1,0 +1,1 @@
+"""How the front and its children talk."""
