@@ -116,6 +116,21 @@ def test_bad_weights_are_refused(tmp_path):
         convlet.load(tmp_path)
 
 
+@pytest.mark.parametrize("name", ["conv1.weight", "bn1.running_var", "fc.bias"])
+def test_weights_that_are_not_numbers_are_refused(tmp_path, name):
+    path = write(tmp_path, "timm") / "model.safetensors"
+    tensors = load_file(path)
+    tensors[name].flat[0] = np.nan
+    save_file(tensors, path)
+    with pytest.raises(ConvletError, match=rf"{name.split('.')[0]}.* not a number"):
+        convlet.load(tmp_path)
+
+
+def test_a_size_beyond_the_limits_is_refused(tmp_path):
+    with pytest.raises(ConvletError, match="MiB of tensors at once"):
+        convlet.load(write(tmp_path, "timm"), size=(3600, 3600))
+
+
 def test_resnet18_answers_as_timm_does(data):
     """On every tenth photo. The service's tests send them all."""
     with (data / "photos/timm_resnet18.tsv").open() as file:

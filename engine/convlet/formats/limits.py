@@ -27,17 +27,20 @@ def check_limits(graph: Graph) -> None:
             f"one image takes {work:.1e} operations, and the limit is {MAX_WORK:.0e}. {_ADVICE}"
         )
     for node in graph.nodes:
-        if isinstance(node.op, ops.Conv) and not _finite(node.op):
+        if _has_damaged_weights(node):
             raise ConvletError(
                 f"layer {node.name!r} has weights that are infinite or not a number. "
                 "Either the file is damaged or its training diverged"
             )
 
 
-def _finite(conv: ops.Conv) -> bool:
-    """A NaN shows in the extremes, which need no copy of the weights."""
-    arrays = conv.weights.values, conv.bias
-    return all(math.isfinite(array.min()) and math.isfinite(array.max()) for array in arrays)
+def _has_damaged_weights(node: Node) -> bool:
+    """A NaN shows in the extremes, which need no copy. Other constants than a convolution's may
+    be infinite, as masks are."""
+    if isinstance(op := node.op, ops.Conv):
+        arrays = op.weights.values, op.bias
+        return not all(math.isfinite(a.min()) and math.isfinite(a.max()) for a in arrays)
+    return any(math.isnan(t.data.min()) for t in node.inputs if t.data is not None)
 
 
 def _peak_bytes(graph: Graph) -> int:

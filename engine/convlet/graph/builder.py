@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from convlet.errors import ConvletError
+from convlet.graph import constants
 from convlet.graph import operators as ops
 from convlet.graph.core import Graph, Metadata, Port, Value
 from convlet.graph.layout import LayoutBuilder, check_shape, inverse
@@ -51,6 +52,12 @@ class Builder(LayoutBuilder):
     def constant(self, data: Array | float) -> Value:
         array = np.asarray(data, np.float32)
         return Value.of(Tensor(check_shape(array.shape), data=array))
+
+    def fold(self, values: Sequence[Value], first_node: int) -> list[Array]:
+        """Computes `values` from constants by the nodes from `first_node` on, and removes them."""
+        nodes = self.nodes[first_node:]
+        del self.nodes[first_node:]
+        return constants.fold(nodes, values)
 
     def conv(
         self,

@@ -45,8 +45,13 @@ BINARY: dict[ops.BinaryKind, Callable[[Array, Array], Array]] = {
 
 def evaluate(graph: Graph, x: Array) -> dict[Tensor, Array]:
     """Every tensor of the graph as it would be stored, for one input."""
-    values = {graph.input.tensor: np.asarray(x, graph.input.tensor.dtype)}
-    for node in graph.nodes:
+    image = graph.input.tensor
+    return evaluate_nodes(graph.nodes, {image: np.asarray(x, image.dtype)})
+
+
+def evaluate_nodes(nodes: Sequence[Node], values: dict[Tensor, Array]) -> dict[Tensor, Array]:
+    """Adds each node's output to `values`, which has the inputs that are not constants."""
+    for node in nodes:
         inputs = [values[t] if t.data is None else t.data for t in node.inputs]
         values[node.output] = evaluate_node(node, inputs)
     return values

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convlet.errors import ConvletError
+from convlet.formats.class_names import from_json
 from convlet.system.cache import user_directory
 from convlet.system.text import read_text
 
@@ -69,8 +70,6 @@ def fetch(name: HubName, file: str, download: bool) -> Path:
 
 
 def imagenet_names(download: bool) -> tuple[str, ...]:
-    from convlet.loading.labels import from_json
-
     try:
         path = fetch(HubName("microsoft/resnet-50"), CONFIG, download)
     except ConvletError as error:

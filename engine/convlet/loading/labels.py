@@ -5,9 +5,9 @@ import json
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from convlet.errors import ConvletError
+from convlet.formats.class_names import from_json, in_order
 from convlet.system.text import read_text
 
 _NUMBERED = re.compile(r'"?(\d{1,9})"?(?:\s*[,;:]\s*|\s+)(\S.*)', re.ASCII)
@@ -40,25 +40,6 @@ def parse(text: str, is_json: bool = False) -> tuple[str, ...]:
     return tuple(_unquote(m[1]) if (m := _SYNSET.fullmatch(line)) else line for line in lines)
 
 
-def from_json(value: Any) -> tuple[str, ...]:
-    """A list of names, a map from number to name or the reverse, or a hub's config.json."""
-    if isinstance(value, dict):
-        value = value.get("id2label", value)
-    if isinstance(value, dict):
-        pairs = list(value.items())
-        if all(type(number) is int for _, number in pairs):
-            pairs = [(str(number), name) for name, number in pairs]
-        if not all(re.fullmatch(r"[0-9]{1,9}", number) for number, _ in pairs):
-            raise ConvletError("a JSON map must go from class numbers to names, or the reverse")
-        value = _in_order([(int(number), name) for number, name in pairs])
-    if isinstance(value, list) and value:
-        # Keras lists each class as [WordNet id, name].
-        names = [name[-1] if isinstance(name, list) and name else name for name in value]
-        if all(type(name) in (str, int) for name in names):
-            return tuple(str(name).encode(errors="replace").decode() for name in names)
-    raise ConvletError("expected a JSON list of class names, or a map from numbers to names")
-
-
 def dumps(names: Sequence[str]) -> tuple[str, str]:
     """A file name and text that `read` turns into exactly these names."""
     text = "".join(f"{name}\n" for name in names)
@@ -80,20 +61,10 @@ def _numbered(lines: list[str]) -> tuple[str, ...] | None:
         return None
     if len(pairs) > 1 and len({name for _, name in pairs}) == 1:
         return None  # without its number, "1 star" would be no different from "2 star"
-    # From zero and nearly complete is a numbering with a mistake, which `_in_order` names.
+    # From zero and nearly complete is a numbering with a mistake, which `in_order` names.
     if numbers == list(range(1, len(pairs) + 1)) or (numbers[0] == 0 and numbers[-1] <= len(pairs)):
-        return tuple(_in_order(pairs))
+        return tuple(in_order(pairs))
     return None
-
-
-def _in_order(pairs: list[tuple[int, Any]]) -> list[Any]:
-    """Numbers may count from zero or from one."""
-    names = dict(pairs)
-    first = 0 if 0 in names else 1
-    for number in range(first, first + len(pairs)):
-        if number not in names:
-            raise ConvletError(f"class {number} has no name. Number the classes without gaps.")
-    return [names[number] for number in sorted(names)]
 
 
 def _unquote(name: str) -> str:

@@ -6,6 +6,7 @@ from difflib import get_close_matches
 from convlet.errors import ConvletError
 from convlet.graph import Builder, Graph, Port
 from convlet.passes.activations import recognise_activations, recognise_layer_norm
+from convlet.passes.conversions import separate_conversions
 from convlet.passes.epilogues import fuse_activations, fuse_residuals
 from convlet.passes.folding import fold_batch_norm, fold_constants, fold_padding, fold_prescaling
 from convlet.passes.layout import (
@@ -15,8 +16,7 @@ from convlet.passes.layout import (
     sink_reshapes,
     split_depth_multipliers,
 )
-from convlet.passes.precision import separate_conversions
-from convlet.passes.quantization import fuse_quantize, skip_dequantize
+from convlet.passes.qdq import fuse_quantize, skip_dequantize
 from convlet.passes.rewriter import rewrite
 
 FOLDING = (

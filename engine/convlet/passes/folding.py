@@ -5,16 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from convlet.graph import Array, Node, Tensor, reference
+from convlet.graph import Array, Node, Tensor, Value, constants
 from convlet.graph import operators as ops
 from convlet.passes.rewriter import Replacement, Rewriter
 
 
 def fold_constants(node: Node, graph: Rewriter) -> Replacement:
-    inputs = [tensor.data for tensor in node.inputs if tensor.data is not None]
-    if len(inputs) < len(node.inputs):
+    if any(tensor.data is None for tensor in node.inputs):
         return None
-    data, quant = reference.evaluate_node(node, inputs), node.output.quant
+    [data], quant = constants.fold([node], [Value.of(node.output)]), node.output.quant
     folded = Tensor(node.output.shape, data=quant.decode(data) if quant else data)
     if not (quant and node.output in graph.outputs):
         return folded

@@ -13,6 +13,7 @@ from convlet.errors import ConvletError
 from convlet.formats.hub import mobilenet, resnet
 from convlet.formats.hub.config import Config, describe, read_json
 from convlet.formats.hub.network import Network
+from convlet.formats.limits import check_limits
 from convlet.graph import Graph, Value
 
 Architecture = Callable[[Network, Config, Value], Value]
@@ -33,8 +34,11 @@ def read(weights: Path, config_path: Path, size: tuple[int, int] | None = None) 
             logits = build(network, config, network.image(shape))
             if config.get("problem_type") == "multi_label_classification":
                 network.layer = "sigmoid"
-                return network.graph("scores", network.unary(logits, "sigmoid"), metadata)
-            return network.graph("logits", logits, metadata)
+                graph = network.graph("scores", network.unary(logits, "sigmoid"), metadata)
+            else:
+                graph = network.graph("logits", logits, metadata)
+        check_limits(graph)
+        return graph
     except (SafetensorError, OSError) as error:
         raise ConvletError(
             f"{weights} is not a whole safetensors file ({error}). Download it again or, if it "

@@ -6,14 +6,15 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from convlet.errors import ConvletError
+from convlet.formats import class_names
 from convlet.graph import Metadata, Shape
 from convlet.graph.operators import Pair
-from convlet.loading import labels as label_files
-from convlet.loading.download import PREPROCESSOR
 from convlet.system.text import read_text
 
 Config: TypeAlias = dict[str, Any]
 Labels: TypeAlias = tuple[str, ...] | Literal["imagenet"] | None
+
+PREPROCESSOR = "preprocessor_config.json"
 
 _PILLOW_BICUBIC = 3
 _WARP_FROM = 384  # ConvNeXt's processor stops cropping at this size
@@ -112,7 +113,7 @@ def _labels(config: Config) -> Labels:
     if not given:
         return "imagenet" if str(config.get("tag")).endswith("in1k") else None
     try:
-        names = label_files.from_json(given)
+        names = class_names.from_json(given)
     except ConvletError:
         return None  # the model still runs, and the manifest can name its classes
     descriptions = config.get("label_descriptions") or {}

@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from convlet.errors import ConvletError
-from convlet.graph import Array, Builder, Quant, Shape, Value, reference
+from convlet.graph import Array, Builder, Quant, Shape, Value
 from convlet.graph import operators as ops
 
 Operand: TypeAlias = Value | Array  # computed from the image, or known at load time
@@ -147,8 +147,7 @@ class OnnxBuilder(Builder):
         return self.binary("add", scaled, (made.zero - quant.zero) * quant.scale)
 
     def fold(self, values: Sequence[Value], first_node: int) -> list[Array]:
-        """Computes `values` from constants by the nodes from `first_node` on, and removes them."""
-        known = {x.tensor: x.tensor.data for x in values}
+        """Within the allowance."""
         for node in self.nodes[first_node:]:
             if isinstance(node.op, ops.Conv | ops.Pool):
                 kernel = node.op.window.kernel
@@ -156,7 +155,4 @@ class OnnxBuilder(Builder):
                 padded = node.op.window.padded_size(*node.inputs[0].shape[1:3])
                 self.spend((*padded, node.output.shape[-1], *kernel, depth))
             self.spend(node.output.shape, 32)
-            inputs = [known.get(t) if t.data is None else t.data for t in node.inputs]
-            known[node.output] = reference.evaluate_node(node, [np.asarray(a) for a in inputs])
-        del self.nodes[first_node:]
-        return [np.asarray(known[x.tensor]).transpose(x.axes) for x in values]
+        return super().fold(values, first_node)

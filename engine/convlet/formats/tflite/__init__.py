@@ -13,7 +13,7 @@ from convlet.formats.tflite import arithmetic, movement  # noqa: F401 (fills the
 from convlet.formats.tflite.file import Call, Constant, Declaration, File
 from convlet.formats.tflite.metadata import read_metadata
 from convlet.formats.tflite.operands import Operand, operator, value
-from convlet.graph import Array, Builder, Graph, Value, reference
+from convlet.graph import Array, Builder, Graph, Value
 
 _ACTIVATIONS = Choices("fused activation", {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"})
 _SMALL = 1 << 16  # elements. A constant that grows beyond this is left to the passes
@@ -114,7 +114,8 @@ def _apply(
     grows = any(node.output.size > largest for node in graph.nodes[start:])
     if grows or any(isinstance(x, Value) for x in inputs):
         return [y if isinstance(y, Constant) else _encode(graph, y, out) for y, out in pairs]
-    return _fold(graph, start, pairs)
+    folded = iter(graph.fold([y for y in results if isinstance(y, Value)], start))
+    return [_as_declared(next(folded) if isinstance(y, Value) else y.data, out) for y, out in pairs]
 
 
 def _encode(graph: Builder, y: Value, output: Declaration) -> Value:
@@ -123,20 +124,6 @@ def _encode(graph: Builder, y: Value, output: Declaration) -> Value:
     if y.tensor.dtype == output.dtype:  # plain bytes, moved about before their CAST
         return y
     raise ConvletError(f"{output.dtype} activations are not supported; convert to float or int8")
-
-
-def _fold(
-    graph: Builder, start: int, pairs: Sequence[tuple[Operand, Declaration]]
-) -> list[Operand]:
-    """Computes the nodes from `start` on, which read only constants, and takes them back."""
-    stored = [graph.store(y) if isinstance(y, Value) else y for y, _ in pairs]
-    nodes = graph.nodes[start:]
-    del graph.nodes[start:]
-    for node in nodes:
-        node.output.data = reference.evaluate_node(node, [np.asarray(t.data) for t in node.inputs])
-    return [
-        _as_declared(np.asarray(y.data), out) for y, (_, out) in zip(stored, pairs, strict=True)
-    ]
 
 
 def _as_declared(real: Array, output: Declaration) -> Constant:
