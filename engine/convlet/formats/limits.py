@@ -61,8 +61,10 @@ def _padded_size(node: Node) -> int:
     """A kernel may work from a padded copy of its input."""
     if not isinstance(node.op, ops.Conv | ops.Pool):
         return 0
-    _, height, width, channels = node.inputs[0].shape
-    return math.prod(node.op.window.padded_size(height, width)) * channels
+    if node.op.window == ops.Window():
+        return node.inputs[0].size
+    images, height, width, channels = node.inputs[0].shape
+    return images * math.prod(node.op.window.padded_size(height, width)) * channels
 
 
 def _work(node: Node) -> int:
@@ -71,6 +73,13 @@ def _work(node: Node) -> int:
             return node.output.size * int(weights.values[0].size)
         case ops.Conv(weights):
             steps = weights.values[0].size
+        case ops.MatMul():
+            columns = node.output.shape[-1]
+            return node.output.size // columns * max(columns, _SLOW_STEP) * node.inputs[0].shape[-1]
+        case ops.Attention(heads):
+            q, k, v = node.inputs[:3]
+            pairs = math.prod(q.shape[:2]) * k.shape[1]
+            return pairs * (q.shape[2] + v.shape[2] + heads * _SLOW_STEP)
         case ops.Pool(_, window):
             steps = math.prod(window.kernel)
         case ops.LocalResponseNorm(before, after):

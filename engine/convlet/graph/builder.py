@@ -11,7 +11,7 @@ from convlet.graph import constants
 from convlet.graph import operators as ops
 from convlet.graph.core import Graph, Metadata, Port, Value
 from convlet.graph.layout import LayoutBuilder, check_shape, inverse
-from convlet.graph.tensor import Array, Quant, Tensor
+from convlet.graph.tensor import Array, Quant, Shape, Tensor
 
 
 class Builder(LayoutBuilder):
@@ -96,6 +96,46 @@ class Builder(LayoutBuilder):
         y = self.conv(rows, kernel, bias)
         return self.reshape(y, (*x.shape[:-1], y.shape[-1]))
 
+    def matmul(self, a: Value, b: Value, transpose_b: bool = False) -> Value:
+        """As NumPy's, on matrices or stacks of them. `transpose_b` swaps the last axes of `b`."""
+        if min(a.rank, b.rank) < 2 or a.shape[-1] != b.shape[-1 if transpose_b else -2]:
+            raise ConvletError(f"shapes {a.shape} and {b.shape} cannot be multiplied")
+        stack = _broadcast(a.shape[:-2], b.shape[:-2])
+        a, b = (self.convert(self._with_rank(x, len(stack) + 2), None) for x in (a, b))
+        if b.axes[-2] > b.axes[-1]:  # it lies in memory the other way round, and can stay so
+            b, transpose_b = self.transpose(b, (*range(len(stack)), -1, -2)), not transpose_b
+        shape = (*stack, a.shape[-2], b.shape[-2 if transpose_b else -1])
+        return Value.of(self.emit(ops.MatMul(transpose_b), [self.store(a), self.store(b)], shape))
+
+    def attention(
+        self,
+        q: Value,
+        k: Value,
+        v: Value,
+        heads: int,
+        scale: float | None = None,
+        bias: Value | Array | None = None,
+    ) -> Value:
+        """See `operators.Attention`. The scale defaults to one over the root of a head's width,
+        and the bias is anything that broadcasts to (batch, heads, queries, keys)."""
+        shapes = [x.shape for x in (q, k, v)]
+        if (
+            any(len(shape) != 3 or heads < 1 or shape[2] % heads for shape in shapes)
+            or q.shape[::2] != k.shape[::2]
+            or k.shape[:2] != v.shape[:2]
+        ):
+            raise ConvletError(f"queries, keys and values {shapes} do not fit {heads} head(s)")
+        inputs, (batch, queries, width), keys = [q, k, v], q.shape, k.shape[1]
+        if bias is not None:
+            bias = bias if isinstance(bias, Value) else self.constant(bias)
+            if _broadcast(scores := (batch, heads, queries, keys), bias.shape) != scores:
+                raise ConvletError(f"a bias of shape {bias.shape} does not fit scores of {scores}")
+            bias = self._with_rank(bias, 4)
+            inputs.append(bias if bias.shape[3] == keys else self.take(bias, 3, [0] * keys))
+        op = ops.Attention(heads, (width // heads) ** -0.5 if scale is None else float(scale))
+        stored = [self.store(self.convert(x, None)) for x in inputs]
+        return Value.of(self.emit(op, stored, (batch, queries, v.shape[2])))
+
     def pool(
         self,
         x: Value,
@@ -141,13 +181,8 @@ class Builder(LayoutBuilder):
     ) -> Value:
         """Broadcasts as NumPy does."""
         pair = [v if isinstance(v, Value) else self.constant(v) for v in (a, b)]
-        try:
-            shape = np.broadcast_shapes(*(v.shape for v in pair))
-        except ValueError:
-            raise ConvletError(
-                f"shapes {pair[0].shape} and {pair[1].shape} do not broadcast"
-            ) from None
-        pair = [self.reshape(v, (1,) * (len(shape) - v.rank) + v.shape) for v in pair]
+        shape = _broadcast(pair[0].shape, pair[1].shape)
+        pair = [self._with_rank(v, len(shape)) for v in pair]
         axes = max(pair, key=lambda v: v.tensor.size).axes
         stored = tuple(shape[axis] for axis in inverse(axes))
         inputs = [self.store_like(v, axes) for v in pair]
@@ -156,8 +191,26 @@ class Builder(LayoutBuilder):
     def softmax(self, x: Value, axis: int = -1) -> Value:
         return self._along(ops.Softmax(), x, axis)
 
-    def layer_norm(self, x: Value, epsilon: float, axis: int = -1) -> Value:
-        return self._along(ops.LayerNorm(float(epsilon)), x, axis)
+    def layer_norm(
+        self,
+        x: Value,
+        epsilon: float,
+        axis: int = -1,
+        scale: Array | None = None,
+        bias: Array | None = None,
+    ) -> Value:
+        """`scale` and `bias` have a value for each position along the axis. They become nodes of
+        their own, for the passes to fold wherever they cost least."""
+        axis = self.axis(x, axis)
+        y = self._along(ops.LayerNorm(float(epsilon)), x, axis)
+        steps: dict[ops.BinaryKind, Array | None] = {"mul": scale, "add": bias}
+        for kind, values in steps.items():
+            if values is None:
+                continue
+            if values.size != x.shape[axis]:
+                raise ConvletError(f"{values.size} values do not fit {x.shape[axis]} channels")
+            y = self.binary(kind, y, values.reshape(-1, *[1] * (x.rank - 1 - axis)))
+        return y
 
     def local_response_norm(self, x: Value, op: ops.LocalResponseNorm, axis: int = -1) -> Value:
         if not 0 <= min(op.before, op.after) <= max(op.before, op.after) < 1 << 16:
@@ -205,12 +258,22 @@ class Builder(LayoutBuilder):
             return x
         return Value(self.emit(ops.Convert(), [x.tensor], x.tensor.shape, quant), x.axes)
 
+    def _with_rank(self, x: Value, rank: int) -> Value:
+        return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
+
     def _along(self, op: ops.Operator, x: Value, axis: int) -> Value:
         """Applies an operator that works on the last axis to any axis."""
         axis = self.axis(x, axis)
         order = [a for a in inverse(x.axes) if a != axis] + [axis]
         source = self.store(self.transpose(x, order))
         return Value(self.emit(op, [source], source.shape), inverse(order))
+
+
+def _broadcast(a: Shape, b: Shape) -> Shape:
+    try:
+        return np.broadcast_shapes(a, b)
+    except ValueError:
+        raise ConvletError(f"shapes {a} and {b} do not broadcast") from None
 
 
 def _output_size(x: Value, window: ops.Window) -> ops.Pair:

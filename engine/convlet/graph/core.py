@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Literal
 
-from convlet.graph.operators import Binary, Conv, Operator, Pool, Reduce, Unary
+from convlet.graph.operators import Binary, Conv, MatMul, Operator, Pool, Reduce, Unary
 from convlet.graph.tensor import Shape, Tensor
 
 
@@ -53,6 +53,8 @@ class Node:
                 return "depthwise"
             case Conv(pointwise=True) if self.output.size == self.output.shape[-1]:
                 return "fully_connected"
+            case MatMul():
+                return "matmul"
             case Pool(kind):
                 return f"{kind}_pool"
             case Reduce(kind):

@@ -1,4 +1,6 @@
-"""The operator set. Images are NHWC with a batch of one, and padding is always explicit.
+"""The operator set. Images are NHWC, and padding is always explicit.
+
+A model sees one photo at a time, so N is one unless it has cut the photo into windows.
 
 Every operator is defined on real numbers: it decodes quantised inputs, computes, and encodes the
 result as its output tensor says. `reference.py` has the arithmetic.
@@ -118,7 +120,8 @@ class Weights:
 class Conv:
     """activation(convolution(x) + bias + residual), where a second input is the residual.
 
-    A fully connected layer is a 1 x 1 convolution. The bias is in real units, also in int8.
+    A fully connected layer is a pointwise convolution, and those take any rank: (..., C). The
+    residual has the output's shape. The bias is in real units, also in int8.
     """
 
     weights: Weights
@@ -145,6 +148,29 @@ class Conv:
         """The bias in those units: whole float64 numbers, and not finite where a scale is zero."""
         with np.errstate(all="ignore"):
             return np.where(self.bias == 0, 0, np.rint(self.bias / self.sum_scale(x)))
+
+
+@dataclass(frozen=True)
+class MatMul:
+    """(..., M, K) times (..., K, N), or times (..., N, K) with `transpose_b`, in floats.
+
+    The two have equal rank, and each leading axis is equal in both or has a size of one.
+    """
+
+    transpose_b: bool = False
+
+
+@dataclass(frozen=True)
+class Attention:
+    """softmax(scale * q k^T + bias) v for each head, in floats. A wholly masked row gives zeros.
+
+    Heads lie side by side in the last axis: q is (B, Tq, heads * d), k is (B, Tk, heads * d), v is
+    (B, Tk, heads * dv) and the output is (B, Tq, heads * dv). A fourth input is the bias, of shape
+    (B or 1, heads or 1, Tq or 1, Tk), with minus infinity where a key is masked.
+    """
+
+    heads: int
+    scale: float
 
 
 @dataclass(frozen=True)
@@ -182,11 +208,16 @@ class Softmax:
     """Along the last axis."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class LayerNorm:
-    """To zero mean and unit variance along the last axis. Scale and shift are `Binary` nodes."""
+    """To zero mean and unit variance along the last axis, then times `scale` plus `bias`.
+
+    Those have a value for each channel. They are here only if no layer after can take them.
+    """
 
     epsilon: float
+    scale: Array | None = None
+    bias: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -236,6 +267,8 @@ class Convert:
 
 Operator: TypeAlias = (
     Conv
+    | MatMul
+    | Attention
     | Pool
     | Reduce
     | Unary

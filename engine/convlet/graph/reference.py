@@ -97,6 +97,10 @@ def _compute(op: ops.Operator, inputs: list[Array], shape: Shape) -> Array:
     match op:
         case ops.Conv():
             return activate(op.activation, _convolve(op, x, shape) + op.bias + sum(inputs[1:]))
+        case ops.MatMul(transpose_b):
+            return np.asarray(x @ (inputs[1].swapaxes(-1, -2) if transpose_b else inputs[1]))
+        case ops.Attention():
+            return _attend(op, *inputs).reshape(shape)
         case ops.Pool("max"):
             largest = np.max([tap for _, _, tap in _taps(op.window, x, -np.inf)], axis=0)
             return np.where(pool_counts(op, *x.shape[1:3])[..., None] > 0, largest, 0)
@@ -112,9 +116,9 @@ def _compute(op: ops.Operator, inputs: list[Array], shape: Shape) -> Array:
         case ops.Softmax():
             powers = np.exp(x - x.max(-1, keepdims=True))
             return np.asarray(powers / powers.sum(-1, keepdims=True))
-        case ops.LayerNorm(epsilon):
-            centred = x - x.mean(-1, keepdims=True)
-            return np.asarray(centred / np.sqrt(x.var(-1, keepdims=True) + epsilon))
+        case ops.LayerNorm(epsilon, scale, bias):
+            y = (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + epsilon)
+            return np.asarray(y * (1 if scale is None else scale) + (0 if bias is None else bias))
         case ops.LocalResponseNorm(before, after, alpha, beta, bias):
             sums = [
                 (x[..., max(c - before, 0) : c + after + 1] ** 2).sum(-1) for c in range(shape[-1])
@@ -145,9 +149,20 @@ def _taps(window: ops.Window, x: Array, fill: float) -> Iterator[tuple[int, int,
 
 def _convolve(op: ops.Conv, x: Array, shape: Shape) -> Array:
     weights = op.weights.real().astype(np.float64)
+    if op.pointwise:
+        return np.asarray(x @ weights[:, 0, 0].T)
     outputs, _, _, inputs = weights.shape
     total = np.zeros((op.groups, math.prod(shape[:3]), outputs // op.groups))
     for i, j, tap in _taps(op.window, x, 0):
         pixels = tap.reshape(-1, op.groups, inputs).transpose(1, 0, 2)
         total += pixels @ weights[:, i, j].reshape(op.groups, -1, inputs).transpose(0, 2, 1)
     return total.transpose(1, 0, 2).reshape(shape)
+
+
+def _attend(op: ops.Attention, q: Array, k: Array, v: Array, bias: Array | float = 0.0) -> Array:
+    q, k, v = (x.reshape(*x.shape[:2], op.heads, -1).swapaxes(1, 2) for x in (q, k, v))
+    scores = op.scale * q @ k.swapaxes(2, 3) + bias
+    largest = scores.max(-1, keepdims=True)
+    powers = np.exp(scores - largest)
+    weights = np.where(largest == -np.inf, 0, powers / powers.sum(-1, keepdims=True))
+    return np.asarray(weights @ v).swapaxes(1, 2)

@@ -1,6 +1,7 @@
 """Writes any Graph as standard ONNX: NCHW, and in QDQ form where it is quantised."""
 
 import dataclasses
+import itertools
 import math
 from pathlib import Path
 from typing import Any, assert_never
@@ -19,6 +20,7 @@ from convlet.graph.layout import inverse
 _UNARY = {kind: name for name, kind in UNARY.items()}
 _BINARY = {kind: name for name, kind in BINARY.items()}
 _NCHW = (0, 2, 3, 1)  # the axes of an NHWC Value whose tensor is NCHW
+_HEADS = (0, 2, 1, 3)  # between (batch, tokens, heads, width) and heads before tokens
 _LOWEST = float(np.finfo(np.float32).min)
 
 
@@ -115,8 +117,14 @@ class _Writer(Draft):
                 return self.conv(node, op, inputs)
             case ops.Pool():
                 return Value(self.pool(op, self.real(x, _NCHW), node.output.shape), _NCHW)
-            case ops.LayerNorm(epsilon):
-                operands = [self.decode(self.store(x)), constant(np.ones(x.shape[-1]))]
+            case ops.MatMul():
+                return Value.of(self.matmul(x, inputs[1], op.transpose_b, node.output.shape))
+            case ops.Attention():
+                return self.attention(op, *inputs)
+            case ops.LayerNorm(epsilon, scale, bias):
+                scale = np.ones(x.shape[-1]) if scale is None else scale
+                operands = [self.decode(self.store(x)), constant(scale)]
+                operands += [] if bias is None else [constant(bias)]
                 self.batched &= x.rank > 1
                 return Value.of(self.add("LayerNormalization", operands, epsilon=epsilon))
             case ops.LocalResponseNorm():
@@ -146,12 +154,8 @@ class _Writer(Draft):
 
     def conv(self, node: Node, op: ops.Conv, inputs: list[Value]) -> Value:
         x, size = inputs[0], node.output.shape
-        if node in self.head and len(inputs) == 1:
-            rows = self.decode(self.store(self.reshape(x, (1, x.shape[-1]))))
-            operands = self.parameters(op, op.weights.values[:, 0, 0], x.tensor.quant)
-            y = self.add("Gemm", [rows, *operands], (1, size[-1]), transB=1)
-            y = self.activate(op.activation, y, node.output.quant)
-            return self.reshape(self.encode(Value.of(y), node.output.quant), size)
+        if x.rank != 4 or (node in self.head and len(inputs) == 1):
+            return self.linear(node, op, inputs)
         image = self.real(x, _NCHW)
         operands = self.parameters(op, op.weights.values.transpose(0, 3, 1, 2), x.tensor.quant)
         attributes = _sliding(op.window)
@@ -161,6 +165,37 @@ class _Writer(Draft):
         for residual in inputs[1:]:
             y = self.add("Add", [y, self.real(residual, _NCHW)])
         return Value(self.activate(op.activation, y, node.output.quant), _NCHW)
+
+    def linear(self, node: Node, op: ops.Conv, inputs: list[Value]) -> Value:
+        """A pointwise layer on something other than an image, as a product of rows."""
+        x, shape, quant = inputs[0], node.output.shape, node.output.quant
+        flat = (math.prod(shape[:-1]), shape[-1])
+        rows = self.decode(self.store(self.reshape(x, (flat[0], x.shape[-1]))))
+        operands = self.parameters(op, op.weights.values[:, 0, 0], x.tensor.quant)
+        y = self.add("Gemm", [rows, *operands], flat, transB=1)
+        for residual in inputs[1:]:
+            y = self.add("Add", [y, self.decode(self.store(self.reshape(residual, flat)))])
+        y = self.activate(op.activation, y, quant)
+        return self.reshape(self.encode(Value.of(y), quant), shape)
+
+    def matmul(self, a: Value, b: Value, transpose_b: bool, shape: Shape) -> Tensor:
+        b = self.transpose(b, (*range(b.rank - 2), -1, -2)) if transpose_b else b
+        self.batched &= b.rank > 2
+        return self.add("MatMul", [self.decode(self.store(x)) for x in (a, b)], shape)
+
+    def attention(self, op: ops.Attention, *inputs: Value) -> Value:
+        """Spelled out, as few runtimes have ONNX's own Attention."""
+        split = (self.reshape(x, (*x.shape[:2], op.heads, x.shape[2] // op.heads)) for x in inputs)
+        q, k, v = (self.transpose(x, _HEADS) for x in itertools.islice(split, 3))
+        y = self.matmul(q, k, True, (*q.shape[:3], k.shape[2]))
+        y = self.add("Mul", [y, constant(op.scale)])
+        masks = [self.decode(self.store(bias)) for bias in inputs[3:]]
+        y = self.add("Softmax", [self.add("Add", [y, *masks]) if masks else y], axis=-1)
+        if any(m.data is None or np.isneginf(m.data).all(-1).any() for m in masks):
+            y = self.add("Where", [self.add("IsNaN", [y]), constant(0), y])
+        y = self.matmul(Value.of(y), v, False, (*q.shape[:3], v.shape[3]))
+        joined = self.transpose(Value.of(y), _HEADS)
+        return self.reshape(joined, (*joined.shape[:2], op.heads * v.shape[3]))
 
     def parameters(self, op: ops.Conv, values: Array, quant: Quant | None) -> list[Tensor]:
         """The weights, as `values` lays them out, and the bias for an input encoded by `quant`."""
