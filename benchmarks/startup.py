@@ -6,7 +6,6 @@ import sys
 
 from benchmarks import models
 from convlet.loading.prepare import prepare
-from convlet.loading.runner import Runner
 
 # Each imports its package before the clock starts.
 _SCRIPT = """
@@ -27,7 +26,7 @@ _PROGRAMS = {
 
 def main() -> None:
     path = models.path(sys.argv[1] if sys.argv[1:] else "resnet50")
-    plan = Runner(prepare(path)).plan
+    plan = prepare(path).plan
     times: dict[str, list[float]] = {name: [] for name in _PROGRAMS}
     for _ in range(7):
         for name, (imports, work) in _PROGRAMS.items():

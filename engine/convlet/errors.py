@@ -1,5 +1,9 @@
-"""The one exception that Convlet raises for anything it refuses."""
+"""What Convlet raises. Anything that it refuses is a `ConvletError`."""
 
 
 class ConvletError(Exception):
     """A refusal. The message says what was found and what to do about it."""
+
+
+class DamagedPlan(ConvletError):
+    """The file is missing, or not a whole plan for this machine. Preparing it again mends it."""

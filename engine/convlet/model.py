@@ -2,17 +2,15 @@
 
 import os
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from convlet.backends.cpu.context import Context
 from convlet.errors import ConvletError
 from convlet.graph.tensor import Array
+from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare_source
 from convlet.loading.runner import Runner
 from convlet.loading.source import Source, locate
@@ -40,18 +38,17 @@ def load(
     a Caffe or ncnn model, and `size` is (height, width) where the model leaves it open.
     `device` is "cpu" or "gpu": by default the model folder's choice, and otherwise the CPU.
     """
-    threads = usable_cores() if threads is None else _positive("threads", threads)
-    source = locate(model, preset=preset, labels=labels, weights=weights, size=size, device=device)
-    return Model(source, threads)
+    options = LoadOptions(device=device, preset=preset, labels=labels, weights=weights, size=size)
+    return Model(locate(model, options), threads)
 
 
 class Model:
     """A compiled classifier, made by `load`. Any number of threads may use it at once."""
 
-    def __init__(self, source: Source, threads: int) -> None:
-        self._source, self._threads = source, threads
-        self._idle = [Context()]
-        self._runner = self._open()
+    def __init__(self, source: Source, threads: int | None = None) -> None:
+        self._source = source
+        self._threads = usable_cores() if threads is None else _positive("threads", threads)
+        self._runner = Runner(prepare_source(source))
         self._extractors: dict[str, Runner] = {}
         self._compiling = threading.Lock()
 
@@ -65,7 +62,7 @@ class Model:
     @property
     def labels(self) -> tuple[str, ...] | None:
         """The class names by index, or None if the model has none."""
-        return self._runner.prepared.settings.labels
+        return self._runner.prepared.recipe.labels
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -83,15 +80,11 @@ class Model:
         threshold: float = 0.0,
     ) -> list[Prediction]:
         """The best classes for a file, its bytes or a PIL image, none below `threshold`."""
-        from convlet.image import decode, to_tensor
-
         top_k = _positive("top_k", top_k)
         if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
             raise ConvletError(f"threshold must be a number from 0 to 1, not {threshold!r}")
-        prepared = self._runner.prepared
-        _, preprocess = prepared.settings.require()
-        source = os.fspath(image) if isinstance(image, os.PathLike) else image
-        x = to_tensor(decode(source, preprocess), preprocess, prepared.input)
+        self._runner.prepared.recipe.require()
+        x = self._runner.tensor(os.fspath(image) if isinstance(image, os.PathLike) else image)
         return self._runner.predictions(self._run_one(self._runner, x), top_k, threshold)
 
     def run(self, x: ArrayLike) -> Array:
@@ -104,19 +97,11 @@ class Model:
             raise ConvletError(f"the name of a tensor is a string, not {name!r}")
         with self._compiling:
             if name not in self._extractors:
-                runner = self._open(name)
+                runner = Runner(prepare_source(self._source, [name]))
                 if runner.prepared.version != self._runner.prepared.version:
                     raise ConvletError(f"the files of {self.id} have changed. Load it again.")
                 self._extractors[name] = runner
         return self._run(self._extractors[name], x)
-
-    def _open(self, *wanted: str) -> Runner:
-        prepared = prepare_source(self._source, wanted)
-        try:
-            return Runner(prepared)
-        finally:
-            if isinstance(prepared.plan, int):
-                os.close(prepared.plan)
 
     def _run(self, runner: Runner, x: ArrayLike) -> Array:
         batch, info = self._checked(x), runner.prepared.outputs[0]
@@ -129,8 +114,7 @@ class Model:
 
     def _run_one(self, runner: Runner, x: Array) -> Array:
         x = np.asarray(x, self.input_dtype, order="C")
-        with self._context() as context:
-            return runner.run(context, x, self._threads).outputs[0]
+        return runner.run(x, self._threads).outputs[0]
 
     def _checked(self, x: ArrayLike) -> Array:
         try:
@@ -148,18 +132,6 @@ class Model:
         if batch.dtype != dtype and not batch.dtype.kind == dtype.kind == "f":
             raise ConvletError(f"the input is {batch.dtype}, but {self.id} takes {dtype}")
         return batch
-
-    @contextmanager
-    def _context(self) -> Iterator[Context]:
-        """There are as many contexts as there have been callers at once."""
-        try:
-            context = self._idle.pop()
-        except IndexError:
-            context = Context()
-        try:
-            yield context
-        finally:
-            self._idle.append(context)
 
 
 def _positive(name: str, value: object) -> int:

@@ -2,16 +2,14 @@
 
 import functools
 import math
-import threading
 from collections.abc import Callable, Sequence
 from numbers import Integral
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from convlet.backends.cpu.backend import CpuProgram
 from convlet.backends.cpu.compiler import Chooser, compile_in_memory
-from convlet.backends.cpu.context import Context
-from convlet.backends.cpu.plan import Plan
 from convlet.backends.cpu.schedule import Schedule
 from convlet.errors import ConvletError
 from convlet.graph import Array, Builder, Shape, Value
@@ -29,7 +27,6 @@ _NEEDS = {
     "fft": "a kernel larger than 1 x 1 and smaller than 256, stride 1 and one group",
 }
 _ROWS_AT_ONCE = 48  # of a batch through FullyConnected
-_local = threading.local()
 
 
 class Conv2d:
@@ -65,13 +62,13 @@ class Conv2d:
             # For a 1 x 1 kernel the two GEMM algorithms are one and the same.
             return next(s for s in schedules if s.algorithm in (algorithm, "gemm", "gemv"))
 
-        self._plan = _planner(build, None if algorithm == "auto" else choose)
+        self._program = _by_shape(build, None if algorithm == "auto" else choose)
         trial = Builder()  # finds a wrong bias or group count now, not at the first call
         build(trial, trial.input("x", (1, *window.span, kernel.shape[3] * groups)))
 
     def __call__(self, x: ArrayLike) -> Array:
         images = _floats("the input", x, 4, "NHWC")
-        return _run(self._plan(images.shape[1:]), images, self._threads)
+        return _run(self._program(images.shape[1:]), images, self._threads)
 
 
 class FullyConnected:
@@ -106,7 +103,7 @@ def max_pool(
     """The stride is the kernel's size by default. Padding never wins."""
     images = _floats("the input", x, 4, "NHWC")
     window = _window(kernel, kernel if stride is None else stride, padding, 1)
-    return _run(_pool_plan(window, images.shape[1:]), images, _threads(threads))
+    return _run(_pool_program(window, images.shape[1:]), images, _threads(threads))
 
 
 def softmax(x: ArrayLike, axis: int = -1, *, threads: int | None = None) -> Array:
@@ -116,42 +113,39 @@ def softmax(x: ArrayLike, axis: int = -1, *, threads: int | None = None) -> Arra
     if not array.size:
         return array.copy()
     moved = np.moveaxis(array, axis, -1)
-    plan = _softmax_plan((math.prod(moved.shape[:-1]), moved.shape[-1]))
-    result = _run(plan, moved.reshape(plan.input.shape), _threads(threads))
+    program = _softmax_program((math.prod(moved.shape[:-1]), moved.shape[-1]))
+    result = _run(program, moved.reshape(program.plan.input.shape), _threads(threads))
     return np.moveaxis(result.reshape(moved.shape), -1, axis)
 
 
-def _planner(
+def _by_shape(
     build: Callable[[Builder, Value], Value], choose: Chooser | None = None
-) -> Callable[[Shape], Plan]:
+) -> Callable[[Shape], CpuProgram]:
     """Compiles `build` for an image's shape, and remembers the last few."""
 
     @functools.lru_cache(maxsize=8)
-    def plan(shape: Shape) -> Plan:
+    def program(shape: Shape) -> CpuProgram:
         builder = Builder()
         graph = builder.finish({"y": build(builder, builder.input("x", (1, *shape)))})
-        return compile_in_memory(optimize(graph), choose, 1 << 62 if choose else None)
+        return CpuProgram(compile_in_memory(optimize(graph), choose, 1 << 62 if choose else None))
 
-    return plan
+    return program
 
 
-_softmax_plan = _planner(Builder.softmax)
+_softmax_program = _by_shape(Builder.softmax)
 
 
 @functools.lru_cache(maxsize=32)
-def _pool_plan(window: Window, shape: Shape) -> Plan:
-    return _planner(lambda g, x: g.pool(x, "max", window))(shape)
+def _pool_program(window: Window, shape: Shape) -> CpuProgram:
+    return _by_shape(lambda g, x: g.pool(x, "max", window))(shape)
 
 
-def _run(plan: Plan, images: Array, threads: int) -> Array:
-    if not hasattr(_local, "context"):
-        _local.context = Context()
-    context: Context = _local.context
+def _run(program: CpuProgram, images: Array, threads: int) -> Array:
     if len(images) == 1:
-        return context.run(plan, images, threads).outputs[0]
-    result = np.empty((len(images), *plan.outputs[0].shape[1:]), np.float32)
+        return program.run(images, threads).outputs[0]
+    result = np.empty((len(images), *program.plan.outputs[0].shape[1:]), np.float32)
     for index, image in enumerate(images):
-        result[index] = context.run(plan, image[None], threads).outputs[0][0]
+        result[index] = program.run(image[None], threads).outputs[0][0]
     return result
 
 

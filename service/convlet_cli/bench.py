@@ -7,12 +7,14 @@ from typing import Annotated, Any
 
 import typer
 
+from convlet.loading.options import LoadOptions
 from convlet_cli import options
 from convlet_cli.table import print_columns
 
 _WARM_UP_SECONDS, _SECONDS, _LEAST_RUNS = 0.3, 2.0, 5
 
 
+@options.with_load_flags()
 def command(
     model: options.Model,
     threads: options.Threads = None,
@@ -21,17 +23,14 @@ def command(
         Path | None,
         typer.Option(metavar="FILE", help="Write a trace for chrome://tracing or Perfetto."),
     ] = None,
-    preset: options.Preset = None,
-    labels: options.Labels = None,
-    weights: options.Weights = None,
-    size: options.Size = None,
-    device: options.Device = None,
+    *,
+    load_options: LoadOptions,
 ) -> None:
     """Measure a model's latency, and each layer's time and share of this CPU's peak."""
     from convlet.system.cores import usable_cores
 
     threads = threads or usable_cores()
-    report = _measure(model, threads, options.model_options(preset, labels, weights, size, device))
+    report = _measure(model, threads, load_options)
     if trace:
         trace.write_text(json.dumps(_trace(report)))
     if as_json:
@@ -40,21 +39,20 @@ def command(
         _print(report)
 
 
-def _measure(model: str, threads: int, choices: dict[str, Any]) -> dict[str, Any]:
+def _measure(model: str, threads: int, load_options: LoadOptions) -> dict[str, Any]:
     import numpy as np
 
-    from convlet.backends.cpu.context import Context
     from convlet.backends.cpu.tuning.measure import noise, peak_flops
     from convlet.loading.prepare import prepare
     from convlet.loading.runner import Runner
     from convlet.system import native
 
-    prepared = prepare(model, **choices)
-    runner, context, x = Runner(prepared), Context(), noise(prepared.input)
+    prepared = prepare(model, load_options)
+    runner, x = Runner(prepared), noise(prepared.input)
     for seconds in (_WARM_UP_SECONDS, _SECONDS):
         runs, latencies, end = [], list[float](), time.perf_counter() + seconds
         while (start := time.perf_counter()) < end or len(latencies) < _LEAST_RUNS:
-            runs.append(runner.run(context, x, threads).layer_seconds)
+            runs.append(runner.run(x, threads).layer_seconds)
             latencies.append(time.perf_counter() - start)
     peaks = {} if runner.adapter else {k: threads * v for k, v in peak_flops().items()}
     layers = [

@@ -8,33 +8,32 @@ from typing import Annotated
 import typer
 
 import convlet
+from convlet.loading.options import DEFAULT_MODEL, LoadOptions
 from convlet_cli import options, print_error
 
 
+@options.with_load_flags()
 def command(
     images: Annotated[
         list[str], typer.Argument(metavar="IMAGE", help="Image files, or - for standard input.")
     ],
     model: Annotated[
         str, typer.Option("--model", metavar="MODEL", help=options.MODEL_HELP)
-    ] = options.DEFAULT_MODEL,
+    ] = DEFAULT_MODEL,
     top_k: Annotated[int, typer.Option(min=1, metavar="K", help="Classes for each image.")] = 5,
     as_json: options.Json = False,
     threads: options.Threads = None,
-    preset: options.Preset = None,
-    labels: options.Labels = None,
-    weights: options.Weights = None,
-    size: options.Size = None,
-    device: options.Device = None,
+    *,
+    load_options: LoadOptions,
 ) -> None:
     """Classify images without a server."""
     from rich.console import Console
     from rich.progress import track
 
-    from convlet.loading.settings import CannotClassify
+    from convlet.loading.recipe import CannotClassify
+    from convlet.loading.source import locate
 
-    keywords = options.model_options(preset, labels, weights, size, device)
-    classifier = convlet.load(model, threads=threads, **keywords)
+    classifier = convlet.Model(locate(model, load_options), threads)
     answers, failed = [], False
     console = Console(stderr=True)
     # Text on a terminal shows its own progress.

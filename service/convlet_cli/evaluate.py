@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from convlet.loading.options import LoadOptions
 from convlet_cli import options
 from convlet_cli.progress import reporting
 
@@ -22,15 +23,13 @@ Images = Annotated[
 ]
 
 
+@options.with_load_flags()
 def command(
     model: options.Model,
     images: Images,
     as_json: options.Json = False,
-    preset: options.Preset = None,
-    labels: options.Labels = None,
-    weights: options.Weights = None,
-    size: options.Size = None,
-    device: options.Device = None,
+    *,
+    load_options: LoadOptions,
 ) -> None:
     """Measure top-1 and top-5 accuracy, and find the commonest confusions."""
 
@@ -39,9 +38,8 @@ def command(
     from convlet.tools.evaluate import class_names, evaluate
     from convlet.tools.evaluate.truth import read_examples
 
-    chosen = options.model_options(preset, labels, weights, size, device)
-    loaded = convlet.load(model, threads=1, **chosen)
-    named_by = locate(model, **chosen).manifest.labels
+    source = locate(model, load_options)
+    loaded, named_by = convlet.Model(source, threads=1), source.options.labels
     label_file = named_by if isinstance(named_by, Path) else None
     examples = read_examples(images, class_names(loaded), label_file)
     with reporting("Classifying") as show:

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from convlet.loading.options import LoadOptions
 from convlet_cli import options
 
 Images = Annotated[
@@ -18,20 +19,18 @@ Out = Annotated[Path, typer.Option(metavar="DIR", help="The model folder to make
 FEW_PHOTOS = 20
 
 
+@options.with_load_flags(without=("device",))
 def command(
     model: options.Model,
     images: Images,
     out: Out,
-    preset: options.Preset = None,
-    labels: options.Labels = None,
-    weights: options.Weights = None,
-    size: options.Size = None,
+    *,
+    load_options: LoadOptions,
 ) -> None:
     """Calibrate on photos, and write an int8 model folder."""
     from convlet.tools.quantize import quantize
 
-    chosen = options.model_options(preset, labels, weights, size)
-    report = quantize(model, images, out, _track, **chosen)
+    report = quantize(model, images, out, load_options, _track)
     for error in report.skipped:
         print("skipped:", error, file=sys.stderr)
     if report.photos < FEW_PHOTOS:

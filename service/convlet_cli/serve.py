@@ -5,17 +5,12 @@ from typing import Annotated
 
 import typer
 
-from convlet_cli.options import (
-    DEFAULT_MODEL,
-    MODEL_HELP,
-    Device,
-    Labels,
-    Preset,
-    Size,
-    Weights,
-)
+from convlet.loading.options import DEFAULT_MODEL, LoadOptions
+from convlet_cli import options
+from convlet_cli.options import MODEL_HELP
 
 
+@options.with_load_flags()
 def command(
     model: Annotated[
         list[str] | None,
@@ -37,11 +32,8 @@ def command(
     workers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Default: one for each usable core.")
     ] = None,
-    preset: Preset = None,
-    labels: Labels = None,
-    weights: Weights = None,
-    size: Size = None,
-    device: Device = None,
+    *,
+    load_options: LoadOptions,
 ) -> None:
     """Serve models over HTTP.
 
@@ -51,5 +43,4 @@ def command(
     from convlet_service.settings import Settings
 
     where = {"host": host, "port": port, "workers": workers}
-    how = {"preset": preset, "labels": labels, "weights": weights, "size": size, "device": device}
-    serve(Settings.read(model=model or None, models=models, **where, **how))
+    serve(Settings.read(model=model or None, models=models, **where, **load_options.given()))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from convlet.loading.options import DEFAULT_MODEL, LoadOptions
 from convlet_cli import options
 from convlet_cli.progress import reporting
 
@@ -20,22 +21,20 @@ Force = Annotated[bool, typer.Option("--force", help="Replace the model folder i
 PRINTED_SUSPECTS = 10
 
 
+@options.with_load_flags(without=("device",))
 def command(
     images: Images,
     out: Out,
-    base: Base = options.DEFAULT_MODEL,
+    base: Base = DEFAULT_MODEL,
     force: Force = False,
-    preset: options.Preset = None,
-    labels: options.Labels = None,
-    weights: options.Weights = None,
-    size: options.Size = None,
+    *,
+    load_options: LoadOptions,
 ) -> None:
     """Learn new classes from a folder of photos for each, and write a model folder."""
     from convlet.tools.teach import REPORT_FILE, teach
 
-    chosen = options.model_options(preset, labels, weights, size)
     with reporting("Finding photos") as progress:
-        found = teach(base, images, out, force, progress, **chosen)
+        found = teach(base, images, out, load_options, force, progress)
     for line in (*_describe(found), f"Wrote {out}. The report is {out / REPORT_FILE}"):
         # A file's name may hold line breaks, terminal codes or bytes that are not text.
         print("".join(c if c >= " " and not "\x7f" <= c <= "\x9f" else repr(c)[1:-1] for c in line))

@@ -1,15 +1,15 @@
 """`convlet tune`"""
 
+from convlet.loading.options import LoadOptions
 from convlet_cli import options
 
 
+@options.with_load_flags(without=("device",))
 def command(
     model: options.Model,
     threads: options.Threads = None,
-    preset: options.Preset = None,
-    labels: options.Labels = None,
-    weights: options.Weights = None,
-    size: options.Size = None,
+    *,
+    load_options: LoadOptions,
 ) -> None:
     """Time the candidates for each layer on this CPU, and keep the best in the cache."""
     from rich.console import Console
@@ -20,7 +20,7 @@ def command(
     from convlet.passes import optimize
     from convlet.system.cores import usable_cores
 
-    graph = optimize(locate(model, **options.model_options(preset, labels, weights, size)).graph())
+    graph = optimize(locate(model, load_options).graph())
     with Progress(console=Console(stderr=True), transient=True, auto_refresh=False) as progress:
         task = progress.add_task("Tuning", total=TRIALS)
         progress.refresh()  # by hand, as a drawing thread would disturb the timings

@@ -1,27 +1,13 @@
 """What Linux says about this machine and our processes."""
 
 import ctypes
-import os
 import signal
 from contextlib import suppress
 from pathlib import Path
 
-from convlet.system.cores import cgroup_folders
-
 MIB = 1 << 20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _PR_SET_PDEATHSIG = 1
-
-
-def memory_limit(root: Path = Path("/")) -> int:
-    """The machine's memory, or the cgroup's limit if that is lower."""
-    limits = [
-        read_number(folder / name)
-        for folder in cgroup_folders("memory", root)
-        for name in ("memory.max", "memory.limit_in_bytes")
-    ]
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([installed, *filter(None, limits)])
 
 
 def proportional_memory(pid: int) -> int:

@@ -1,6 +1,6 @@
 """How the Open Inference Protocol names a model's tensors."""
 
-from convlet.backends.interface import TensorInfo
+from convlet.loading.info import TensorInfo
 
 
 def datatype(info: TensorInfo) -> str:

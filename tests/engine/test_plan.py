@@ -13,9 +13,8 @@ from convlet.backends.cpu.compiler import MAX_GROWTH, compile_in_memory, compile
 from convlet.backends.cpu.context import Context
 from convlet.backends.cpu.plan import Plan
 from convlet.backends.cpu.tuning import tuner
-from convlet.backends.planfile import DamagedPlan
+from convlet.errors import DamagedPlan
 from convlet.loading.prepare import prepare
-from convlet.loading.runner import Runner
 from convlet.passes import optimize
 from tests.data import assert_close
 from tests.kernels.harness import Case
@@ -80,7 +79,7 @@ def test_an_unknown_instruction_set_names_the_known_ones(monkeypatch):
 
 def test_resnet50_keeps_to_its_memory(zoo):
     path = zoo("resnet50")
-    plan = Runner(prepare(path)).plan
+    plan = prepare(path).plan
     assert plan.arena_bytes < 12e6
     assert plan.weight_bytes < path.stat().st_size * 1.01 + MAX_GROWTH
 

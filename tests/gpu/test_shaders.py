@@ -8,7 +8,7 @@ import pytest
 
 from convlet import ConvletError
 from convlet.backends.gpu.compiler import compile_plan
-from convlet.backends.gpu.program import Program
+from convlet.backends.gpu.program import GpuProgram
 from convlet.graph import operators as ops
 from tests.engine.test_random_graphs import grow
 from tests.kernels import harness
@@ -22,7 +22,7 @@ each_type = pytest.mark.parametrize(("quant", "weights"), TYPES, ids=["f32", "in
 def on_gpu(graph):
     with tempfile.TemporaryFile() as file:
         compile_plan(graph, file)
-        return Program.open(file.fileno())
+        return GpuProgram.open(file.fileno())
 
 
 class Case(harness.Case):

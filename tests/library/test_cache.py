@@ -2,19 +2,19 @@
 
 import errno
 import os
-import pickle
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import convlet
+from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
-from convlet.loading.runner import Runner
 from convlet.system import cache as caches
 from tests import tiny
 
@@ -25,13 +25,16 @@ def age(path, days):
     os.utime(path, (time.time() - days * 86400,) * 2)
 
 
+def plan_file(prepared):
+    return Path(os.readlink(f"/proc/self/fd/{prepared.plan.descriptor}"))
+
+
 def answer(folder):
     return convlet.load(folder).classify(tiny.picture("red"))[0].label
 
 
 def test_a_warm_start_imports_no_parser(colours):
-    prepared = prepare(colours)
-    assert pickle.loads(pickle.dumps(prepared)) == prepared
+    prepare(colours)
     code = "import sys, convlet; convlet.load(sys.argv[1]); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code, colours], text=True).split()
     assert "convlet.model" in modules
@@ -43,9 +46,12 @@ def test_a_warm_start_imports_no_parser(colours):
 def test_the_version_follows_content_and_manifest_but_not_the_place(colours, tmp_path):
     first = prepare(colours)
     moved = prepare(shutil.copytree(colours, tmp_path / "copy"))
-    assert (moved.id, moved.version, moved.plan) == ("copy", first.version, first.plan)
-    others = [prepare(colours, labels="index"), prepare(colours, preset="raw")]
-    assert {other.plan for other in others} == {first.plan}
+    assert (moved.id, moved.version, plan_file(moved)) == ("copy", first.version, plan_file(first))
+    others = [
+        prepare(colours, LoadOptions(labels="index")),
+        prepare(colours, LoadOptions(preset="raw")),
+    ]
+    assert set(map(plan_file, others)) == {plan_file(first)}
     others.append(prepare(tiny.write_folder(colours, shift=1)))
     assert len({prepared.version for prepared in [first, *others]}) == 4
 
@@ -87,8 +93,9 @@ def test_a_settled_file_is_hashed_once(colours, monkeypatch):
 )
 def test_a_damaged_cache_is_rebuilt(colours, cache, damage):
     age(colours / "tiny.onnx", 1)
-    plan = prepare(colours).plan
+    plan = plan_file(prepare(colours))
     for path in cache.glob("*/*"):
+        path.chmod(0o644)
         path.write_bytes(damage(path.read_bytes()))
     damaged = plan.read_bytes()
     assert answer(colours) == "red"
@@ -97,9 +104,7 @@ def test_a_damaged_cache_is_rebuilt(colours, cache, damage):
 
 def test_without_a_cache_the_plan_lives_in_memory(colours, cache):
     cache.write_text("a file, so that not even root can write into it")
-    plan = prepare(colours).plan
-    assert "memfd" in os.readlink(f"/proc/self/fd/{plan}")
-    os.close(plan)
+    assert "memfd" in str(plan_file(prepare(colours)))
     assert answer(colours) == "red"
 
 
@@ -113,16 +118,19 @@ def test_a_full_disk_leaves_nothing_behind(colours, cache, monkeypatch):
 
 
 def test_idle_plans_go_but_not_one_that_is_being_served(tmp_path):
-    idle, served, recent = (prepare(tiny.write_folder(tmp_path / str(i), i)) for i in range(3))
-    runner = Runner(served)
-    for prepared, days in (idle, 40), (served, 40), (recent, 5):
-        age(prepared.plan, days)
+    plans = [plan_file(prepare(tiny.write_folder(tmp_path / str(i), i))) for i in range(3)]
+    served = convlet.load(tmp_path / "1")
+    for plan, days in zip(plans, (40, 40, 5), strict=True):
+        age(plan, days)
     prepare(tiny.write_folder(tmp_path / "new", size=8))
-    assert [p.plan.exists() for p in (idle, runner.prepared, recent)] == [False, True, True]
+    assert [plan.exists() for plan in plans] == [False, True, True]
+    del served
+    caches.prune()
+    assert not plans[1].exists()
 
 
 def test_the_least_recently_used_plans_go_first(tmp_path, monkeypatch):
-    plans = [prepare(tiny.write_folder(tmp_path / str(i), i)).plan for i in range(3)]
+    plans = [plan_file(prepare(tiny.write_folder(tmp_path / str(i), i))) for i in range(3)]
     for plan, days in zip(plans, (3, 2, 1), strict=True):
         age(plan, days)
     prepare(tmp_path / "0")

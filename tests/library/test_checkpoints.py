@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 import convlet
 from convlet import ConvletError
 from convlet.loading import source
+from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
 from tests import tiny
 from tests.data import assert_close
@@ -68,7 +69,7 @@ def test_preprocessing_is_the_configurations(tmp_path, kind, processor, size, ex
     write(tmp_path, kind)
     if processor is not None:
         (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
-    found = source.read(tmp_path, size=size)[1].preprocess
+    found = source.read(tmp_path, LoadOptions(size=size))[1].preprocess
     assert (found.size, found.resize, found.interpolation, found.mean[0], found.std[0]) == expected
 
 
@@ -82,7 +83,7 @@ def test_what_a_checkpoint_does_not_say_is_not_guessed(tmp_path):
 def test_a_multi_label_model_scores_each_class_alone(tmp_path):
     folder = write(tmp_path, "resnet", problem_type="multi_label_classification")
     assert_close(convlet.load(folder).run(X), 1 / (1 + np.exp(-np.array([LOGITS["resnet"]]))))
-    assert prepare(folder).settings.activation == "none"
+    assert prepare(folder).recipe.activation == "none"
 
 
 @pytest.mark.parametrize(

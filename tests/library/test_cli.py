@@ -10,6 +10,7 @@ import onnx
 import pytest
 
 import convlet
+from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
 from convlet_cli import COMMANDS
 from tests import tiny
@@ -71,7 +72,7 @@ def test_inspect_shows_the_steps_and_what_is_missing(cli, colours):
 def test_add_spells_out_every_choice(cli, tmp_path, red):
     file = tiny.write_onnx(tmp_path / "my net.onnx", size="side")
     assert cli("add", file, "--models", tmp_path / "models", "--size", "8x12", *BARE)[0] == 0
-    version = prepare(file, preset="unit", labels="index", size=(8, 12)).version
+    version = prepare(file, LoadOptions(preset="unit", labels="index", size=(8, 12))).version
     file.unlink()
     folder = tmp_path / "models/my_net"
     assert tomllib.loads((folder / "model.toml").read_text()) == {

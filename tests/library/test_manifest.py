@@ -12,7 +12,8 @@ from convlet.backends.interface import TensorInfo
 from convlet.graph import Builder, Metadata, Quant
 from convlet.image import Preprocess
 from convlet.loading import manifest, source
-from convlet.loading.settings import Facts, resolve
+from convlet.loading.options import LoadOptions
+from convlet.loading.recipe import Facts, resolve
 from tests import tiny
 
 SOURCE = 'source = "a.onnx"\n'
@@ -22,7 +23,9 @@ OWN = Metadata(("a", "b", "c"), (127.5,), (127.5,))
 
 def settings(shape=(1, 3, 224, 224), dtype="float32", outputs=3, own=None, labels=None, **keys):
     facts = Facts(TensorInfo("x", shape, dtype), outputs, "logits", own or Metadata())
-    return resolve("birds", manifest.Manifest(Path(), labels=labels, preprocess=keys), facts)
+    return resolve(
+        "birds", manifest.Manifest(Path(), LoadOptions(labels=labels), preprocess=keys), facts
+    )
 
 
 @pytest.mark.parametrize("windows", [False, True])

@@ -5,6 +5,7 @@ import onnx
 import pytest
 
 import convlet
+from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
 from convlet.tools import quantize as quantizer
 from convlet.tools.quantize import quantize
@@ -43,7 +44,7 @@ def test_the_command_writes_a_folder_that_classifies(model, photos, tmp_path, ca
     assert "broken.jpg" in printed.err
     assert convlet.load(out).classify(tiny.picture("blue"))[0].label == "blue"
     assert prepare(out).precision == "int8"
-    assert prepare(out).settings.preprocess == prepare(model).settings.preprocess
+    assert prepare(out).recipe.preprocess == prepare(model).recipe.preprocess
     assert {*tiny.CONVOLUTIONS, "fc"} <= {layer.name for layer in prepare(out).layers}
 
 
@@ -81,7 +82,7 @@ def test_branches_and_channels_of_very_different_sizes(photos, tmp_path):
         "v": np.abs(noise(4, 16, 1, 1)) * sizes,
     }
     source = save(tmp_path / "m.onnx", "float[1, 3, 12, 12]", body, **weights)
-    quantize(source, photos, tmp_path / "out", preset="unit")
+    quantize(source, photos, tmp_path / "out", LoadOptions(preset="unit"))
     x = np.broadcast_to(np.float32([0, 0, 1]).reshape(1, 3, 1, 1), (1, 3, 12, 12)).copy()
     np.testing.assert_allclose(ours(tmp_path / "out", x), peer(source, x)[0], rtol=0.03)
 
@@ -89,7 +90,9 @@ def test_branches_and_channels_of_very_different_sizes(photos, tmp_path):
 def test_a_large_folder_is_sampled(model, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(quantizer, "MAX_PHOTOS", 3)
     stages = {}
-    quantize(model, photos, tmp_path / "out", lambda files, stage: stages.setdefault(stage, files))
+    quantize(
+        model, photos, tmp_path / "out", track=lambda files, stage: stages.setdefault(stage, files)
+    )
     assert [path.stem for path in stages["Calibrating"]] == ["blue", "navy", "red"]
 
 
@@ -113,7 +116,9 @@ def test_refusals_leave_nothing_behind(model, photos, tmp_path, capsys):
 def test_a_trained_model_keeps_its_answers(data, tmp_path):
     source = data / "models" / "ncnn" / "squeezenet_v1.1.param"
     options = {"preset": "caffe", "labels": "index"}
-    report = quantize(source, data / "photos" / "custom" / "train", tmp_path / "out", **options)
+    report = quantize(
+        source, data / "photos" / "custom" / "train", tmp_path / "out", LoadOptions(**options)
+    )
     assert report.agreeing >= 0.9 * report.photos
     original, small = convlet.load(source, **options), convlet.load(tmp_path / "out")
     for photo in (data / "photos" / "clear").glob("*.jp*g"):

@@ -5,8 +5,8 @@ import pytest
 
 from benchmarks.service.harness import Server
 from convlet import ConvletError
+from convlet.system import usable_memory
 from convlet_service.settings import Settings
-from convlet_service.system import memory_limit
 from tests import tiny
 from tests.data import ROOT
 
@@ -24,7 +24,9 @@ def test_kubernetes_service_link_is_not_a_port(monkeypatch):
     assert Settings.read().port == 8000
 
 
-@pytest.mark.parametrize("name", ["WORKERS", "MAX_BODY", "DEADLINE", "LOG_FORMAT", "TLS_KEY"])
+@pytest.mark.parametrize(
+    "name", ["DEVICE", "SIZE", "WORKERS", "MAX_BODY", "DEADLINE", "LOG_FORMAT", "TLS_KEY"]
+)
 def test_bad_variable_is_named(monkeypatch, name):
     monkeypatch.setenv(f"CONVLET_{name}", "-1")
     with pytest.raises(ConvletError, match=f"CONVLET_{name} is"):
@@ -39,7 +41,7 @@ def test_budgets_follow_the_cgroup(tmp_path, membership, file):
     for name, text in {"proc/self/cgroup": membership, f"sys/fs/cgroup/{file}": "99000\n"}.items():
         (tmp_path / name).parent.mkdir(parents=True)
         (tmp_path / name).write_text(text)
-    assert memory_limit(tmp_path) == 99000
+    assert usable_memory(tmp_path) == 99000
 
 
 def test_manual_lists_every_setting():

@@ -12,6 +12,7 @@ import convlet
 from convlet.formats.onnx.writer import write
 from convlet.graph import Builder, reference
 from convlet.image import decode, to_tensor
+from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
 from convlet.tools.photos import list_classes
 from convlet.tools.quantize import quantize
@@ -61,13 +62,13 @@ def check_cost(taught, base):
     for precisions in (("f32",), ("f32", "int8")):
         assert work(taught, precisions) <= work(base, precisions)
     assert taught.input == base.input
-    assert taught.settings.preprocess == base.settings.preprocess
+    assert taught.recipe.preprocess == base.recipe.preprocess
 
 
 def check_answers(model, photos):
     """It knows its own photos, on our engine and on ONNX Runtime."""
     prepared, loaded = prepare(model), convlet.load(model)
-    labels, preprocess = prepared.settings.require()
+    labels, preprocess = prepared.recipe.require()
     session = onnxruntime.InferenceSession(model / "model.onnx")
     for name, paths in list_classes(photos).items():
         for path in paths:
@@ -83,12 +84,12 @@ def check_answers(model, photos):
 def test_endings(ending, integer, tmp_path, photos, out):
     write(small(ENDINGS[ending]), base := tmp_path / "base.onnx")
     if integer:
-        quantize(base, photos, base := tmp_path / "int8", preset="unit")
+        quantize(base, photos, base := tmp_path / "int8", LoadOptions(preset="unit"))
     write_classes(photos, {"green": "lime"})
-    teach_model(base, photos, out, preset="unit")
+    teach_model(base, photos, out, LoadOptions(preset="unit"))
     check_answers(out, photos)
     if ending != "one sigmoid":  # three classes cannot cost as little as one
-        check_cost(prepare(out), prepare(base, preset="unit"))
+        check_cost(prepare(out), prepare(base, LoadOptions(preset="unit")))
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
@@ -136,8 +137,8 @@ def test_published_models(file, preset, data, tmp_path, out):
     }
     for name in ("airplane", "apple", "bear"):
         shutil.copytree(data / "photos/custom/train" / name, tmp_path / "three" / name)
-    teach_model(base, tmp_path / "three", out, **options)
-    check_cost(prepare(out), prepare(base, **options))
+    teach_model(base, tmp_path / "three", out, LoadOptions(**options))
+    check_cost(prepare(out), prepare(base, LoadOptions(**options)))
     if "mnist" not in file and "pretrained" not in file:  # too weak to know these photos
         check_answers(out, tmp_path / "three")
 

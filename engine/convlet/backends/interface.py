@@ -1,4 +1,4 @@
-"""What a back end offers to the rest of the engine, whichever device it runs on."""
+"""The values that a back end and the rest of the engine exchange, whatever the device."""
 
 import itertools
 import math
@@ -75,6 +75,11 @@ class Layer:
             node.name, node.kind, algorithm, shape, 2 * direct, precision, multiplies, schedule
         )
 
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Layer":
+        """The inverse of `dataclasses.asdict`, also after a trip through JSON."""
+        return replace(cls(**fields), shape=tuple(fields["shape"]))
+
 
 def unique_names(layers: Sequence[Layer]) -> tuple[Layer, ...]:
     """Where layers share a name, a convolution keeps it and the others add their operator."""
@@ -87,6 +92,14 @@ def unique_names(layers: Sequence[Layer]) -> tuple[Layer, ...]:
         taken.add(name := next(name for name in names if name not in taken))
         renamed[index] = replace(layer, name=name)
     return tuple(renamed)
+
+
+@dataclass(frozen=True)
+class Seal:
+    """Proof that a plan's file was whole, which spares other processes hashing it again."""
+
+    checksum: str
+    stamp: str | None  # the file's identity, size and times; None if a change might not show there
 
 
 @dataclass(frozen=True)

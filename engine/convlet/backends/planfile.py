@@ -1,10 +1,14 @@
 """A compiled model's file: arrays, a JSON description, and a trailer that finds and checks them."""
 
+import fcntl
 import json
 import mmap
 import os
 import struct
 import tempfile
+import time
+import weakref
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -12,17 +16,15 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 import xxhash
 
-from convlet.backends.interface import Layer, TensorInfo
-from convlet.errors import ConvletError
+from convlet.backends.interface import Layer, Seal, TensorInfo
+from convlet.errors import DamagedPlan
 from convlet.graph import Array
+from convlet.system.build import LIBRARY_HASH
+from convlet.system.cache import CLOCK_TICK_SECONDS
 
 ALIGNMENT = 64
 _MAGIC = b"convplan"
 _TRAILER = struct.Struct("<q8sQ")  # where the description starts, magic, hash of all before it
-
-
-class DamagedPlan(ConvletError):
-    """The file is missing, or not a whole plan for this machine. Compiling again mends it."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class PlanWriter:
 
     def finish(self, description: Description) -> None:
         description_at = self.size
-        self._write(json.dumps(asdict(description)).encode())
+        self._write(json.dumps(asdict(description) | {"library": LIBRARY_HASH}).encode())
         self._write(_TRAILER.pack(description_at, _MAGIC, 0)[:-8])
         self._file.write(self._hash.intdigest().to_bytes(8, "little"))
         self._file.flush()
@@ -73,30 +75,61 @@ class PlanWriter:
         self.size += len(data)
 
 
-class PlanFile:
-    """Mapped read-only, so that processes share its pages."""
+class CheckedFile:
+    """A whole plan, mapped read-only so that processes share its pages.
 
-    def __init__(self, memory: mmap.mmap) -> None:
-        description_at, magic, digest = _TRAILER.unpack(memory[-_TRAILER.size :])
-        if magic != _MAGIC or xxhash.xxh3_64_intdigest(memoryview(memory)[:-8]) != digest:
+    It owns its descriptor, whose shared lock keeps `cache.prune` away for as long as it lives.
+    """
+
+    def __init__(self, file: Path | int, seal: Seal | None) -> None:
+        self.descriptor = os.dup(file) if isinstance(file, int) else os.open(file, os.O_RDONLY)
+        weakref.finalize(self, os.close, self.descriptor)
+        with suppress(OSError):  # some network file systems have no locks
+            fcntl.flock(self.descriptor, fcntl.LOCK_SH)
+        stamp = _stamp(self.descriptor)
+        flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
+        self.memory = memory = mmap.mmap(self.descriptor, 0, flags, mmap.PROT_READ)
+        self.description_at, magic, checksum = _TRAILER.unpack(memory[-_TRAILER.size :])
+        self.seal = Seal(f"{checksum:016x}", stamp)
+        if magic != _MAGIC or (seal and seal.checksum != self.seal.checksum):
             raise DamagedPlan("The compiled plan is damaged.")
-        fields = json.loads(memory[description_at : -_TRAILER.size])
-        self.memory = memory
+        unchanged = stamp is not None and seal == self.seal
+        if not unchanged and xxhash.xxh3_64_intdigest(memoryview(memory)[:-8]) != checksum:
+            raise DamagedPlan("The compiled plan is damaged.")
+        self.fields: dict[str, Any] = json.loads(memory[self.description_at : -_TRAILER.size])
+        if self.fields.get("library") != LIBRARY_HASH:
+            raise DamagedPlan("The plan was compiled for another build of Convlet's library.")
+
+
+def _stamp(descriptor: int) -> str | None:
+    stat = os.fstat(descriptor)
+    if abs(time.time() - stat.st_mtime) <= CLOCK_TICK_SECONDS:
+        return None
+    return f"{stat.st_dev} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
+class PlanFile:
+    """An open plan, as far as it is the same for every back end."""
+
+    def __init__(self, file: CheckedFile) -> None:
+        self.file, fields = file, file.fields
+        self.memory, self.descriptor = file.memory, file.descriptor
         self.isa: str = fields["isa"]
         self.input = TensorInfo.from_dict(fields["input"])
         self.outputs = tuple(map(TensorInfo.from_dict, fields["outputs"]))
-        self.layers = tuple(Layer(**{**f, "shape": tuple(f["shape"])}) for f in fields["layers"])
+        self.layers = tuple(map(Layer.from_dict, fields["layers"]))
         self.arena_bytes: int = fields["arena_bytes"]
-        self.weight_bytes: int = description_at
+        self.weight_bytes: int = file.description_at
         self.program: dict[str, Any] = fields["program"]
         self.extra: dict[str, Any] = fields["extra"]
 
     @classmethod
-    def open(cls, file: Path | int) -> Self:
-        """A descriptor stays the caller's to close."""
+    def open(cls, file: Path | int, seal: Seal | None = None) -> Self:
+        """Hashes the file, unless `seal` shows that it has not changed since that was last done.
+
+        A descriptor stays the caller's to close.
+        """
         try:
-            with open(os.dup(file) if isinstance(file, int) else file, "rb") as stream:
-                flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
-                return cls(mmap.mmap(stream.fileno(), 0, flags, mmap.PROT_READ))
+            return cls(CheckedFile(file, seal))
         except (OSError, ValueError, struct.error) as error:
             raise DamagedPlan(f"The compiled plan cannot be read: {error}") from None

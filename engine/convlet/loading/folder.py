@@ -16,8 +16,9 @@ from convlet.formats.identify import identify, weights_file
 from convlet.loading import labels as label_files
 from convlet.loading import manifest as manifests
 from convlet.loading.manifest import Manifest
+from convlet.loading.options import NO_OPTIONS, OPTIONS, LoadOptions
 from convlet.loading.prepare import prepare, prepare_source
-from convlet.loading.settings import Settings
+from convlet.loading.recipe import Recipe
 from convlet.loading.source import Source
 
 ID_PATTERN = re.compile(r"\w[\w.+-]{0,99}")
@@ -53,16 +54,15 @@ def check_free(folder: Path, replace: bool = False) -> None:
 def writing(
     folder: Path,
     source: str,
-    settings: Settings,
-    weights: str | None = None,
+    recipe: Recipe,
+    options: LoadOptions = NO_OPTIONS,
     replace: bool = False,
-    device: str | None = None,
 ) -> Iterator[Path]:
-    """Gives a hidden folder to put the files `source` and `weights` in.
+    """Gives a hidden folder to put the files `source` and `options.weights` in.
 
     Afterwards it gets its manifest and labels, is checked to load, and becomes `folder`. Of the
-    settings, `output` and whatever there is of `labels` and `preprocess` are written. With
-    `replace` it takes the place of a model folder that is there.
+    recipe, `output` and whatever there is of `labels` and `preprocess` are written, and so
+    are the options. With `replace` it takes the place of a model folder that is there.
     """
     check_free(folder, replace)
     folder = Path(os.path.realpath(folder))  # a link goes on pointing at it
@@ -70,9 +70,8 @@ def writing(
     try:
         staging.mkdir(parents=True)
         yield staging
-        _write_manifest(staging, source, weights, settings, device)
-        if isinstance(plan := prepare(staging).plan, int):
-            os.close(plan)
+        _write_manifest(staging, source, recipe, options)
+        prepare(staging)
         _flush(staging)
         check_free(folder, replace)
         if replace and is_taken(folder):
@@ -92,15 +91,13 @@ def add(source: Source, models: Path, name: str | None = None) -> Path:
     if not ID_PATTERN.fullmatch(name):
         raise ConvletError(f"{name!r} cannot be an id. Give --id of letters, digits and _ . + -")
     check_free(models / name)
-    prepared = prepare_source(source)
-    if isinstance(prepared.plan, int):
-        os.close(prepared.plan)
-    prepared.settings.require()
+    recipe = prepare_source(source).recipe
+    recipe.require()
     files, weights = _files_to_copy(source)
-    origin = source.pinned or source.path.name
-    with writing(
-        models / name, origin, prepared.settings, weights, device=source.manifest.device
-    ) as staging:
+    # The recipe stands for the preprocessing and the labels, and the weights have a new place.
+    kept = source.options.given(lambda option: not (option.preprocess or option.file))
+    options = LoadOptions(**kept, weights=weights)
+    with writing(models / name, source.pinned or source.path.name, recipe, options) as staging:
         for relative, file in files.items():
             (staging / relative).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, staging / relative)
@@ -136,7 +133,7 @@ def _files_to_copy(source: Source) -> tuple[dict[str, Path], str | None]:
     if source.pinned:
         return {}, None
     if not source.is_checkpoint:
-        weights = weights_file(path, identify(path), source.manifest.weights)
+        weights = weights_file(path, identify(path), source.weights)
         if weights:
             name = weights.name if weights.name != path.name else f"{path.name}.weights"
             return {path.name: path, name: weights}, name
@@ -144,17 +141,15 @@ def _files_to_copy(source: Source) -> tuple[dict[str, Path], str | None]:
     return {str(file.relative_to(path.parent)): file for file in source.files()}, None
 
 
-def _write_manifest(
-    folder: Path, source: str, weights: str | None, settings: Settings, device: str | None
-) -> None:
+def _write_manifest(folder: Path, source: str, recipe: Recipe, options: LoadOptions) -> None:
     labels = None
-    if settings.labels:
-        labels, text = label_files.dumps(settings.labels)
+    if recipe.labels:
+        labels, text = label_files.dumps(recipe.labels)
         with (folder / labels).open("x", encoding="utf-8") as file:
             file.write(text)
-    keys = asdict(settings.preprocess) if settings.preprocess else {}
+    keys = asdict(recipe.preprocess) if recipe.preprocess else {}
     keys.pop("layout", None)  # the model's, not a choice
-    manifest = Manifest(
-        source, Path(weights) if weights else None, labels, settings.output, keys, device
-    )
+    chosen = {key: keys.pop(key) for key in OPTIONS if key in keys}
+    options = LoadOptions(**options.given(), **chosen, labels=labels)
+    manifest = Manifest(source, options, recipe.output, keys)
     (folder / manifests.FILE_NAME).write_text(manifests.dumps(manifest), encoding="utf-8")

@@ -1,4 +1,4 @@
-"""Compiles a model unless its plan is in the cache, and describes the result.
+"""Compiles a model unless its plan is in the cache, and gives the plan open and described.
 
 With a cached plan, no parser, pass or compiler is imported.
 """
@@ -6,114 +6,124 @@ With a cached plan, no parser, pass or compiler is imported.
 import os
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import BinaryIO
 
-from convlet.backends.interface import Layer, TensorInfo
-from convlet.backends.planfile import DamagedPlan, PlanFile, unnamed_file
-from convlet.errors import ConvletError
-from convlet.loading.settings import Facts, Settings, resolve
+from convlet import backends
+from convlet.backends.planfile import PlanFile, unnamed_file
+from convlet.errors import ConvletError, DamagedPlan
+from convlet.graph import Graph
+from convlet.loading.download import imagenet_names
+from convlet.loading.info import ModelInfo
+from convlet.loading.options import NO_OPTIONS, LoadOptions
+from convlet.loading.recipe import Facts, Recipe, resolve
 from convlet.loading.source import Source, locate
 from convlet.system import cache
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """A compiled model, in plain values that can be pickled for another process."""
+class Prepared(ModelInfo):
+    """A model with its plan open. Another process needs `to_dict()` and `plan.descriptor`."""
 
-    id: str
-    version: str  # a hash of the model's content and of what its manifest chooses
-    plan: Path | int  # without a writable cache, a memfd that the caller closes
-    input: TensorInfo
-    outputs: tuple[TensorInfo, ...]
-    layers: tuple[Layer, ...]
-    settings: Settings  # labels, preprocessing and how scores are made
-    device: str = "cpu"
+    plan: PlanFile = field(compare=False)
 
-    @property
-    def precision(self) -> str:
-        """Whichever does most of the arithmetic: "f32" or "int8"."""
-        flops = [layer.flops * (1 if layer.precision == "int8" else -1) for layer in self.layers]
-        return "int8" if sum(flops) > 0 else "f32"
+
+def fetch(model: str | os.PathLike[str], options: LoadOptions = NO_OPTIONS) -> None:
+    """Downloads a model's files, unless they are here, and neither parses nor compiles them."""
+    if locate(model, options).options.labels == "imagenet":
+        imagenet_names(download=True)
 
 
 def prepare(
-    model: str | os.PathLike[str],
-    *,
-    preset: str | None = None,
-    labels: str | os.PathLike[str] | None = None,
-    weights: str | os.PathLike[str] | None = None,
-    size: tuple[int, int] | None = None,
-    device: str | None = None,
-    wanted: Sequence[str] = (),
-    download: bool = True,
+    model: str | os.PathLike[str], options: LoadOptions = NO_OPTIONS, download: bool = True
 ) -> Prepared:
-    """`wanted` tensors replace the outputs. Without `download`, the network is never used."""
-    source = locate(
-        model,
-        preset=preset,
-        labels=labels,
-        weights=weights,
-        size=size,
-        device=device,
-        download=download,
-    )
-    return prepare_source(source, wanted, download)
+    """Without `download`, the network is never used."""
+    return prepare_source(locate(model, options, download), download=download)
 
 
 def prepare_source(source: Source, wanted: Sequence[str] = (), download: bool = True) -> Prepared:
-    from convlet.backends.cpu.target import fingerprint
-
+    """`wanted` tensors replace the outputs."""
     content = source.content_hash()
-    path = cache.plan_path(
-        cache.digest(content, source.size, source.device, list(wanted), fingerprint())
+    plan = _plan(source, content, wanted)
+    recipe = resolve(source.id, source.manifest, Facts.from_dict(plan.extra), download)
+    local = [*([] if source.pinned else source.files()), source.options.labels]
+    return _prepared(
+        plan,
+        recipe,
+        source.id,
+        _version(source, content, recipe),
+        source.device,
+        tuple(str(file) for file in local if isinstance(file, Path)),
     )
-    file: Path | int = path
-    plan: PlanFile | None = None
-    with suppress(DamagedPlan, OSError):
-        plan = PlanFile.open(path)
-        cache.mark_used(path)
-    if plan is None:
-        file = _store(path, lambda target: _compile(source, content, wanted, target))
+
+
+def prepare_graph(graph: Graph, recipe: Recipe) -> Prepared:
+    """An optimised graph for the CPU, which is needed only once and so stays out of the cache."""
+    plan = _in_memory(lambda file: backends.for_device("cpu").compile(graph, file, {}, {}))
+    return _prepared(plan, recipe)
+
+
+def reopen(info: ModelInfo, descriptor: int) -> Prepared:
+    """What another process has prepared. The descriptor stays the caller's to close.
+
+    Raises `DamagedPlan` if the file has changed since, or the native library has.
+    """
+    return Prepared(**info.as_fields(), plan=PlanFile.open(descriptor, info.seal))
+
+
+def _prepared(
+    plan: PlanFile,
+    recipe: Recipe,
+    id: str = "",
+    version: str = "",
+    device: str = "cpu",
+    files: tuple[str, ...] = (),
+) -> Prepared:
+    described = plan.input, plan.outputs, plan.layers
+    return Prepared(id, version, device, *described, recipe, files, plan.file.seal, plan)
+
+
+def _version(source: Source, content: str, recipe: Recipe) -> str:
+    """Follows whatever can change an answer. An option that is not set leaves it as it was."""
+    others = source.options.given(lambda option: not (option.file or option.preprocess))
+    others.pop("device", None)
+    choices = (recipe.activation, recipe.labels, recipe.preprocess, source.device, *others.items())
+    return cache.digest(content, *choices)[:8]
+
+
+def _plan(source: Source, content: str, wanted: Sequence[str]) -> PlanFile:
+    """From the cache, or else compiled into it or, if it is read-only or full, into memory."""
+    backend = backends.for_device(source.device)
+    choices = source.options.given(lambda option: option.compiled)
+    key = cache.digest(content, choices, source.device, list(wanted), backend.fingerprint())
+    path = cache.plan_path(key)
+    with suppress(DamagedPlan):
+        return _from_cache(path)
+
+    def write(file: BinaryIO) -> None:
+        from convlet.passes import optimize
+
+        graph = source.graph()
+        facts = Facts.of(graph)
+        backend.compile(optimize(graph, wanted), file, choices, asdict(facts))
+        # Otherwise the old content's key would lead to the new content's plan for ever.
+        if source.content_hash() != content:
+            raise ConvletError(f"{source.path} changed while it was being read. Load it again.")
+
     try:
-        plan = plan or PlanFile.open(file)
-        settings = resolve(source.id, source.manifest, Facts.from_dict(plan.extra), download)
-    except BaseException:
-        if isinstance(file, int):
-            os.close(file)
-        raise
-    choices = (settings.activation, settings.labels, settings.preprocess, source.device)
-    version = cache.digest(content, *choices)[:8]
-    return Prepared(
-        source.id, version, file, plan.input, plan.outputs, plan.layers, settings, source.device
-    )
+        cache.store_plan(path, write)
+    except OSError:
+        return _in_memory(write)
+    return _from_cache(path)
 
 
-def _compile(source: Source, content: str, wanted: Sequence[str], file: BinaryIO) -> None:
-    from convlet.backends.cpu import compiler as cpu
-    from convlet.backends.gpu import compiler as gpu
-    from convlet.passes import optimize
-
-    graph = source.graph()
-    facts = Facts.of(graph)
-    compile_plan = gpu.compile_plan if source.device == "gpu" else cpu.compile_plan
-    compile_plan(optimize(graph, wanted), file, asdict(facts))
-    # Otherwise the old content's key would lead to the new content's plan for ever.
-    if source.content_hash() != content:
-        raise ConvletError(f"{source.path} changed while it was being read. Load it again.")
+def _from_cache(path: Path) -> PlanFile:
+    cache.mark_used(path)  # first, or it would break the seal
+    return PlanFile.open(path)
 
 
-def _store(path: Path, write: Callable[[BinaryIO], None]) -> Path | int:
-    """Writes a plan into the cache or, if that is read-only or full, into memory."""
-    with suppress(OSError):
-        with cache.writing(path) as file:
-            write(file)
-            file.flush()
-            os.fsync(file.fileno())  # boards lose power
-        cache.prune()
-        return path
+def _in_memory(write: Callable[[BinaryIO], None]) -> PlanFile:
     with unnamed_file() as file:
         write(file)
-        file.flush()
-        return os.dup(file.fileno())
+        return PlanFile.open(file.fileno())

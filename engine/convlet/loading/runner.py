@@ -1,52 +1,68 @@
-"""A prepared model, opened in this process. The library and the service's workers share this."""
+"""The one way from a photo to outputs, layer times and predictions."""
 
-import os
-import weakref
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING, TypeAlias
 
-from convlet import scores
-from convlet.backends.cpu.context import Context
-from convlet.backends.cpu.plan import Plan
-from convlet.backends.gpu.program import Program
+from convlet import backends, image, scores
 from convlet.backends.interface import Result
-from convlet.backends.planfile import DamagedPlan
 from convlet.graph.tensor import Array
 from convlet.loading.prepare import Prepared
-from convlet.system import cache
+from convlet.system import native
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+Photo: TypeAlias = "bytes | Path | str | Image"
 
 
 class Runner:
-    """Safe to share between threads. It does not close a descriptor in `prepared.plan`.
-
-    Raises `DamagedPlan` if the plan has gone or is damaged; preparing it again mends that.
-    """
+    """A prepared model on its device. Any number of threads may use it at once."""
 
     def __init__(self, prepared: Prepared) -> None:
         self.prepared = prepared
-        if isinstance(prepared.plan, Path):
-            try:
-                weakref.finalize(self, os.close, cache.hold(prepared.plan))
-            except OSError as error:
-                raise DamagedPlan(f"cannot open {prepared.plan}: {error.strerror}") from None
-        self.plan = (Program if prepared.device == "gpu" else Plan).open(prepared.plan)
+        self._program = backends.for_device(prepared.device).open(prepared.plan)
 
     @property
     def adapter(self) -> str | None:
         """The GPU that it runs on."""
-        return self.plan.adapter if isinstance(self.plan, Program) else None
+        return self._program.adapter
 
-    def run(self, context: Context, x: Array, threads: int = 1) -> Result:
-        """Runs one image, of the shape and type of `prepared.input`. A GPU needs no context."""
-        if isinstance(self.plan, Program):
-            return self.plan.run(x)
-        return context.run(self.plan, x, threads)
+    def tensor(
+        self,
+        photo: Photo,
+        max_pixels: int = image.MAX_PIXELS,
+        decoded: Callable[[], object] = lambda: None,
+    ) -> Array:
+        """The input for a photo. `decoded` is called between decoding and resizing."""
+        preprocess = self.prepared.recipe.require_preprocess()
+        pixels = image.decode(photo, preprocess, max_pixels)
+        decoded()
+        return image.to_tensor(pixels, preprocess, self.prepared.input)
+
+    def run(self, x: Array, threads: int = 1) -> Result:
+        """Runs one image, of the shape and type of `prepared.input`."""
+        return self._program.run(x, threads)
+
+    def probabilities(self, output: Array) -> Array:
+        """A probability for each class, from `Result.outputs[0]`."""
+        recipe, quant = self.prepared.recipe, self.prepared.outputs[0].quant
+        real = quant.decode(output) if quant else output
+        classes = len(recipe.labels) if recipe.labels else max(real.size, 2)
+        return scores.probabilities(real, recipe.activation, classes)
 
     def predictions(
         self, output: Array, top_k: int = 5, threshold: float = 0.0
     ) -> list[scores.Prediction]:
         """The best classes for `Result.outputs[0]`. `top_k` is at least one."""
-        settings, quant = self.prepared.settings, self.prepared.outputs[0].quant
-        labels, _ = settings.require()
-        real = quant.decode(output) if quant else output
-        probabilities = scores.probabilities(real, settings.activation, len(labels))
-        return scores.best(probabilities, labels, top_k, threshold)
+        labels, _ = self.prepared.recipe.require()
+        return scores.best(self.probabilities(output), labels, top_k, threshold)
+
+
+def preload() -> str:
+    """Imports now what the first photo would wait for, and gives the instruction set in use."""
+    backends.for_device("cpu")
+    for module in ("convlet.image.decoding", "convlet.image.resize", "PIL.JpegImagePlugin"):
+        import_module(module)
+    return native.isa()

@@ -7,7 +7,6 @@ import os
 from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 from convlet import formats
 from convlet.errors import ConvletError
@@ -15,8 +14,10 @@ from convlet.formats.identify import identify
 from convlet.graph import Graph
 from convlet.loading import download as hub_files
 from convlet.loading import manifest as manifests
-from convlet.loading.manifest import DEVICES, FILE_NAME, HUB_PREFIX, LABEL_KEYWORDS, Manifest
-from convlet.loading.settings import Facts, Settings, resolve
+from convlet.loading.manifest import FILE_NAME, HUB_PREFIX, Manifest
+from convlet.loading.options import NO_OPTIONS, LoadOptions
+from convlet.loading.recipe import Facts, Recipe, resolve
+from convlet.loading.rules import is_name
 from convlet.system import cache
 
 
@@ -34,13 +35,17 @@ class Source:
         return self.path.suffix == ".safetensors"
 
     @property
-    def size(self) -> tuple[int, int] | None:
-        size = self.manifest.preprocess.get("size")
-        return (size[0], size[1]) if size else None
+    def options(self) -> LoadOptions:
+        """The manifest's, under those that were given."""
+        return self.manifest.options
+
+    @property
+    def weights(self) -> Path | None:
+        return Path(self.options.weights) if self.options.weights else None
 
     @property
     def device(self) -> str:
-        return self.manifest.device or "cpu"
+        return self.options.device or "cpu"
 
     def files(self) -> list[Path]:
         """Every file that the Graph is made from, starting with `path`."""
@@ -51,8 +56,8 @@ class Source:
                 self.path.with_name(hub_files.CONFIG),
                 *filter(Path.exists, [optional]),
             ]
-        if self.manifest.weights or identify(self.path) != "ONNX":
-            return [self.path, *formats.companions(self.path, self.manifest.weights)]
+        if self.weights or identify(self.path) != "ONNX":
+            return [self.path, *formats.companions(self.path, self.weights)]
         # Finding external data takes the parser, so the answer is kept.
         key = cache.digest("companions", self.path, cache.content_hash(self.path))
         others = cache.recall(key)
@@ -72,51 +77,32 @@ class Source:
         if self.is_checkpoint:
             from convlet.formats import hub
 
-            return hub.read(self.path, self.path.with_name(hub_files.CONFIG), self.size)
-        return formats.read(self.path, self.manifest.weights, self.size)
+            return hub.read(self.path, self.path.with_name(hub_files.CONFIG), self.options.size)
+        return formats.read(self.path, self.weights, self.options.size)
 
 
-def read(model: str | os.PathLike[str], **options: Any) -> tuple[Graph, Settings]:
-    """The unoptimised Graph of any model, and how it classifies. The options are `locate`'s."""
-    source = locate(model, **options)
+def read(
+    model: str | os.PathLike[str], options: LoadOptions = NO_OPTIONS, download: bool = True
+) -> tuple[Graph, Recipe]:
+    """The unoptimised Graph of any model, and how it classifies."""
+    source = locate(model, options, download)
     graph = source.graph()
-    download = options.get("download", True)
     return graph, resolve(source.id, source.manifest, Facts.of(graph), download)
 
 
 def locate(
-    model: str | os.PathLike[str],
-    *,
-    preset: str | None = None,
-    labels: str | os.PathLike[str] | None = None,
-    weights: str | os.PathLike[str] | None = None,
-    size: tuple[int, int] | None = None,
-    device: str | None = None,
-    download: bool = True,
+    model: str | os.PathLike[str], options: LoadOptions = NO_OPTIONS, download: bool = True
 ) -> Source:
-    """Finds a built-in id, a model folder, a model file, a hub name or a checkpoint's folder.
-
-    The options win over the manifest. A preset replaces all of its preprocessing but the size.
-    """
-    if device not in (None, *DEVICES):
-        raise ConvletError(f"there is no device {device!r}. The devices are: {', '.join(DEVICES)}")
+    """Finds a built-in id, a model folder, a model file, a hub name or a checkpoint's folder."""
     name, manifest = _manifest(model)
-    given = {key: v for key, v in (("preset", preset), ("size", size)) if v is not None}
-    manifests.check_preprocess(given)
-    kept = {k: v for k, v in manifest.preprocess.items() if not preset or k == "size"}
-    manifest = replace(manifest, preprocess=kept | given, device=device or manifest.device)
-    if labels is not None:
-        keyword = isinstance(labels, str) and labels in LABEL_KEYWORDS
-        manifest = replace(manifest, labels=str(labels) if keyword else _path("labels", labels))
-    if weights is not None:
-        manifest = replace(manifest, weights=_path("weights", weights))
+    manifest = manifest.overridden(options.with_paths(_absolute))
     if isinstance(manifest.source, Path):
         source = Source(name, manifest, _model_file(manifest.source))
     else:
         hub_name = hub_files.HubName.parse(manifest.source)
         path = hub_files.checkpoint(hub_name, download)
         source = Source(name, manifest, path, str(replace(hub_name, revision=path.parent.name)))
-    if source.is_checkpoint and manifest.weights:
+    if source.is_checkpoint and source.weights:
         raise ConvletError(f"weights are for Caffe and ncnn; {name} has its own. Leave them out.")
     return source
 
@@ -130,7 +116,9 @@ def built_in() -> dict[str, Path]:
 def _manifest(model: str | os.PathLike[str]) -> tuple[str, Manifest]:
     if isinstance(model, str) and model.startswith(HUB_PREFIX):
         return hub_files.HubName.parse(model).repository.split("/")[1], Manifest(model)
-    path = _path("the model", model)
+    if not is_name(model):
+        raise ConvletError(f"the model must be a name or a path, not {model!r:.60}")
+    path = _absolute(model)
     if os.path.isfile(path / FILE_NAME):
         path /= FILE_NAME
     elif isinstance(model, str) and model in built_in():
@@ -166,7 +154,5 @@ def _model_file(path: Path) -> Path:
     return path
 
 
-def _path(what: str, value: object) -> Path:
-    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in str(value):
-        raise ConvletError(f"{what} must be a name or a path, not {value!r:.60}")
-    return Path(os.path.abspath(os.path.expanduser(value)))
+def _absolute(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))

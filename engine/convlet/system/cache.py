@@ -9,7 +9,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,6 +19,7 @@ import xxhash
 MAX_IDLE_SECONDS = 30 * 24 * 3600
 MAX_PLAN_BYTES = 1 << 30
 RECENT_SECONDS = 600  # a plan this fresh may be on its way to a worker, and is never removed
+CLOCK_TICK_SECONDS = 2  # file times tick this slowly on FAT, so a fresh file can change unseen
 
 
 def directory() -> Path:
@@ -84,8 +85,7 @@ def content_hash(path: Path) -> str:
     key = digest("content", path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns)
     if known := recall(key):
         return str(known)
-    # File times tick as slowly as every two seconds, so a fresh file can still change unseen.
-    settled = abs(time.time() - stat.st_mtime) > 2
+    settled = abs(time.time() - stat.st_mtime) > CLOCK_TICK_SECONDS
     hasher = xxhash.xxh3_128()
     with path.open("rb") as file:
         while block := file.read(1 << 20):
@@ -95,21 +95,30 @@ def content_hash(path: Path) -> str:
     return hasher.hexdigest()
 
 
+def store_plan(path: Path, write: Callable[[BinaryIO], None]) -> None:
+    """Writes a plan as a read-only file, since processes run straight from its pages."""
+    with writing(path) as file:
+        write(file)
+        file.flush()
+        os.fsync(file.fileno())  # boards lose power
+        with suppress(OSError):  # some file systems have no modes
+            os.fchmod(file.fileno(), os.fstat(file.fileno()).st_mode & 0o444)
+    prune()
+
+
 def mark_used(path: Path) -> None:
+    """Dates it just over a tick ago, so that any write from now on shows in its time."""
+    used = time.time() - 2 * CLOCK_TICK_SECONDS - 1  # FAT may also round it up
     with suppress(OSError):
-        os.utime(path)
-
-
-def hold(plan: Path) -> int:
-    """Opens a plan so that `prune` leaves it alone until the descriptor is closed."""
-    descriptor = os.open(plan, os.O_RDONLY)
-    with suppress(OSError):  # some network file systems have no locks
-        fcntl.flock(descriptor, fcntl.LOCK_SH)
-    return descriptor
+        os.utime(path)  # all that another user's file allows
+        os.utime(path, (used, used))
 
 
 def prune() -> None:
-    """Removes what has long been idle, and the least recently used plans beyond the budget."""
+    """Removes what has long been idle, and the least recently used plans beyond the budget.
+
+    An open plan holds a lock, and stays.
+    """
     for folder in directory().glob("features/*"):
         with suppress(OSError):
             if time.time() - folder.stat().st_mtime > MAX_IDLE_SECONDS:

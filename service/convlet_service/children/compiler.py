@@ -1,12 +1,10 @@
 """The short-lived process that compiles one model. A parser's memory and faults end with it."""
 
-from pathlib import Path
-from typing import Any
+import os
 
 from convlet.errors import ConvletError
-from convlet.loading.prepare import prepare_source
-from convlet.loading.source import locate
-from convlet.system import cache
+from convlet.loading.options import LoadOptions
+from convlet.loading.prepare import prepare
 from convlet_service.ipc.wire import Frame, answer_frames
 
 
@@ -21,14 +19,11 @@ def answer(frame: Frame) -> Frame:
     return Frame(sentence.encode(errors="replace").decode())
 
 
-def _compile(name: str, options: dict[str, Any]) -> Frame:
-    """The Prepared and the local files that it came from, with the descriptor of its plan."""
-    source = locate(name, **options)
-    prepared = prepare_source(source)
-    prepared.settings.require()
-    files = [*([] if source.pinned else source.files()), source.manifest.labels]
-    plan = cache.hold(prepared.plan) if isinstance(prepared.plan, Path) else prepared.plan
-    return Frame((prepared, [f for f in files if isinstance(f, Path)]), b"", [plan])
+def _compile(name: str, options: LoadOptions) -> Frame:
+    """The model's `ModelInfo` in plain values, with a descriptor of its plan."""
+    prepared = prepare(name, options)
+    prepared.recipe.require()
+    return Frame(prepared.to_dict(), b"", [os.dup(prepared.plan.descriptor)])
 
 
 if __name__ == "__main__":

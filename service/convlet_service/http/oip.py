@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from fastapi import APIRouter, Request
 from starlette.responses import Response
 
-from convlet.backends.interface import TensorInfo
+from convlet.loading.info import TensorInfo
 from convlet_service.core.models.version import Version
 from convlet_service.core.service import Service
 from convlet_service.errors import Refusal, quote
@@ -112,7 +112,7 @@ def routes(service: Service, uploads: Uploads) -> APIRouter:
     @for_model("GET", "/config")
     async def model_config(model: str, request: Request) -> Object:
         prepared = find(model, request).prepared
-        layout = prepared.settings.require_preprocess().layout
+        layout = prepared.recipe.require_preprocess().layout
         form = f"FORMAT_{layout.upper() if len(prepared.input.shape) == 4 else 'NONE'}"
         return {
             "name": model,

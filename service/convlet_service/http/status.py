@@ -22,7 +22,7 @@ def routes(service: Service) -> APIRouter:
             model.version, model.precision = prepared.version, prepared.precision
             model.device, model.adapter = prepared.device, entry.version.adapter
             model.input = Input(**asdict(prepared.input))
-            model.classes = len(prepared.settings.labels or ())
+            model.classes = len(prepared.recipe.labels or ())
         return model
 
     @router.get("/models")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from convlet.loading.prepare import Prepared
+from convlet.loading.info import ModelInfo
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Load:
     """Comes with the plan's descriptor. The reply names the GPU, if the model uses one."""
 
     key: int
-    prepared: Prepared
+    prepared: ModelInfo
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 from prometheus_client.metrics_core import HistogramMetricFamily
 from prometheus_client.utils import floatToGoString
 
-from convlet.backends.interface import Layer
+from convlet.loading.info import Layer
 
 # From a pooling layer on a server to a large convolution on a board.
 BOUNDS = np.array([float(f"{m}e{e}") for e in range(-6, 0) for m in (2.5, 5, 10)])

@@ -2,7 +2,6 @@
 
 import functools
 import math
-import mmap
 import threading
 import time
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ import numpy as np
 
 from convlet.backends.gpu import adapter
 from convlet.backends.interface import Result, TensorInfo
-from convlet.backends.planfile import PlanFile
+from convlet.backends.planfile import CheckedFile, PlanFile
 from convlet.errors import ConvletError
 from convlet.graph import Array
 
@@ -21,9 +20,9 @@ _MAX_TIMED_PASSES = 2048  # a query set holds 4096 timestamps
 _lock = threading.Lock()  # one queue, and wgpu reports errors for the whole process
 
 
-class Program(PlanFile):
-    def __init__(self, memory: mmap.mmap) -> None:
-        super().__init__(memory)
+class GpuProgram(PlanFile):
+    def __init__(self, file: CheckedFile) -> None:
+        super().__init__(file)
         gpu = adapter.find()
         self.adapter, self._device = gpu.name, gpu.device
         steps = self.program["steps"]
@@ -41,7 +40,8 @@ class Program(PlanFile):
             size = sum(size for _, size in self._results)
             self._readback = gpu.device.create_buffer(size=size, usage="MAP_READ|COPY_DST")
 
-    def run(self, x: Array) -> Result:
+    def run(self, x: Array, threads: int = 1) -> Result:
+        """`threads` means nothing to a GPU."""
         started = time.perf_counter()
         rows = self.input.stored(x).reshape(-1, _channels(self.input))
         quads = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 4))) if rows.shape[1] % 4 else rows

@@ -2,14 +2,15 @@
 
 import os
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from convlet.errors import ConvletError
 from convlet.formats.onnx.writer import write
 from convlet.loading import folder
-from convlet.loading.settings import Facts, Settings, resolve
+from convlet.loading.options import NO_OPTIONS, LoadOptions
+from convlet.loading.recipe import Facts, Recipe, resolve
 from convlet.loading.source import locate
 from convlet.tools.photos import list_loose
 from convlet.tools.teach.examples import find_classes, gather
@@ -29,17 +30,16 @@ def teach(
     base: str | os.PathLike[str],
     images: Path,
     out: Path,
+    options: LoadOptions = NO_OPTIONS,
     force: bool = False,
     progress: Progress = lambda stage, done, total: None,
-    **options: Any,
 ) -> Findings:
-    """Writes the folder `out`. The options are `convlet.load`'s, and describe the base."""
+    """Writes the folder `out`. The options describe the base."""
     _check_out(out, images, force)
     classes = find_classes(images)
 
     progress("Loading the base", 0, 1)
-    options["labels"] = "index"  # its own are not needed
-    source = locate(base, **options)
+    source = locate(base, replace(options, labels="index"))  # its own are not needed
     content, graph = source.content_hash(), source.graph()
     preprocess = resolve(source.id, source.manifest, Facts.of(graph)).require_preprocess()
     trunk = cut(graph, source.id)
@@ -52,8 +52,8 @@ def teach(
     progress("Writing", 0, 1)
     graph = trunk.with_head(layer.weights, layer.bias, examples.features)
     del examples, trunk  # writing and checking take memory of their own
-    settings = Settings("logits", "softmax", tuple(classes), preprocess)
-    with folder.writing(out, MODEL_FILE, settings, replace=force) as staging:
+    recipe = Recipe("logits", "softmax", tuple(classes), preprocess)
+    with folder.writing(out, MODEL_FILE, recipe, replace=force) as staging:
         write(graph, staging / MODEL_FILE)
         del graph
         (staging / REPORT_FILE).write_bytes(render(out.resolve().name, findings, images))

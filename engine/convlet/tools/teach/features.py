@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import xxhash
 
-from convlet.backends.cpu.compiler import compile_in_memory
-from convlet.backends.cpu.context import Context
-from convlet.backends.cpu.plan import Plan
 from convlet.errors import ConvletError
 from convlet.graph import Array
-from convlet.image import Preprocess, decode, to_tensor
+from convlet.image import Preprocess
+from convlet.loading.prepare import prepare_graph
+from convlet.loading.recipe import Recipe
+from convlet.loading.runner import Runner
 from convlet.system import cache
 from convlet.tools.teach.network import Trunk
 
@@ -34,10 +34,10 @@ class Extractor:
     """
 
     def __init__(self, trunk: Trunk, model: str, preprocess: Preprocess) -> None:
-        self._trunk, self._preprocess = trunk, preprocess
+        self._trunk, self._recipe = trunk, Recipe("logits", "none", None, preprocess)
         self._folder = cache.features_folder(cache.digest(REVISION, model, preprocess, trunk.width))
-        self._plan: Plan | None = None
-        self._compiling, self._thread = threading.Lock(), threading.local()
+        self._runner: Runner | None = None
+        self._compiling = threading.Lock()
         cache.mark_used(self._folder)
 
     def __call__(self, photo: Path) -> Features:
@@ -59,11 +59,7 @@ class Extractor:
         return Features(content, values, False)
 
     def _compute(self, data: bytes) -> Array:
-        decoded = decode(data, self._preprocess)
         with self._compiling:
-            self._plan = plan = self._plan or compile_in_memory(self._trunk.extractor())
-        if not hasattr(self._thread, "context"):
-            self._thread.context = Context()
-        context: Context = self._thread.context
-        x = to_tensor(decoded, self._preprocess, plan.input)
-        return context.run(plan, x).outputs[0].reshape(-1)
+            if not self._runner:  # with every photo in the cache, nothing is compiled
+                self._runner = Runner(prepare_graph(self._trunk.extractor(), self._recipe))
+        return self._runner.run(self._runner.tensor(data)).outputs[0].reshape(-1)

@@ -2,16 +2,13 @@ import logging
 import os
 import traceback
 import warnings
-from dataclasses import replace
-from importlib import import_module
 
 import numpy as np
 
-from convlet.backends.cpu.context import Context
 from convlet.errors import ConvletError
 from convlet.image import DamagedImage, ImageTooLarge, UnsupportedImage
-from convlet.loading.runner import Runner
-from convlet.system import native
+from convlet.loading.prepare import reopen
+from convlet.loading.runner import Runner, preload
 from convlet_service.children.worker import oip
 from convlet_service.children.worker.execution import Execution
 from convlet_service.errors import Refusal
@@ -36,7 +33,7 @@ _CODES: dict[type[Exception], str] = {
 
 class Worker:
     def __init__(self) -> None:
-        self._context = Context()
+        self._isa = preload()
         self._runners: dict[int, Runner] = {}
         self._limits = Limits(0, 0)
 
@@ -60,9 +57,9 @@ class Worker:
         match frame.message:
             case Limits() as limits:
                 self._limits = limits
-                return Frame(native.isa())
+                return Frame(self._isa)
             case Load(key, prepared):
-                self._runners[key] = Runner(replace(prepared, plan=frame.descriptors[0]))
+                self._runners[key] = Runner(reopen(prepared, frame.descriptors[0]))
                 return Frame(self._runners[key].adapter)
             case Order(key, Unload()):
                 self._runners.pop(key, None)
@@ -72,7 +69,7 @@ class Worker:
 
     def _execute(self, order: Order, payload: bytes) -> Frame:
         runner = self._runners[order.key]
-        work = Execution(runner, self._context, order, self._limits)
+        work = Execution(runner, order, self._limits)
         predictions, response, json_length = [], b"", 0
         match order.task:
             case Classify(top_k, threshold):
@@ -90,6 +87,4 @@ class Worker:
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # decoders warn about odd files, outside the log's format
     logging.disable()  # the front says what there is to say
-    for module in ("convlet.image.decoding", "convlet.image.resize", "PIL.JpegImagePlugin"):
-        import_module(module)  # rather than during the first request
     answer_frames(Worker().answer)

@@ -3,18 +3,17 @@
 import time
 from collections.abc import Sequence
 
-from convlet import image
-from convlet.backends.cpu.context import Context
-from convlet.graph.tensor import Array
+from convlet.image import probe
+from convlet.loading.info import Array
 from convlet.loading.runner import Runner
 from convlet_service.ipc.messages import Limits, NeedsMemory, Order
 
 
 class Execution:
-    def __init__(self, runner: Runner, context: Context, order: Order, limits: Limits) -> None:
+    def __init__(self, runner: Runner, order: Order, limits: Limits) -> None:
         self.runner, self.limits = runner, limits
-        self._context, self._order = context, order
-        self._preprocess = runner.prepared.settings.require_preprocess()
+        self._order = order
+        self._preprocess = runner.prepared.recipe.require_preprocess()
         self._reserved = 0
         self._clock = time.perf_counter()
         self.stages = {"decode": 0.0, "preprocess": 0.0, "inference": 0.0}
@@ -28,20 +27,17 @@ class Execution:
 
     def reserve_for(self, photos: Sequence[bytes]) -> None:
         """They are decoded one after the other, so the largest counts."""
-        headers = (image.probe(data, self._preprocess, self.limits.max_pixels) for data in photos)
+        headers = (probe(data, self._preprocess, self.limits.max_pixels) for data in photos)
         self.reserve(max(header.decode_bytes for header in headers))
 
     def read(self, photo: bytes) -> Array:
-        decoded = image.decode(photo, self._preprocess, self.limits.max_pixels)
-        self._lap("decode")
-        x = image.to_tensor(decoded, self._preprocess, self.runner.prepared.input)
-        del decoded
+        x = self.runner.tensor(photo, self.limits.max_pixels, lambda: self._lap("decode"))
         self._lap("preprocess")
         return x
 
     def run(self, x: Array) -> Array:
         self._lap("decode")
-        result = self.runner.run(self._context, x, self._order.threads)
+        result = self.runner.run(x, self._order.threads)
         self._lap("inference")
         if result.layer_seconds.size:
             self.layer_seconds.append(result.layer_seconds.tobytes())

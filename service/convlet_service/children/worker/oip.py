@@ -13,10 +13,8 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from convlet import scores
-from convlet.backends.interface import TensorInfo
-from convlet.graph.tensor import Array
-from convlet.loading.prepare import Prepared
+from convlet.loading.info import Array, TensorInfo
+from convlet.loading.runner import Runner
 from convlet_service.children.worker.execution import Execution
 from convlet_service.errors import Refusal, quote
 from convlet_service.ipc.messages import Infer
@@ -44,7 +42,7 @@ def infer(work: Execution, task: Infer, body: bytes) -> tuple[bytes, int]:
     classes, binary = _wanted(request, prepared.outputs[0])
     batch = _inputs(work, _only(request, "inputs"), memoryview(body)[task.json_length :])
     outputs = np.stack([work.run(x).copy() for x in batch])
-    tensor, tail = _output(prepared, outputs, classes, binary)
+    tensor, tail = _output(work.runner, outputs, classes, binary)
     head = json.dumps({**response, "outputs": [tensor]}, separators=(",", ":")).encode()
     whole = head + tail
     if task.encoding:
@@ -174,13 +172,13 @@ def _unbase64(data: list[Any]) -> list[bytes]:
         raise _bad("In JSON, each element of a BYTES input is an image in base64.") from None
 
 
-def _output(prepared: Prepared, batch: Array, classes: int, binary: bool) -> tuple[Object, bytes]:
-    info = prepared.outputs[0]
+def _output(runner: Runner, batch: Array, classes: int, binary: bool) -> tuple[Object, bytes]:
+    info = runner.prepared.outputs[0]
     if not np.isfinite(batch).all():
         raise Refusal("not_a_number", "The model's output is not finite. Check the input's range.")
     tensor: Object = {"name": info.name}
     if classes:
-        data = [text for output in batch for text in _classes(prepared, output, classes)]
+        data = [text for output in batch for text in _classes(runner, output, classes)]
         tensor |= {"datatype": "BYTES", "shape": [len(batch), len(data) // len(batch)]}
         packed = b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, data))
     else:
@@ -191,10 +189,8 @@ def _output(prepared: Prepared, batch: Array, classes: int, binary: bool) -> tup
     return tensor | {"data": data}, b""
 
 
-def _classes(prepared: Prepared, output: Array, count: int) -> list[str]:
+def _classes(runner: Runner, output: Array, count: int) -> list[str]:
     """Unlike /classify this keeps zero scores, since every row must have the same length."""
-    labels, _ = prepared.settings.require()
-    quant = prepared.outputs[0].quant
-    real = quant.decode(output) if quant else output
-    values = scores.probabilities(real, prepared.settings.activation, len(labels))
+    labels, _ = runner.prepared.recipe.require()
+    values = runner.probabilities(output)
     return [f"{values[i]:f}:{i}:{labels[i]}" for i in np.argsort(-values, kind="stable")[:count]]

@@ -8,9 +8,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from convlet.errors import ConvletError
+from convlet.loading.info import ModelInfo
+from convlet.loading.options import LoadOptions
 from convlet_service.core.models.folders import Stamp, stamp
 from convlet_service.core.models.version import Version
 from convlet_service.core.pool.supervisor import Pool
@@ -31,7 +33,7 @@ class Compiler:
     def __init__(self) -> None:
         self._lock = asyncio.Lock()
 
-    async def compile(self, name: str, options: dict[str, Any]) -> tuple[Version, list[Path]]:
+    async def compile(self, name: str, options: LoadOptions) -> tuple[Version, list[Path]]:
         """The version, and the files that it came from."""
         async with self._turn():
             child = Child("convlet_service.children.compiler")
@@ -44,8 +46,8 @@ class Compiler:
                 await child.stop()
         if isinstance(reply.message, str):
             raise ConvletError(reply.message)
-        prepared, files = reply.message
-        return Version(prepared, reply.descriptors[0]), files
+        info = ModelInfo.from_dict(reply.message)
+        return Version(info, reply.descriptors[0]), [Path(file) for file in info.files]
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:
@@ -62,7 +64,7 @@ class Compiler:
 
 
 class Entry:
-    def __init__(self, name: str, options: dict[str, Any], id: str | None = None) -> None:
+    def __init__(self, name: str, options: LoadOptions, id: str | None = None) -> None:
         """Without an `id`, the model's own is taken when it first loads."""
         self.name, self._options, self._id = name, options, id
         self.version: Version | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
 from convlet.errors import ConvletError
-from convlet_cli.options import DEFAULT_MODEL, model_options
+from convlet.loading.options import DEFAULT_MODEL
 from convlet_service.core.models.entry import Compiler, Entry
 from convlet_service.core.models.folders import Stamp, model_folders, stamp
 from convlet_service.core.pool.supervisor import Pool
@@ -21,9 +21,8 @@ class Registry:
     def __init__(self, settings: Settings, pool: Pool, metrics: Metrics) -> None:
         self._settings, self._pool, self._metrics = settings, pool, metrics
         self._compiler = Compiler()
-        options = model_options(
-            settings.preset, settings.labels, settings.weights, settings.size, settings.device
-        )
+        options = settings.load_options
+        self._folder_options = options.only(lambda option: option.every_model)
         names = settings.model or ([] if settings.models else [DEFAULT_MODEL])
         self._named = [Entry(name, options) for name in dict.fromkeys(names)]
         self._watched: dict[str, Entry] = {}
@@ -108,9 +107,7 @@ class Registry:
     def _add(self, folders: dict[str, Path]) -> None:
         named = {entry.id for entry in self._named}
         for id in sorted(folders.keys() - self._watched.keys() - named):
-            self._watched[id] = Entry(
-                str(folders[id].absolute()), {"device": self._settings.device}, id
-            )
+            self._watched[id] = Entry(str(folders[id].absolute()), self._folder_options, id)
 
     def _remove(self, folders: dict[str, Path]) -> None:
         """After two looks, so that replacing a folder by two renames leaves no gap."""

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from convlet.loading.prepare import Prepared
+from convlet.loading.info import ModelInfo
 from convlet_service.metrics.layers import LayerTimes
 
 _keys = itertools.count()
@@ -14,7 +14,7 @@ _keys = itertools.count()
 class Version:
     """`plan` is an open descriptor, so new workers can load it whatever happens on disk."""
 
-    def __init__(self, prepared: Prepared, plan: int) -> None:
+    def __init__(self, prepared: ModelInfo, plan: int) -> None:
         self.prepared, self.plan = prepared, plan
         self.key = next(_keys)
         # The first worker owns the GPU, so that weights are uploaded and shaders compiled once.

@@ -5,7 +5,7 @@ import os
 from contextlib import suppress
 
 from convlet.errors import ConvletError
-from convlet.system.cores import choose_cores
+from convlet.system import choose_cores
 from convlet_service.core.models.version import Version
 from convlet_service.core.pool.queue import Job, Queue
 from convlet_service.errors import Refusal, megabytes

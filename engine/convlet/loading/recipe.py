@@ -1,6 +1,7 @@
 """How a model classifies: its manifest and its own metadata, resolved into plain choices."""
 
 import math
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -12,7 +13,8 @@ from convlet.graph import operators as ops
 from convlet.image import Preprocess
 from convlet.loading import labels as label_files
 from convlet.loading.download import imagenet_names
-from convlet.loading.manifest import PRESETS, Manifest
+from convlet.loading.manifest import Manifest
+from convlet.loading.options import PRESETS
 
 CROP_FRACTION = 0.875
 
@@ -22,7 +24,7 @@ class CannotClassify(ConvletError):
 
 
 @dataclass(frozen=True)
-class Settings:
+class Recipe:
     """A model that lacks labels or preprocessing still runs. Only asking for them fails."""
 
     output: str  # as in the manifest: "logits", "probabilities" or "sigmoid"
@@ -31,6 +33,16 @@ class Settings:
     preprocess: Preprocess | None
     no_labels: str = ""  # why not, and which key to add
     no_preprocess: str = ""
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Recipe":
+        """The inverse of `dataclasses.asdict` and a trip through JSON."""
+        labels, preprocess = fields["labels"], fields["preprocess"]
+        rebuilt: dict[str, Any] = {
+            "labels": labels and tuple(labels),
+            "preprocess": preprocess and Preprocess(**preprocess),
+        }
+        return cls(**fields | rebuilt)
 
     def require_preprocess(self) -> Preprocess:
         if self.preprocess is None:
@@ -73,18 +85,18 @@ class _Missing(Exception):
     """Nobody said it. A choice that was made wrongly is a ConvletError instead."""
 
 
-def resolve(name: str, manifest: Manifest, facts: Facts, download: bool = True) -> Settings:
+def resolve(name: str, manifest: Manifest, facts: Facts, download: bool = True) -> Recipe:
     """The manifest's keys win over its preset, and the preset over the model's metadata."""
     labels, no_labels, preprocess, no_preprocess = None, "", None, ""
     try:
-        labels = _labels(manifest.labels, facts, download)
+        labels = _labels(manifest.options.labels, facts, download)
     except _Missing as reason:
         no_labels = (
             f"{name} {reason}. Give --labels, or add labels = ... to model.toml: a file of "
             'class names, "imagenet" or "index".'
         )
     try:
-        preprocess = _preprocess(dict(manifest.preprocess), facts)
+        preprocess = _preprocess(manifest.preprocess_table(), facts)
     except _Missing as reason:
         no_preprocess = f"{name} {reason}."
     output = manifest.output or facts.ending
@@ -93,7 +105,7 @@ def resolve(name: str, manifest: Manifest, facts: Facts, download: bool = True) 
         activation = "softmax" if facts.output_size > 1 else "sigmoid"
     elif output == "sigmoid" and facts.ending != "sigmoid":
         activation = "sigmoid"
-    return Settings(output, activation, labels, preprocess, no_labels, no_preprocess)
+    return Recipe(output, activation, labels, preprocess, no_labels, no_preprocess)
 
 
 def _ending(graph: Graph) -> str:
@@ -109,7 +121,7 @@ def _ending(graph: Graph) -> str:
     return "logits"
 
 
-def _labels(given: Path | str | None, facts: Facts, download: bool) -> tuple[str, ...]:
+def _labels(given: str | os.PathLike[str] | None, facts: Facts, download: bool) -> tuple[str, ...]:
     outputs, chosen = facts.output_size, given or facts.metadata.labels
     if not chosen:
         raise _Missing("has no class names")
@@ -123,7 +135,7 @@ def _labels(given: Path | str | None, facts: Facts, download: bool) -> tuple[str
                 "outputs. Give a file of class names."
             )
         return ("background",) * (outputs - 1000) + imagenet_names(download)
-    names = label_files.read(chosen) if isinstance(chosen, Path) else tuple(chosen)
+    names = label_files.read(Path(given)) if given else tuple(facts.metadata.labels or ())
     if len(names) == outputs or (outputs, len(names)) == (1, 2):
         return names
     if not given:

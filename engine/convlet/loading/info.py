@@ -1,0 +1,50 @@
+"""What is known about a prepared model, in plain values that can go to another process as JSON."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from convlet.backends.interface import Layer, Seal, TensorInfo
+from convlet.graph.tensor import Array
+from convlet.loading.recipe import Recipe
+
+__all__ = ["Array", "Layer", "ModelInfo", "TensorInfo"]
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    id: str
+    version: str  # a hash of the model's content and of what its manifest chooses
+    device: str
+    input: TensorInfo
+    outputs: tuple[TensorInfo, ...]
+    layers: tuple[Layer, ...]
+    recipe: Recipe  # labels, preprocessing and how scores are made
+    files: tuple[str, ...]  # that it was made from, except the hub's, which never change
+    seal: Seal  # of its plan
+
+    @property
+    def precision(self) -> str:
+        """Whichever does most of the arithmetic: "f32" or "int8"."""
+        flops = [layer.flops * (1 if layer.precision == "int8" else -1) for layer in self.layers]
+        return "int8" if sum(flops) > 0 else "f32"
+
+    def as_fields(self) -> dict[str, Any]:
+        """The fields as they are, without those that a subclass adds."""
+        return {each.name: getattr(self, each.name) for each in fields(ModelInfo)}
+
+    def to_dict(self) -> dict[str, Any]:
+        """For `json.dumps`."""
+        return asdict(ModelInfo(**self.as_fields()))
+
+    @staticmethod
+    def from_dict(plain: dict[str, Any]) -> "ModelInfo":
+        """The inverse of `to_dict`, also after a trip through JSON."""
+        rebuilt: dict[str, Any] = {
+            "input": TensorInfo.from_dict(plain["input"]),
+            "outputs": tuple(map(TensorInfo.from_dict, plain["outputs"])),
+            "layers": tuple(map(Layer.from_dict, plain["layers"])),
+            "recipe": Recipe.from_dict(plain["recipe"]),
+            "files": tuple(plain["files"]),
+            "seal": Seal(**plain["seal"]),
+        }
+        return ModelInfo(**plain | rebuilt)

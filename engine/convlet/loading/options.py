@@ -1,0 +1,131 @@
+"""Every choice that can be made when a model is loaded, each declared once.
+
+A field of `LoadOptions` is also a flag of every command that takes a model, a `CONVLET_*`
+variable of the server and a key of model.toml. This module imports no NumPy, for `--help`'s sake.
+"""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Annotated, Any, Self, get_args
+
+from convlet.backends import DEVICES
+from convlet.errors import ConvletError
+from convlet.loading.rules import Rule, is_name, is_size, one_of
+
+DEFAULT_MODEL = "resnet18"
+LABEL_KEYWORDS = ("imagenet", "index")
+
+# Without a `resize`, the short side goes to size / 0.875 and the centre is cropped.
+PRESETS: dict[str, dict[str, Any]] = {
+    "torchvision": {"mean": (123.675, 116.28, 103.53), "std": (58.395, 57.12, 57.375)},
+    "inception": {"mean": 127.5, "std": 127.5},
+    "caffe": {"channels": "bgr", "mean": (104, 117, 123), "std": 1},
+    "unit": {"resize": "stretch", "mean": 0, "std": 255},
+    "raw": {"resize": "stretch", "mean": 0, "std": 1},
+}
+
+
+@dataclass(frozen=True)
+class Option:
+    """How one field of `LoadOptions` is written, and where it counts."""
+
+    metavar: str
+    help: str
+    rule: Rule
+    parse: Callable[[str], Any] = str  # from the text of a flag or a variable
+    preprocess: bool = False  # in model.toml, it stands under [preprocess]
+    file: bool = False  # it names a file, unless it is one of the `keywords`
+    keywords: tuple[str, ...] = ()
+    compiled: bool = False  # it reaches `Backend.compile`, and so is part of a plan's key
+    every_model: bool = False  # a server applies it to the models of a watched folder too
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    """Takes "224", "240x320" or "240,320", with the height first."""
+    if match := re.fullmatch(r"\s*(\d{1,6})(?:\s*[x,\u00d7 ]\s*(\d{1,6}))?\s*", text.lower()):
+        return int(match[1]), int(match[2] or match[1])
+    raise ConvletError(f"--size is {text!r}. Give the height and the width, as in 224x224.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoadOptions:
+    """Checked when made. None leaves the choice to the model's folder or its own metadata."""
+
+    preset: Annotated[
+        str | None,
+        Option("NAME", f"Preprocessing: {', '.join(PRESETS)}.", one_of(*PRESETS), preprocess=True),
+    ] = None
+    labels: Annotated[
+        str | os.PathLike[str] | None,
+        Option(
+            "FILE",
+            'A file of class names, or "imagenet", or "index".',
+            Rule(is_name, 'a file name, "imagenet" or "index"'),
+            file=True,
+            keywords=LABEL_KEYWORDS,
+        ),
+    ] = None
+    weights: Annotated[
+        str | os.PathLike[str] | None,
+        Option(
+            "FILE",
+            "Caffe or ncnn weights, if not named like the graph.",
+            Rule(is_name, "a file name"),
+            file=True,
+        ),
+    ] = None
+    size: Annotated[
+        tuple[int, int] | None,
+        Option(
+            "HxW",
+            "The input size, where the model leaves it open.",
+            Rule(is_size, "[height, width], each from 1 to 16384"),
+            parse_size,
+            preprocess=True,
+            compiled=True,
+        ),
+    ] = None
+    device: Annotated[
+        str | None,
+        Option(
+            "|".join(DEVICES),
+            "Default: the model folder's choice, or else cpu.",
+            one_of(*DEVICES),
+            every_model=True,
+        ),
+    ] = None
+
+    def __post_init__(self) -> None:
+        for name, value in self.given().items():
+            OPTIONS[name].rule.check(name, value)
+            if isinstance(value, list):  # as TOML and JSON give them
+                object.__setattr__(self, name, tuple(value))
+
+    @classmethod
+    def parse(cls, values: Mapping[str, Any]) -> Self:
+        """From flags or variables. A value that is not text is taken as it is."""
+        return cls(
+            **{k: OPTIONS[k].parse(v) if isinstance(v, str) else v for k, v in values.items()}
+        )
+
+    def given(self, where: Callable[[Option], bool] = lambda _: True) -> dict[str, Any]:
+        """The options that are set, by name. `LoadOptions(**given)` undoes it."""
+        return {k: v for k, v in vars(self).items() if v is not None and where(OPTIONS[k])}
+
+    def only(self, where: Callable[[Option], bool]) -> Self:
+        return type(self)(**self.given(where))
+
+    def with_paths(self, find: Callable[[str | os.PathLike[str]], Path]) -> Self:
+        """With each name of a file replaced by the `Path` that `find` gives for it."""
+        files = self.given(lambda option: option.file).items()
+        paths: dict[str, Any] = {k: find(v) for k, v in files if v not in OPTIONS[k].keywords}
+        return replace(self, **paths)
+
+
+OPTIONS: dict[str, Option] = {
+    name: get_args(hint)[1] for name, hint in LoadOptions.__annotations__.items()
+}
+NO_OPTIONS = LoadOptions()
