@@ -1,6 +1,5 @@
 """The models of the benchmarks, made once from the test data and kept under build/."""
 
-import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -10,8 +9,9 @@ import numpy as np
 import onnx
 import onnxruntime
 
-ROOT = Path(__file__).resolve().parent.parent
-DATA = Path(os.environ.get("CONVLET_TEST_DATA", ROOT.parent / "shared"))
+from tests import networks
+from tests.data import DATA, ROOT
+
 FOLDER = ROOT / "build" / "benchmarks"
 
 FLOAT = (
@@ -35,38 +35,28 @@ INT8 = (
 
 
 def path(name: str) -> Path:
-    """A file's own path, a published TFLite file, or an architecture with seeded weights."""
+    """A file's own path, a published TFLite file, or an architecture with seeded weights.
+
+    NAME@SIZE is always built in code, for that many pixels a side. NAME_qdq is NAME quantised.
+    """
     published, made = DATA / "models" / "tflite" / f"{name}.tflite", FOLDER / f"{name}.onnx"
     for candidate in (Path(name), published, made):
         if candidate.is_file():
             return candidate
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    architecture, _, size = name.partition("@")
     if name.endswith("_qdq"):
-        _quantize(path(name.removesuffix("_qdq")), made)
-    elif (DATA / "zoo" / f"{name}.skeleton").is_file():
-        command = [sys.executable, str(DATA / "zoo" / "fill.py"), str(FOLDER), name]
+        networks.quantize(path(name.removesuffix("_qdq")), made)
+    elif skeleton := next((DATA / "zoo").rglob(f"{name}.skeleton"), None):
+        command = [sys.executable, str(DATA / "zoo" / "fill.py"), str(FOLDER), str(skeleton)]
         subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    elif architecture in networks.ARCHITECTURES:
+        networks.write(architecture, made, int(size or 224))
     else:
-        sys.exit(f"{name} is neither a model file nor in the test data ({DATA}).")
+        sys.exit(
+            f"{name} is not a model file, is not in the test data ({DATA}) and cannot be built."
+        )
     return made
-
-
-def _quantize(source: Path, target: Path) -> None:
-    """With ONNX Runtime's own quantiser, in the form that is fastest for it."""
-    from onnxruntime import quantization
-
-    port = onnxruntime.InferenceSession(source).get_inputs()[0]
-    shape, random = (1, *port.shape[1:]), np.random.default_rng(0)
-    feeds = iter([{port.name: random.standard_normal(shape, np.float32)} for _ in range(4)])
-
-    class Reader:
-        def get_next(self) -> object:
-            return next(feeds, None)
-
-    prepared = target.with_suffix(".prepared.onnx")
-    quantization.quant_pre_process(source, prepared, skip_symbolic_shape=True)
-    types = {"activation_type": quantization.QuantType.QUInt8}
-    quantization.quantize_static(prepared, target, Reader(), per_channel=True, **types)
-    prepared.unlink()
 
 
 def as_ncnn(source: Path, shape: tuple[int, ...]) -> Path:
