@@ -119,9 +119,29 @@ import pathlib, sys
 import convlet.image as image
 for path in pathlib.Path().iterdir():
     image.probe(path.read_bytes())
-print(sorted({"PIL", "pi_heif", "cffi"} & set(sys.modules)))
+print(sorted({"PIL", "pillow_heif", "cffi"} & set(sys.modules)))
 image.decode("jpeg", image.Preprocess((8, 8)))
-print(sorted({"PIL", "pi_heif", "PIL._avif", "PIL._webp"} & set(sys.modules)))
+print(sorted({"PIL", "pillow_heif", "PIL._avif", "PIL._webp"} & set(sys.modules)))
 """
     output = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert output.splitlines() == ["[]", "['PIL']"]
+
+
+@pytest.mark.parametrize("colour", [(90, 140, 200), (90, 90, 90), (32, 40, 33), (255, 255, 255)])
+def test_raw_pixels_are_not_called_text(colour):
+    with pytest.raises(UnsupportedImage, match="This is not a supported image"):
+        probe(Image.new("RGB", (224, 224), colour).tobytes())
+
+
+def test_heic_without_its_package(monkeypatch):
+    data = FORMS["heic"](scene())
+    monkeypatch.setitem(sys.modules, "pillow_heif.as_plugin", None)
+    with pytest.raises(UnsupportedImage, match="pillow-heif package, is not installed"):
+        decode(data, PLAIN)
+
+
+def test_only_the_listed_formats_are_accepted():
+    assert probe(FORMS["png"](scene()), formats=["JPEG", "PNG"]).format == "PNG"
+    for data in (FORMS["heic"](scene()), b"hello"):
+        with pytest.raises(UnsupportedImage, match=r"Use one of JPEG, PNG\.$"):
+            probe(data, formats=["JPEG", "PNG"])

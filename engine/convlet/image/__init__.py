@@ -1,21 +1,22 @@
 """Bytes in, input tensor out.
 
-The service's front imports this package to read headers, so Pillow and the native library load
-only when a photo is first decoded.
+Pillow and the native library load only when a photo is first decoded, so a process that needs
+only the types and names here, as the service's front does, never holds a decoder.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from convlet.image.errors import DamagedImage, ImageTooLarge, UnsupportedImage
-from convlet.image.header import MAX_PIXELS, Header, probe
+from convlet.image.header import FORMATS, MAX_PIXELS, Header, probe
 from convlet.image.preprocess import Preprocess
 
 if TYPE_CHECKING:
-    from convlet.image.decoding import Decoded, decode
+    from convlet.image.decoding import Decoded, decode, decode_probed
     from convlet.image.resize import to_tensor
 
 __all__ = [
+    "FORMATS",
     "MAX_PIXELS",
     "DamagedImage",
     "Decoded",
@@ -24,11 +25,12 @@ __all__ = [
     "Preprocess",
     "UnsupportedImage",
     "decode",
+    "decode_probed",
     "probe",
     "to_tensor",
 ]
 
-_LAZY = {"Decoded": "decoding", "decode": "decoding", "to_tensor": "resize"}
+_LAZY = dict.fromkeys(("Decoded", "decode", "decode_probed"), "decoding") | {"to_tensor": "resize"}
 
 
 def __getattr__(name: str) -> Any:

@@ -11,8 +11,8 @@ from PIL import ExifTags, Image, ImageFile
 from convlet.errors import ConvletError
 from convlet.graph.tensor import Array
 from convlet.image import colour, pixels
-from convlet.image.errors import ImageTooLarge
-from convlet.image.header import MAX_PIXELS, check_size, cut_off, damaged, probe
+from convlet.image.errors import ImageTooLarge, UnsupportedImage
+from convlet.image.header import MAX_PIXELS, Header, check_size, cut_off, damaged, probe
 from convlet.image.preprocess import Preprocess
 from convlet.image.truncation import check_whole
 
@@ -25,7 +25,7 @@ _DECODERS = {
     "GIF": ("PIL.GifImagePlugin", "GifImageFile"),
     "BMP": ("PIL.BmpImagePlugin", "BmpImageFile"),
     "TIFF": ("PIL.TiffImagePlugin", "TiffImageFile"),
-    "HEIC": ("pi_heif.as_plugin", "HeifImageFile"),
+    "HEIC": ("pillow_heif.as_plugin", "HeifImageFile"),
     "AVIF": ("PIL.AvifImagePlugin", "AvifImageFile"),
 }
 
@@ -66,12 +66,15 @@ def decode(
 
 
 def _decode_bytes(data: bytes, preprocess: Preprocess, max_pixels: int) -> Decoded:
-    header = probe(data, preprocess, max_pixels)
+    return decode_probed(data, probe(data, preprocess, max_pixels), preprocess)
+
+
+def decode_probed(data: bytes, header: Header, preprocess: Preprocess) -> Decoded:
+    """For a caller that has already asked `probe` for the header of these bytes."""
     check_whole(header.format, data)
-    module, name = _DECODERS[header.format]
-    decoder = getattr(import_module(module), name)
+    decoder = _decoder(header.format)
     try:
-        image: ImageFile.ImageFile = decoder(io.BytesIO(data))
+        image = decoder(io.BytesIO(data))
         width, height = image.size
         if width * height > header.width * header.height:  # the limits were judged on the header
             raise ValueError("it states two different sizes")
@@ -84,6 +87,20 @@ def _decode_bytes(data: bytes, preprocess: Preprocess, max_pixels: int) -> Decod
         return _load(image, (height, width), reduction)
     except Exception as error:  # decoders raise all kinds for a corrupt file
         raise _refusal(header.format, error) from error
+
+
+def _decoder(format: str) -> type[ImageFile.ImageFile]:
+    module, name = _DECODERS[format]
+    try:
+        decoder: type[ImageFile.ImageFile] = getattr(import_module(module), name)
+    except ModuleNotFoundError:
+        if format != "HEIC":
+            raise
+        raise UnsupportedImage(
+            "This is a HEIC image, and its decoder, the pillow-heif package, is not installed. "
+            "Install it, or convert the image to JPEG."
+        ) from None
+    return decoder
 
 
 def _refusal(name: str, error: Exception) -> ConvletError:

@@ -1,12 +1,12 @@
 """What a photo is and what decoding it will cost, from its header alone.
 
-This is plain Python with bounded work, so that the service's front can call it. Pillow's `open`
-will not do: for some formats it runs the decoder's C code, or allocates the canvas.
+This is plain Python with bounded work, so that limits are judged before any decoder sees the
+file. Pillow's `open` will not do: for some formats it runs C code, or allocates the canvas.
 """
 
 import re
 import struct
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
@@ -16,10 +16,12 @@ from convlet.image.containers import bounded
 from convlet.image.errors import DamagedImage, ImageTooLarge, UnsupportedImage
 from convlet.image.preprocess import Preprocess
 
+FORMATS = ("JPEG", "PNG", "WebP", "GIF", "BMP", "TIFF", "HEIC", "AVIF")
 MAX_PIXELS = 120_000_000
 MAX_SIDE = 250_000  # row buffers and filters grow with a side, however thin the image
 _BYTES_PER_SIDE_PIXEL = 200
 _DECODER_BYTES = 2 << 20
+_LONGEST_LINE = 500  # bytes, in what a refusal calls text
 
 
 @dataclass(frozen=True)
@@ -39,12 +41,17 @@ class _Canvas:
 
 
 def probe(
-    data: bytes, preprocess: Preprocess | None = None, max_pixels: int = MAX_PIXELS
+    data: bytes,
+    preprocess: Preprocess | None = None,
+    max_pixels: int = MAX_PIXELS,
+    formats: Sequence[str] = FORMATS,
 ) -> Header:
     if not data:
         raise DamagedImage("The image is empty: it has no bytes.")
     if (name := format_of(data)) is None:
-        raise _unsupported(data)
+        raise _unsupported(data, formats)
+    if name not in formats:
+        raise UnsupportedImage(f"{name} is not accepted here. Use one of {', '.join(formats)}.")
     with reading(name):
         canvas = _CANVASES[name](data)
     width, height = canvas.width, canvas.height
@@ -103,7 +110,6 @@ _OTHERS = {
     rb"\s*<(?i:!doctype html|html)": "an HTML page",
     rb"data:image/|/9j/|iVBORw0K": "base64 text",
     rb"version https://git-lfs": "a Git LFS pointer",
-    rb"[^\0-\x08\x0e-\x1f]+\Z": "text",
 }
 
 
@@ -121,11 +127,17 @@ def format_of(data: bytes) -> str | None:
     return None
 
 
-def _unsupported(data: bytes) -> UnsupportedImage:
+def _unsupported(data: bytes, formats: Sequence[str]) -> UnsupportedImage:
     kinds = (kind for start, kind in _OTHERS.items() if re.match(start, data[:512], re.DOTALL))
-    kind = next(kinds, None)
+    kind = next(kinds, "text" if _is_text(data[:4096]) else None)
     found = f"This is {kind}, not a supported image" if kind else "This is not a supported image"
-    return UnsupportedImage(f"{found}. Use one of {', '.join(_CANVASES)}.")
+    return UnsupportedImage(f"{found}. Use one of {', '.join(formats)}.")
+
+
+def _is_text(start: bytes) -> bool:
+    """Raw pixels may all be printable too, but they do not come in short lines."""
+    has_controls = re.search(rb"[\0-\x08\x0e-\x1f]", start)
+    return not has_controls and all(len(line) <= _LONGEST_LINE for line in start.splitlines())
 
 
 def _jpeg(data: bytes) -> _Canvas:
