@@ -16,8 +16,8 @@ from statistics import median
 import httpx
 
 from benchmarks.service import inputs
-from benchmarks.service.harness import Server, wait_for
 from convlet.system.cores import usable_cores
+from tests.service.harness import Server, wait_for
 
 SCRIPT = """
 wrk.method = "POST"

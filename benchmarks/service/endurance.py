@@ -16,8 +16,8 @@ import uvloop
 from PIL import Image
 
 from benchmarks.service import inputs
-from benchmarks.service.harness import Server
 from benchmarks.service.load import Connection, Reply, megabytes, once, summary, with_peak
+from tests.service.harness import Server
 
 CLASSIFY = "POST /classify"
 GIB = 1 << 30

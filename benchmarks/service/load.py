@@ -8,8 +8,8 @@ from collections.abc import Awaitable, Iterable
 from contextlib import suppress
 from typing import Any, NamedTuple, TypeVar
 
-from benchmarks.service.harness import Server
 from convlet_service.system import proportional_memory
+from tests.service.harness import Server
 
 T = TypeVar("T")
 

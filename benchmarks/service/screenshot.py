@@ -9,7 +9,7 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from benchmarks.service.harness import Server
+from tests.service.harness import Server
 
 
 def main(photo: Path) -> None:

@@ -10,9 +10,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from benchmarks.service.harness import Server, wait_for
 from tests import tiny
 from tests.deploy.tools import DEPLOY, free_port, k6, run
+from tests.service.harness import Server, wait_for
 
 THRESHOLD_CROSSED, ABORTED = 99, 108  # k6's exit statuses
 

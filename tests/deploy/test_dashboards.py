@@ -11,8 +11,8 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from benchmarks.service.harness import Server, wait_for
 from tests.deploy.tools import DEPLOY, edited, free_port, listens, load, running, write_tree
+from tests.service.harness import Server, wait_for
 
 SENSORS = {
     "class/thermal/thermal_zone0/type": "cpu-thermal\n",

@@ -4,9 +4,9 @@ import os
 
 import pytest
 
-from benchmarks.service.harness import Server
 from tests import tiny
 from tests.deploy.tools import write_tree
+from tests.service.harness import Server
 
 REDIRECT = """
 import os, pathlib, convlet.system.cores

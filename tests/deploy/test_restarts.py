@@ -2,8 +2,8 @@
 
 from contextlib import ExitStack
 
-from benchmarks.service.harness import Server, wait_for
 from tests.deploy.tools import DEPLOY, edited, free_port, listens, load, running
+from tests.service.harness import Server, wait_for
 
 
 def nginx(folder, port, replicas):

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import convlet
-from benchmarks.service.harness import Server
 from convlet import formats
 from convlet.backends.cpu.compiler import compile_in_memory
 from convlet.backends.cpu.context import Context
@@ -18,6 +17,7 @@ from convlet.passes import optimize
 from tests import tiny
 from tests.data import assert_close
 from tests.gpu.test_shaders import on_gpu
+from tests.service.harness import Server
 
 pytestmark = pytest.mark.usefixtures("gpu")
 QUANTIZED = ["mobilenet_v1_0.25_128_quant.tflite", "mobilenet_v1_0.75_192_quant.tflite"]

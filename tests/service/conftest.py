@@ -1,7 +1,7 @@
 import pytest
 
-from benchmarks.service.harness import Server
 from tests import tiny
+from tests.service.harness import Server
 
 
 @pytest.fixture

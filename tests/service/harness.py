@@ -1,4 +1,4 @@
-"""A real `convlet serve` process on a free loopback port. The service's tests use it too."""
+"""A real `convlet serve` process on a free loopback port. The benchmarks use it too."""
 
 import json
 import os

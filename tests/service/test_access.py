@@ -5,8 +5,8 @@ import subprocess
 import httpx
 import pytest
 
-from benchmarks.service.harness import Server
 from tests.service.clients import RED, assert_refused, label
+from tests.service.harness import Server
 
 ORIGIN = "https://app.example"
 SETTINGS = {"workers": 1, "api_key": "s3cret", "cors_origins": f"{ORIGIN},https://other.example"}

@@ -8,7 +8,6 @@ from contextlib import suppress
 import httpx
 import psutil
 
-from benchmarks.service.harness import Server, wait_for
 from tests import tiny
 from tests.service.clients import (
     RED,
@@ -19,6 +18,7 @@ from tests.service.clients import (
     traffic,
     upload,
 )
+from tests.service.harness import Server, wait_for
 
 
 def has_ended(process):

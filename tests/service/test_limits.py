@@ -8,7 +8,6 @@ from contextlib import ExitStack, suppress
 import pytest
 from PIL import Image
 
-from benchmarks.service.harness import Server, wait_for
 from tests import tiny
 from tests.service.clients import (
     RED,
@@ -21,6 +20,7 @@ from tests.service.clients import (
     noise,
     upload,
 )
+from tests.service.harness import Server, wait_for
 
 SETTINGS = {
     "workers": 1,

@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 from prometheus_client import Histogram
 
-from benchmarks.service.harness import Server
 from convlet.backends.interface import Layer
 from convlet.system import native
 from convlet_service.metrics import layers
 from tests import tiny
 from tests.service.clients import RED
+from tests.service.harness import Server
 
 
 @pytest.mark.skipif(not shutil.which("promtool"), reason="promtool is not installed")

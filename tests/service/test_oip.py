@@ -11,10 +11,10 @@ import tritonclient.http as triton
 from PIL import Image
 from tritonclient.utils import InferenceServerException
 
-from benchmarks.service.harness import Server
 from tests import tiny
 from tests.data import assert_close
 from tests.service.clients import RED, assert_refused
+from tests.service.harness import Server
 
 X = np.random.default_rng(0).random((2, 3, 16, 16), np.float32)
 LOGITS = 8 * X.mean(axis=(2, 3))

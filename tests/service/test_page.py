@@ -5,9 +5,9 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from benchmarks.service.harness import Server
 from tests import tiny
 from tests.service.clients import RED
+from tests.service.harness import Server
 
 MARKUP = "<img src=x onerror=alert(1)>"
 HAND_OVER = """([kind, bytes]) => {

@@ -7,9 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from PIL import Image
 
-from benchmarks.service.harness import Server
 from tests.image.samples import FORMS, turned
 from tests.service.clients import assert_refused, label
+from tests.service.harness import Server
 
 
 @pytest.fixture(scope="module")

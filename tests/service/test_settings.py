@@ -3,12 +3,12 @@ import socket
 
 import pytest
 
-from benchmarks.service.harness import Server
 from convlet import ConvletError
 from convlet.system import usable_memory
 from convlet_service.settings import Settings
 from tests import tiny
 from tests.data import ROOT
+from tests.service.harness import Server
 
 
 def test_options_win_over_variables(monkeypatch):

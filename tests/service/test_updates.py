@@ -2,9 +2,9 @@ import shutil
 
 import pytest
 
-from benchmarks.service.harness import Server, wait_for
 from tests import tiny
 from tests.service.clients import RED, assert_refused, label, traffic
+from tests.service.harness import Server, wait_for
 
 
 @pytest.fixture

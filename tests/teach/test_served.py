@@ -6,8 +6,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from benchmarks.service.harness import Server, wait_for
 from tests import tiny
+from tests.service.harness import Server, wait_for
 from tests.teach.folders import shade, write_classes
 
 NAME = '<b>猫 & "x"'
