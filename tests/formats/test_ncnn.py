@@ -1,6 +1,7 @@
 """ncnn's layers against ncnn, on an input of 8 channels, 9 rows and 10 columns."""
 
 import ncnn
+import numpy as np
 import pytest
 
 import convlet
@@ -140,7 +141,7 @@ def test_binary_type_numbers_are_those_of_ncnn():
     [
         (CONV.replace("5=1", "5=0"), "20 bytes too many"),
         (CONV.replace("0=5", "0=6").replace("360", "432"), "ends before its weights"),
-        (f"{CONV} 8=2", "int8"),
+        (f"{CONV} 8=401", "only int8"),
     ],
 )
 def test_weights_that_do_not_fit(layer, message, tmp_path):
@@ -148,3 +149,43 @@ def test_weights_that_do_not_fit(layer, message, tmp_path):
     param.write_text(ncnn_text([layer], "0=10 1=9 2=8")[0])
     with pytest.raises(convlet.ConvletError, match=message):
         convlet.load(param)
+
+
+@pytest.mark.parametrize(
+    "layers", [["InnerProduct 0=7 2=5040"], ["Reshape 0=90 1=8"], ["Pooling 1=9 5=1"]]
+)
+def test_a_stale_size_is_named(layers, tmp_path):
+    param, _, _ = ncnn_model(tmp_path, layers)
+    param.write_text(ncnn_text(layers, "0=5 1=5 2=8")[0])
+    with pytest.raises(convlet.ConvletError, match="--size"):
+        convlet.load(param)
+    assert convlet.load(param, size=(9, 10)).run(noise(1, 8, 9, 10)).any()
+
+
+def int8_layer(count, outputs, scales, *steps):
+    """Tagged weights, the bias, the weights' scales, and those of the input and output."""
+    weights = noise(count, dtype=np.int8).clip(-127).tobytes() + bytes(-count % 4)
+    floats = np.float32([*noise(outputs), *np.linspace(600, 900, scales), *steps])
+    return (0x000D4B38).to_bytes(4, "little") + weights + floats.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("layers", "weights"),
+    [
+        ([f"{CONV} 4=1 8=2 9=1"], [(360, 5, 5, 60)]),
+        (["ConvolutionDepthWise 0=8 1=3 5=1 6=72 7=8 8=1"], [(72, 8, 8, 60)]),
+        (["ConvolutionDepthWise 0=12 1=3 5=1 6=432 7=2 8=1"], [(432, 12, 2, 60)]),
+        (["ConvolutionDepthWise 0=8 1=3 5=1 6=72 7=8 8=2"], [(72, 8, 1, 60)]),
+        (["InnerProduct 0=7 1=1 2=5040 8=2"], [(5040, 7, 7, 60)]),
+        (
+            [f"{CONV} 8=102 9=1", "Convolution 0=3 1=1 5=1 6=15 8=2"],
+            [(360, 5, 5, 60, 30), (15, 3, 3, 30)],
+        ),
+    ],
+)
+def test_int8(layers, weights, tmp_path):
+    """The input goes beyond the calibrated range on both sides."""
+    (text, last), x = ncnn_text(layers, "0=10 1=9 2=8"), noise(1, 8, 9, 10)
+    (param := tmp_path / "net.param").write_text(text)
+    (stored := tmp_path / "net.bin").write_bytes(b"".join(int8_layer(*w) for w in weights))
+    assert_close(convlet.load(param).run(x), *run_ncnn(param, stored, x, last))

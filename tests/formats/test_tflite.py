@@ -325,3 +325,11 @@ def test_16_bit_activations_are_refused(tmp_path):
     model.add("QUANTIZE", X, dtype=np.int16, quant=(0.001, 0))
     with pytest.raises(convlet.ConvletError, match="int16 activations"):
         convlet.load(model.save(tmp_path))
+
+
+@pytest.mark.parametrize("unset", ["deprecatedBuiltinCode", "builtinCode"])
+def test_either_opcode_field_is_enough(unset, tmp_path):
+    model = TFLiteModel(SHAPE)
+    model.add("MUL", X, X, options=s.MulOptionsT())
+    setattr(model.model.operatorCodes[0], unset, 0)
+    check(model, tmp_path)

@@ -38,6 +38,21 @@ def test_external_data_in_a_hub_cache(external, tmp_path):
     assert read(tmp_path / "snapshot" / "m.onnx").outputs[0].tensor.shape == (1, 4, 2, 2)
 
 
+def test_external_data_in_the_hubs_shared_store(external, tmp_path):
+    """Large files link on to a store for all repositories, with a folder for each prefix."""
+    repository = tmp_path / "hub" / "models--owner--name"
+    places = {"m.onnx": repository / "blobs" / "0a", "data": tmp_path / "hub/blobs/1b/1b2c"}
+    (snapshot := repository / "snapshots" / "commit" / "onnx").mkdir(parents=True)
+    for name, place in places.items():
+        place.parent.mkdir(parents=True)
+        (snapshot / name).symlink_to(external.with_name(name).rename(place))
+    assert read(snapshot / "m.onnx").outputs[0].tensor.shape == (1, 4, 2, 2)
+    (snapshot / "data").unlink()
+    (snapshot / "data").symlink_to(places["data"].rename(tmp_path / "token"))
+    with pytest.raises(ConvletError, match="outside the model's folder"):
+        read(snapshot / "m.onnx")
+
+
 @pytest.mark.parametrize("way", ["parent", "absolute", "link"])
 @pytest.mark.parametrize("function", [read, companions])
 def test_external_data_elsewhere_is_refused(way, function, external, tmp_path):

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from convlet.errors import ConvletError
-from convlet.formats.identify import Format, identify, weights_file
+from convlet.formats.identify import Format, identify, metadata_file, weights_file
 from convlet.formats.limits import check_limits
 from convlet.graph import Graph
 
@@ -28,10 +28,10 @@ def read(path: Path, weights: Path | None = None, size: tuple[int, int] | None =
 
 
 def companions(path: Path, weights: Path | None = None) -> list[Path]:
-    """Every other file that the model needs: its weights, or ONNX's external data."""
+    """Every other file that the model needs: its weights and metadata, or ONNX's external data."""
     kind = identify(path)
     if second := weights_file(path, kind, weights):
-        return [second]
+        return [second, *filter(None, [metadata_file(path, kind)])]
     if kind != "ONNX":
         return []
     from convlet.formats import onnx

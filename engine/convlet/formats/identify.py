@@ -30,6 +30,7 @@ _KERAS = "a Keras file. Load it in Keras and export it to TFLite: " + _TO_TFLITE
 _TENSORFLOW = "a TensorFlow graph. Export it to TFLite: " + _TO_TFLITE.format(
     "from_saved_model(folder)"
 )
+_ORT = "in ONNX Runtime's own format. Pass the .onnx file that it was converted from"
 _ARCHIVE = "an archive. Unpack it and pass the model file inside"
 
 # Files that are no use either as a model or as weights, by how they begin.
@@ -49,11 +50,13 @@ _MISTAKES = {
         "a safetensors file, which holds weights but no graph. "
         "Pass the folder that has it and its config.json"
     ),
+    rb".{4}ORTM": _ORT,
     rb"\xff\xd8\xff[\xdb-\xef]|\x89PNG\r\n": "an image, not a model",
 }
 _MISTAKEN_SUFFIXES = {
     ".caffemodel": "the weights of a Caffe model. Pass the .prototxt, and this file as --weights",
     ".bin": "weights without a graph. For ncnn, pass the .param, and this file as --weights",
+    ".ort": _ORT,
     ".pb": _TENSORFLOW,
     **dict.fromkeys((".pt", ".pth"), _PYTORCH),
     **dict.fromkeys((".h5", ".keras"), _KERAS),
@@ -95,6 +98,12 @@ def weights_file(path: Path, kind: Format, given: Path | None) -> Path | None:
         return None  # the importer says so, after it has listed any unsupported operators
     _checked_head(weights)
     return weights
+
+
+def metadata_file(path: Path, kind: Format) -> Path | None:
+    """What Ultralytics writes beside an ncnn model, which has no room for it."""
+    beside = path.with_name("metadata.yaml")
+    return beside if kind == "ncnn" and beside.is_file() else None
 
 
 def _checked_head(path: Path) -> bytes:

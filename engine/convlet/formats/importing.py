@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 from convlet.errors import ConvletError
-from convlet.graph import Builder, Value
+from convlet.graph import Builder, Metadata, Value
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -59,6 +59,13 @@ def image_size(declared: Sequence[int], size: tuple[int, int] | None) -> tuple[i
             "for with --size, or as `size` under [preprocess] in model.toml"
         )
     return height, width
+
+
+def other_task(metadata: Metadata) -> str | None:
+    """The better advice, where a model that lacks operators says that it is no classifier."""
+    if metadata.task in (None, "classify"):
+        return None
+    return f"Its task is {metadata.task!r}, and Convlet serves classifiers"
 
 
 def no_weights(suffix: str) -> ConvletError:

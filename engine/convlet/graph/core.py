@@ -71,8 +71,13 @@ class Metadata:
     labels: tuple[str, ...] | Literal["imagenet"] | None = None
     mean: tuple[float, ...] | None = None  # in pixel units
     std: tuple[float, ...] | None = None
-    resize: int | Literal["stretch"] | None = None  # the short side before the centre crop
+    # A number is the short side before the centre crop.
+    resize: int | Literal["stretch", "fill", "pad"] | None = None
     interpolation: Literal["bilinear", "bicubic"] | None = None
+    channels: Literal["rgb", "bgr"] | None = None
+    size: tuple[int, int] | None = None  # the height and width that it was exported for
+    task: str | None = None  # such as "classify", "detect" or "segment"
+    origin: str | None = None  # where all this was read, as in "taken from ..."
 
 
 @dataclass

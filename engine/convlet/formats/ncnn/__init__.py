@@ -1,16 +1,18 @@
-"""ncnn models, as pnnx and the older converters write them, with float32 or float16 weights."""
+"""ncnn models, as pnnx and the older converters write them, and as ncnn2int8 quantises them."""
 
 import math
 from collections.abc import Sequence
 from pathlib import Path
 
 from convlet.errors import ConvletError
-from convlet.formats.importing import Blobs, image_size, layer_scope
+from convlet.formats import ultralytics
+from convlet.formats.identify import metadata_file
+from convlet.formats.importing import Blobs, image_size, layer_scope, other_task
 from convlet.formats.ncnn import elementwise, movement, spatial  # noqa: F401 (fill the table)
 from convlet.formats.ncnn.layer import Layer, operator
 from convlet.formats.ncnn.param import parse
 from convlet.formats.ncnn.weights import WeightStream
-from convlet.graph import Builder, Graph
+from convlet.graph import Builder, Graph, Metadata
 
 _SHAPE_HINT = 30  # the number of axes, then their sizes from the innermost
 
@@ -20,14 +22,14 @@ def read(path: Path, weights: Path | None, size: tuple[int, int] | None = None) 
     layers = [Layer(**vars(spec), weights=stream) for spec in specs]
     inputs = [layer for layer in layers if layer.kind == "Input"]
     steps = [layer for layer in layers if layer.kind != "Input"]
-    operator.require(
-        (layer.kind for layer in steps),
-        "Convlet runs convolutional classifiers; see docs/formats.md",
-    )
+    beside = metadata_file(path, "ncnn")
+    metadata = (ultralytics.from_yaml(beside) if beside else None) or Metadata()
+    advice = other_task(metadata) or "docs/formats.md lists the supported ones"
+    operator.require((layer.kind for layer in steps), advice)
     if len(inputs) != 1:
         raise ConvletError(f"the graph has {len(inputs)} inputs; a classifier has one image")
     graph, blobs, names = Builder(), Blobs(), inputs[0].outputs
-    blobs.write(names, graph.input(names[0], _input_shape(inputs[0], steps, size)))
+    blobs.write(names, graph.input(names[0], _input_shape(inputs[0], steps, size or metadata.size)))
     by_layer = {}
     for layer in steps:
         with layer_scope(graph, layer.name, layer.kind):
@@ -36,7 +38,7 @@ def read(path: Path, weights: Path | None, size: tuple[int, int] | None = None) 
             )
         by_layer[layer.name] = blobs.named[layer.outputs[0]]
     stream.close()
-    return graph.finish(blobs.outputs(), by_layer | blobs.named)
+    return graph.finish(blobs.outputs(), by_layer | blobs.named, metadata)
 
 
 def _input_shape(

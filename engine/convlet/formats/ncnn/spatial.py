@@ -9,21 +9,20 @@ import numpy as np
 from convlet.errors import ConvletError
 from convlet.formats import channels_first, composite
 from convlet.formats.importing import Choices
+from convlet.formats.ncnn import int8
 from convlet.formats.ncnn.elementwise import fused_activation
-from convlet.formats.ncnn.layer import Layer, operator
+from convlet.formats.ncnn.layer import STALE_SIZE, Layer, operator
 from convlet.formats.ncnn.param import UNSET
 from convlet.graph import Array, Builder, Value
 from convlet.graph import operators as ops
 
 _SAME_UPPER, _SAME_LOWER = -233, -234
-_INT8 = "int8 quantisation in ncnn's form"
 _POOLS: Choices[Literal["max", "average"]] = Choices("pooling type", {0: "max", 1: "average"})
 _PAD_MODES = Choices("pad mode", dict(enumerate(("full", "valid", "same upper", "same lower"))))
 
 
 @operator("Convolution", "ConvolutionDepthWise")
 def convolution(graph: Builder, layer: Layer, x: Value, *dynamic: Value) -> Value:
-    layer.refuse(8, _INT8)
     layer.refuse(19, "a weight that depends on the image")
     outputs, groups = layer.integer(0), layer.integer(7, 1)
     window = ops.Window(
@@ -45,25 +44,27 @@ def convolution(graph: Builder, layer: Layer, x: Value, *dynamic: Value) -> Valu
         window = replace(window, padding=ops.NO_PADDING)
     weights = _weights(layer, layer.integer(6), outputs, channels // groups, *window.kernel)
     bias = layer.weights.plain(outputs) if layer.integer(5) else None
-    y = fused_activation(graph, layer, channels_first.conv(graph, x, weights, bias, window, groups))
+    x, kernel = int8.layer_operands(graph, layer, x, weights.transpose(0, 2, 3, 1))
+    geometry = window.stride, window.padding, window.dilation
+    y = graph.to_nchw(graph.conv(graph.to_nhwc(x), kernel, bias, *geometry, groups))
+    y = fused_activation(graph, layer, y)
     return channels_first.flatten(graph, y) if vector else y
 
 
 @operator("InnerProduct")
 def inner_product(graph: Builder, layer: Layer, x: Value) -> Value:
-    layer.refuse(8, _INT8)
     outputs, count = layer.integer(0), layer.integer(2)
     if x.rank != 3 or x.shape[-1] * outputs != count:  # a matrix that fits is taken row by row
         x = channels_first.flatten(graph, x)
     weights = _weights(layer, count, outputs, x.shape[-1])
     bias = layer.weights.plain(outputs) if layer.integer(1) else None
-    return fused_activation(graph, layer, graph.dense(x, weights, bias))
+    x, matrix = int8.layer_operands(graph, layer, x, weights)
+    return fused_activation(graph, layer, graph.dense(x, matrix, bias))
 
 
 @operator("Gemm")
 def gemm(graph: Builder, layer: Layer, x: Value, *dynamic: Value) -> Value:
     """The form in which pnnx writes a linear layer: alpha * (x B + beta * C), B and C constant."""
-    layer.refuse(18, _INT8)
     spread = layer.integer(10) if layer.integer(6) else -1  # of C: none, one value, or a row
     unusual = any(layer.integer(key) for key in (2, 4, 11, 14))
     if dynamic or unusual or spread not in (-1, 0, 4) or x.rank != 3:
@@ -75,6 +76,7 @@ def gemm(graph: Builder, layer: Layer, x: Value, *dynamic: Value) -> Value:
     else:
         weights = layer.weights.tagged(inputs, outputs).T
     bias = np.zeros(1) if spread < 0 else layer.weights.tagged(outputs if spread else 1)
+    weights = int8.decoded(layer, weights, 1)
     return graph.dense(x, weights * alpha, np.resize(bias, outputs) * alpha * beta)
 
 
@@ -95,6 +97,13 @@ def pooling(graph: Builder, layer: Layer, x: Value) -> Value:
     elif mode != "valid":
         # Unlike TensorFlow, ncnn counts this padding in an average whatever the layer asks.
         padding, count_padding = ops.same_padding(size, window, mode == "same lower"), True
+    if any(
+        n < k
+        for n, k in zip(
+            replace(window, padding=padding).padded_size(*size), window.kernel, strict=True
+        )
+    ):
+        raise ConvletError(f"its window {window.kernel} is larger than its input. {STALE_SIZE}")
     counted = padding if count_padding else ops.NO_PADDING
     return channels_first.pool(graph, x, kind, replace(window, padding=padding), counted)
 
@@ -152,9 +161,7 @@ def softmax(graph: Builder, layer: Layer, x: Value) -> Value:
 
 def _weights(layer: Layer, declared: int, *shape: int) -> Array:
     if math.prod(shape) != declared:
-        raise ConvletError(
-            f"it has {declared} weights but its input needs {shape}; is the input size right?"
-        )
+        raise ConvletError(f"it has {declared} weights but its input needs {shape}. {STALE_SIZE}")
     return layer.weights.tagged(*shape)
 
 

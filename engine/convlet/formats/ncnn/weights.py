@@ -27,14 +27,14 @@ class WeightStream:
         return self._next("<f4", math.prod(check_shape(shape))).reshape(shape)
 
     def tagged(self, *shape: int) -> Array:
-        """Large arrays start with a tag for their encoding."""
+        """Large arrays start with a tag for their encoding. They come as float32, or as int8."""
         tag, count = self._next("<u4", 1).item(), math.prod(check_shape(shape))
         if tag in _FLOAT32_TAGS:
             return self.plain(*shape)
         if tag == _FLOAT16_TAG:
             return self._next("<f2", count).astype(np.float32).reshape(shape)
         if tag == _INT8_TAG:
-            raise ConvletError(f"{self._name} has int8 weights; use the float model's file")
+            return self._next("i1", count).reshape(shape)
         palette = self.plain(256)
         return palette[self._next("u1", count)].reshape(shape)
 

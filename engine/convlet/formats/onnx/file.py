@@ -89,8 +89,7 @@ def _extent(tensor: TensorProto, model: Path) -> tuple[Path, dict[str, str]]:
     fields = {entry.key: str(entry.value) for entry in tensor.external_data}
     location = fields.get("location", "")
     path = model.parent / location
-    # A hub cache links every file of a folder, the model among them, to one store of blobs.
-    homes = [model.parent.resolve(), model.resolve().parent]
+    homes = [model.parent.resolve(), model.resolve().parent, *_hub_stores(model)]
     plain = (
         location.isprintable() and not os.path.isabs(location) and ".." not in location.split("/")
     )
@@ -102,6 +101,13 @@ def _extent(tensor: TensorProto, model: Path) -> tuple[Path, dict[str, str]]:
     if not os.path.isfile(path):
         raise ConvletError(f"the model keeps weights in {path}, which is missing; copy it there")
     return path, fields
+
+
+def _hub_stores(model: Path) -> list[Path]:
+    """The hub's cache links a snapshot's files to its repository's blobs, or to shared ones."""
+    snapshots = [folder for folder in model.absolute().parents if folder.name == "snapshots"]
+    repositories = [s.parent for s in snapshots if s.parent.name.startswith("models--")]
+    return [(home / "blobs").resolve() for r in repositories for home in (r, r.parent)]
 
 
 def _read_external(tensor: TensorProto, model: Path) -> bytes:

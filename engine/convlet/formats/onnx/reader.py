@@ -1,6 +1,5 @@
 """Walks an ONNX graph, and hands each node to its operator."""
 
-import graphlib
 from collections import ChainMap
 from collections.abc import MutableMapping, Sequence
 from pathlib import Path
@@ -10,12 +9,14 @@ import numpy as np
 import onnx
 
 from convlet.errors import ConvletError
-from convlet.formats.onnx import file
+from convlet.formats.importing import other_task
+from convlet.formats.onnx import evaluator, file, legacy
 from convlet.formats.onnx.builder import Encoded, MixesBatch, OnnxBuilder
+from convlet.formats.onnx.metadata import read_metadata, unzip_outputs
 from convlet.formats.onnx.operators import OPERATORS
-from convlet.graph import Array, Graph, Port, Shape, Value
+from convlet.formats.onnx.selection import STANDARD, in_order, key, select
+from convlet.graph import Array, Graph, Metadata, Port, Shape, Value
 
-_STANDARD = ("", "ai.onnx")
 _Scope = MutableMapping[str, Any]
 # How Python and NumPy report constants and attributes that do not fit together.
 _MALFORMED = (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
@@ -24,28 +25,45 @@ _MALFORMED = (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
 def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
     """`size` is the height and width, for a graph that leaves them open."""
     model = file.parse(path)
-    nodes = _in_order(model.graph.node)
+    metadata = read_metadata(model)
+    unzip_outputs(model.graph)
     constants = {tensor.name for tensor in model.graph.initializer}
     inputs = [port for port in model.graph.input if port.name not in constants]
-    _refuse_unsupported(path, nodes, {port.name for port in inputs})
+    nodes, outputs, missing = select(model.graph, {port.name for port in inputs})
+    if missing:
+        raise ConvletError(
+            f"{path} uses unsupported ONNX operators: {', '.join(missing)}. "
+            + _advice(missing, metadata)
+        )
     if len(inputs) != 1:
         names = ", ".join(repr(port.name) for port in inputs) or "none"
         raise ConvletError(f"{path} must have one input, the image, but has {names}")
     advice = ""
     try:
-        shape = _input_shape(inputs[0], nodes, size)
+        shape = _input_shape(inputs[0], nodes, size or metadata.size)
         try:
-            return _Reader(path, model, shape[0] if len(shape) > 1 else 1).read(inputs[0], shape)
+            reader = _Reader(path, model, shape[0] if len(shape) > 1 else 1)
+            graph = reader.read(inputs[0], shape, nodes, outputs)
         except MixesBatch:
             advice = f". The graph is tied to its batch of {shape[0]}; export it with a batch of 1"
-            return _Reader(path, model, 1).read(inputs[0], shape)
+            graph = _Reader(path, model, 1).read(inputs[0], shape, nodes, outputs)
     except ConvletError as error:
         raise ConvletError(f"{path}: {error}{advice}") from None
+    graph.metadata = metadata
+    return graph
+
+
+def _advice(missing: list[str], metadata: Metadata) -> str:
+    if any(".nchwc." in name or "Nhwc" in name for name in missing):
+        return "ONNX Runtime laid this file out for one CPU. Give the file that it was made from"
+    return (
+        other_task(metadata) or "Export the classifier alone, with no decoding or post-processing"
+    )
 
 
 class _Reader:
     def __init__(self, path: Path, model: onnx.ModelProto, batch: int) -> None:
-        versions = [entry.version for entry in model.opset_import if entry.domain in _STANDARD]
+        versions = [entry.version for entry in model.opset_import if entry.domain in STANDARD]
         opset = max(versions, default=onnx.defs.onnx_opset_version())
         stored = sum(p.stat().st_size for p in (path, *file.external_files(model.graph, path)))
         self.graph = OnnxBuilder(opset, batch, stored)
@@ -53,13 +71,20 @@ class _Reader:
         self.path = path
         self.source = model.graph
 
-    def read(self, port: onnx.ValueInfoProto, shape: Shape) -> Graph:
+    def read(
+        self,
+        port: onnx.ValueInfoProto,
+        shape: Shape,
+        nodes: Sequence[onnx.NodeProto],
+        ports: Sequence[onnx.ValueInfoProto],
+    ) -> Graph:
         shape = (shape[0] // self.batch, *shape[1:]) if shape else ()
         dtype = file.type_name(port.type.tensor_type.elem_type)
         scope: _Scope = {port.name: self.graph.input(str(port.name), shape, dtype)}
-        results = self.run(self.source, scope)
+        self.run(self.source, nodes, scope)
         outputs, dtypes = {}, {}
-        for output, x in zip(self.source.output, results, strict=True):
+        for output in ports:
+            x = _find(scope, output.name)
             if self.batch > 1 and not (isinstance(x, Value) and x.shape[:1] == (1,)):
                 raise MixesBatch
             name, code = str(output.name), output.type.tensor_type.elem_type
@@ -72,26 +97,28 @@ class _Reader:
         )
         return graph
 
-    def run(self, source: onnx.GraphProto, scope: _Scope) -> list[Any]:
-        """Builds a graph or a branch, and gives its outputs."""
+    def run(self, source: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], scope: _Scope) -> None:
+        """Builds those nodes of a graph or a branch."""
         scope.update({tensor.name: self.array(tensor) for tensor in source.initializer})
-        for node in _in_order(source.node):
+        for node in nodes:
             layer = str(node.name or next(iter(node.output), "") or node.op_type)
             try:
                 results = self.apply(node, layer, scope)
             except (ConvletError, *_MALFORMED) as error:
                 raise ConvletError(f"{node.op_type} {layer!r}: {error}") from None
             scope.update((name, x) for name, x in zip(node.output, results, strict=False) if name)
-        return [_find(scope, port.name) for port in source.output]
 
     def apply(self, node: onnx.NodeProto, layer: str, scope: _Scope) -> list[Any]:
         inputs = [_find(scope, name) if name else None for name in node.input]
-        if _key(node) == "If":
+        if key(node) == "If":
             if len(inputs) != 1 or not isinstance(inputs[0], np.ndarray):
                 raise ConvletError("the condition must be a constant, but depends on the image")
             taken = "then_branch" if inputs[0].item() else "else_branch"
             [branch] = [attribute.g for attribute in node.attribute if attribute.name == taken]
-            return self.run(branch, ChainMap({}, scope))
+            self.run(branch, in_order(branch.node), inner := ChainMap({}, scope))
+            return [_find(inner, port.name) for port in branch.output]
+        if key(node) not in OPERATORS:
+            return evaluator.evaluate(self.graph, node, inputs)
         while inputs and inputs[-1] is None:
             inputs.pop()
         attributes = {
@@ -100,8 +127,10 @@ class _Reader:
         }
         self.graph.layer, self.graph.results = layer, len(node.output)
         self.graph.batch = self.batch if any(isinstance(x, Value) for x in inputs) else 1
+        if self.graph.opset < 7:
+            legacy.update(self.graph, key(node), inputs, attributes)
         with np.errstate(all="ignore"):
-            return OPERATORS[_key(node)].apply(self.graph, inputs, attributes)
+            return OPERATORS[key(node)].apply(self.graph, inputs, attributes)
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         array = file.to_array(tensor, self.path)
@@ -113,43 +142,6 @@ def _find(scope: _Scope, name: str) -> Any:
     if name not in scope:
         raise ConvletError(f"tensor {name!r} is missing, or is an output that is not supported")
     return scope[name]
-
-
-def _key(node: onnx.NodeProto) -> str:
-    return str(node.op_type) if node.domain in _STANDARD else f"{node.domain}.{node.op_type}"
-
-
-def _reads(node: onnx.NodeProto) -> set[str]:
-    return {name for inner in file.walk([node]) for name in inner.input if name}
-
-
-def _in_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """The standard asks for running order, but ONNX Runtime does not, so some files lack it."""
-    made_by = {name: index for index, node in enumerate(nodes) for name in node.output}
-    needs = {i: {made_by[n] for n in _reads(node) if n in made_by} for i, node in enumerate(nodes)}
-    if all(earlier < index for index, before in needs.items() for earlier in before):
-        return list(nodes)
-    try:
-        return [nodes[index] for index in graphlib.TopologicalSorter(needs).static_order()]
-    except graphlib.CycleError:
-        raise ConvletError("the ONNX graph is damaged: a node depends on its own output") from None
-
-
-def _refuse_unsupported(path: Path, nodes: list[onnx.NodeProto], inputs: set[str]) -> None:
-    varying, missing = set(inputs), set()
-    for node in file.walk(nodes):
-        key = _key(node)
-        varies = key not in ("Shape", "Size") and not varying.isdisjoint(node.input)
-        varying.update(name for name in node.output if name and varies)
-        if key != "If" and key not in OPERATORS:
-            missing.add(key)
-        elif varies and (key == "If" or OPERATORS[key].constants_only):
-            missing.add(f"{key} (except on constants)")
-    if missing:
-        raise ConvletError(
-            f"{path} uses unsupported ONNX operators: {', '.join(sorted(missing))}. Export the "
-            "classifier alone, without decoding or post-processing"
-        )
 
 
 def _input_shape(

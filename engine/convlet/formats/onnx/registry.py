@@ -54,6 +54,8 @@ class Operator:
             shared = {n: _argument(graph, p, attributes.get(n)) for n, p in _SLIDING.items()}
             attributes = {n: given for n, given in attributes.items() if n not in shared}
             attributes["sliding"] = Sliding(**shared)
+        if unknown := sorted(set(attributes) - set(self.signature.parameters)):
+            raise ConvletError(f"its attribute {unknown[0]!r} is not supported")
         try:
             call = self.signature.bind(graph, *inputs, **attributes)
         except TypeError as error:

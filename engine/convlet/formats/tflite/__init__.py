@@ -8,24 +8,27 @@ from pathlib import Path
 import numpy as np
 
 from convlet.errors import ConvletError
-from convlet.formats.importing import Choices, image_size, layer_scope
+from convlet.formats import side_outputs
+from convlet.formats.importing import Choices, image_size, layer_scope, other_task
 from convlet.formats.tflite import arithmetic, movement  # noqa: F401 (fills the table)
 from convlet.formats.tflite.file import Call, Constant, Declaration, File
 from convlet.formats.tflite.metadata import read_metadata
 from convlet.formats.tflite.operands import Operand, operator, value
-from convlet.graph import Array, Builder, Graph, Value
+from convlet.graph import Array, Builder, Graph, Metadata, Value
 
 _ACTIVATIONS = Choices("fused activation", {1: "RELU", 2: "RELU_N1_TO_1", 3: "RELU6", 4: "TANH"})
+_LEARNED = ("BATCH_MATMUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _SMALL = 1 << 16  # elements. A constant that grows beyond this is left to the passes
 
 
 def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
     file = File(path.read_bytes())
-    _check_operators(file.calls)
+    metadata, (calls, wanted) = read_metadata(file), _without_side_outputs(file)
+    _check_operators(calls, metadata)
     if len(file.inputs) != 1:
         raise ConvletError(f"the model has {len(file.inputs)} inputs; a classifier has one image")
     graph, source = Builder(), file.tensor(file.inputs[0])
-    x = graph.input(source.name, _input_shape(source, size), source.dtype, source.quant)
+    x = graph.input(source.name, _input_shape(source, size, metadata), source.dtype, source.quant)
     operands: dict[int, Operand] = {file.inputs[0]: x}
     named: dict[str, Value] = {}
 
@@ -37,8 +40,8 @@ def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
             operands[index] = tensor.constant
         return operands[index]
 
-    names = _layer_names([file.tensor_name(call.outputs[0]) for call in file.calls])
-    for call, name in zip(file.calls, names, strict=True):
+    names = _layer_names([file.tensor_name(call.outputs[0]) for call in calls])
+    for call, name in zip(calls, names, strict=True):
         call.options["DeclaredBatch"] = source.shape[0]
         with layer_scope(graph, name, call.kind):
             inputs = [operand(index) for index in call.inputs]
@@ -49,22 +52,34 @@ def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
             if isinstance(result, Value):
                 named[output.name] = result
                 named.setdefault(name, result)
-    results_by_name = {file.tensor_name(i): value(graph, operand(i)) for i in file.outputs}
+    results_by_name = {file.tensor_name(i): value(graph, operand(i)) for i in wanted}
     float_type = "float16" if source.dtype == "float16" else "float32"
-    return graph.finish(results_by_name, named, read_metadata(file), float_type)
+    return graph.finish(results_by_name, named, metadata, float_type)
 
 
-def _check_operators(calls: Sequence[Call]) -> None:
+def _without_side_outputs(file: File) -> tuple[list[Call], list[int]]:
+    steps = [
+        side_outputs.Step(call.inputs, call.outputs, call.kind in operator, call.kind in _LEARNED)
+        for call in file.calls
+    ]
+    lost = side_outputs.droppable(steps, file.outputs)
+    calls = [call for call in file.calls if lost.isdisjoint(call.outputs)]
+    return calls, [index for index in file.outputs if index not in lost]
+
+
+def _check_operators(calls: Sequence[Call], metadata: Metadata) -> None:
     kinds = {call.kind for call in calls}
     if "edgetpu-custom-op (custom)" in kinds:
         raise ConvletError(
             "the model was compiled for the Edge TPU (operator edgetpu-custom-op) and runs only "
             "there. Use the file that it was compiled from, whose name usually lacks `_edgetpu`"
         )
-    operator.require(kinds, "Convlet runs convolutional classifiers; see docs/formats.md")
+    operator.require(kinds, other_task(metadata) or "docs/formats.md lists the supported ones")
 
 
-def _input_shape(source: Declaration, size: tuple[int, int] | None) -> tuple[int, ...]:
+def _input_shape(
+    source: Declaration, size: tuple[int, int] | None, metadata: Metadata
+) -> tuple[int, ...]:
     shape = [1, *source.signature[1:]]
     if len(shape) != 4:
         return (1, *source.shape[1:])
@@ -75,7 +90,9 @@ def _input_shape(source: Declaration, size: tuple[int, int] | None) -> tuple[int
             f"the input is fixed at {declared[0]} x {declared[1]} and cannot be "
             f"{size[0]} x {size[1]}; leave out the size"
         )
-    shape[first : first + 2] = image_size(declared, size)
+    shape[first : first + 2] = image_size(
+        declared, size or (metadata.size if -1 in declared else None)
+    )
     return tuple(shape)
 
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import tflite
+from flatbuffers.number_types import Int32Flags
 
 from convlet.errors import ConvletError
 from convlet.graph import Array, Quant, Shape
@@ -22,6 +23,7 @@ def _names(enum: type) -> dict[int, str]:
 _OPERATORS = _names(tflite.BuiltinOperator)
 _OPTIONS = _names(tflite.BuiltinOptions)
 _TYPES = _names(tflite.TensorType)
+_BUILTIN_CODE = 10  # that field's slot in an OperatorCode
 _READABLE = {"float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"}
 
 
@@ -126,7 +128,9 @@ class File:
     def _call(self, index: int) -> Call:
         operator = self._graph.Operators(index)
         code = _entry(self._model, "OperatorCodes", operator.OpcodeIndex())
-        kind = _OPERATORS.get(code.BuiltinCode(), f"builtin operator {code.BuiltinCode()}")
+        # LiteRT takes the larger of two fields. The package's accessor trusts the older one.
+        number = max(code.DeprecatedBuiltinCode(), code._tab.GetSlot(_BUILTIN_CODE, 0, Int32Flags))
+        kind = _OPERATORS.get(number, f"builtin operator {number}")
         if kind == "CUSTOM":
             kind = f"{_text(code.CustomCode())[:80]} (custom)"
         inputs, outputs = _integers(operator.InputsAsNumpy()), _integers(operator.OutputsAsNumpy())

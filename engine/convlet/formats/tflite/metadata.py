@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
+from convlet.formats import ultralytics
 from convlet.formats.tflite.file import File
 from convlet.graph import Metadata
 
@@ -34,6 +35,8 @@ _BAD_ARCHIVE = (
 
 
 def read_metadata(file: File) -> Metadata:
+    if exported := _ultralytics(file.content):
+        return exported
     try:
         content = file.metadata("TFLITE_METADATA") or b""
         model = Table(content, struct.unpack_from("<I", content)[0])
@@ -41,7 +44,18 @@ def read_metadata(file: File) -> Metadata:
     except _BAD_TABLE:
         return Metadata()
     mean, std = _normalisation(subgraph) or (None, None)
-    return Metadata(labels=_labels(subgraph, file.content), mean=mean, std=std)
+    labels = _labels(subgraph, file.content)
+    return Metadata(labels, mean, std, origin="the model's metadata" if labels or mean else None)
+
+
+def _ultralytics(content: bytes) -> Metadata | None:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            name = archive.namelist()[0]
+            with archive.open(name) as packed:
+                return ultralytics.from_packed_file(name, packed.read(ultralytics.MAX_BYTES))
+    except _BAD_TABLE + _BAD_ARCHIVE:
+        return None
 
 
 def _normalisation(subgraph: Table) -> tuple[tuple[float, ...], tuple[float, ...]] | None:

@@ -3,6 +3,7 @@
 from convlet.formats.onnx.operators import (
     constants,
     elementwise,
+    fused,
     layers,
     movement,
     normalization,
@@ -15,6 +16,7 @@ __all__ = [
     "OPERATORS",
     "constants",
     "elementwise",
+    "fused",
     "layers",
     "movement",
     "normalization",
