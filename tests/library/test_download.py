@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import socket
 import subprocess
 import sys
 import threading
@@ -12,6 +13,7 @@ import pytest
 
 from convlet import ConvletError
 from convlet.loading import source
+from convlet.loading.prepare import prepare
 from tests.library import checkpoints
 
 COMMIT = "c0ffee" + "0" * 34
@@ -26,6 +28,8 @@ class Hub(BaseHTTPRequestHandler):
         folder, body = self.server.root / name, b""
         if not folder.is_dir():
             status, code = 404, "RepoNotFound"
+        elif (folder / "gate").exists():
+            status, code = 403, "GatedRepo"
         elif revision not in ("main", COMMIT):
             status, code = 404, "RevisionNotFound"
         elif not (folder / file).is_file():
@@ -52,8 +56,8 @@ def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.root, server.requests, server.status = tmp_path / "hub", [], 200
         checkpoints.write(server.root / "bugs", "mobilenet_v1")
-        for name in ("HF_HUB_CACHE", "HF_TOKEN", "HF_HUB_OFFLINE", "HF_HUB_DISABLE_PROGRESS_BARS"):
-            monkeypatch.delenv(name, raising=False)
+        for name in filter(lambda name: name.startswith(("HF_", "HUGGINGFACE_")), list(os.environ)):
+            monkeypatch.delenv(name)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))
         monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
         monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -109,3 +113,32 @@ def test_a_failed_download_says_what_to_do(hub, name, status, advice):
     assert result.returncode == 1
     assert advice in result.stderr
     assert result.stderr.count("\n") == 1
+
+
+def test_a_gated_repository_asks_to_accept_its_terms(hub):
+    (hub.root / "bugs/gate").touch()
+    assert "Accept its terms" in convlet("inspect", "hf:me/bugs").stderr
+
+
+def test_fetching_fills_the_chosen_hub_cache_and_compiles_nothing(
+    hub, cache, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("HUGGINGFACE_HUB_CACHE", str(tmp_path / "chosen"))
+    code = "from convlet.loading.prepare import fetch; fetch('hf:me/bugs')"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    assert list(tmp_path.glob("chosen/models--me--bugs/snapshots/*/model.safetensors"))
+    assert not list(cache.glob("plans/*"))
+    assert prepare("hf:me/bugs", download=False).recipe.labels == checkpoints.NAMES
+
+
+@pytest.mark.parametrize("listening", [False, True], ids=["refused", "silent"])
+def test_without_a_network_the_hub_is_asked_only_once(hub, monkeypatch, listening):
+    with socket.socket() as dead:
+        dead.bind(("127.0.0.1", 0))
+        if listening:
+            dead.listen()
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{dead.getsockname()[1]}")
+        monkeypatch.setenv("HF_HUB_ETAG_TIMEOUT", "1")
+        result = convlet("inspect", "hf:me/bugs")
+    [line] = result.stderr.splitlines()  # each further try would add a warning
+    assert "Check the name and the connection" in line

@@ -7,6 +7,7 @@ import and goes online when it can, out of every start but the first.
 import json
 import os
 import re
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,7 @@ CONFIG = "config.json"
 PREPROCESSOR = "preprocessor_config.json"
 WEIGHTS = "model.safetensors"
 
+_ANSWER_SECONDS = 5
 _WORD = r"\w[\w.-]{0,127}"
 _NAME = re.compile(rf"hf:({_WORD}/{_WORD})(?:@({_WORD}(?:/{_WORD})*))?", re.ASCII)
 
@@ -38,6 +40,9 @@ class HubName:
 
     def __str__(self) -> str:
         return f"hf:{self.repository}" + (f"@{self.revision}" if self.revision != "main" else "")
+
+
+_IMAGENET_NAMES = HubName("microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19")
 
 
 def checkpoint(name: HubName, download: bool) -> Path:
@@ -71,7 +76,7 @@ def fetch(name: HubName, file: str, download: bool) -> Path:
 
 def imagenet_names(download: bool) -> tuple[str, ...]:
     try:
-        path = fetch(HubName("microsoft/resnet-50"), CONFIG, download)
+        path = fetch(_IMAGENET_NAMES, CONFIG, download)
     except ConvletError as error:
         raise ConvletError(f"the ImageNet class names come from the hub, but {error}") from None
     return from_json(json.loads(read_text(path)))
@@ -79,7 +84,8 @@ def imagenet_names(download: bool) -> tuple[str, ...]:
 
 def _cache() -> Path:
     home = os.environ.get("HF_HOME") or user_directory() / "huggingface"
-    folder = os.environ.get("HF_HUB_CACHE") or os.path.join(home, "hub")
+    chosen = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
+    folder = chosen or os.path.join(home, "hub")
     return Path(os.path.expandvars(os.path.expanduser(folder))).absolute()
 
 
@@ -97,11 +103,23 @@ def _not_downloaded(name: HubName) -> ConvletError:
     return ConvletError(f"{name} is not downloaded yet. Run `convlet inspect {name}` to fetch it.")
 
 
+def _check_connection(name: HubName, file: str) -> None:
+    """Asks once. A download tries again and again for half a minute, even with no network."""
+    from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
+
+    chosen = "HF_HUB_ETAG_TIMEOUT" in os.environ
+    seconds = constants.HF_HUB_ETAG_TIMEOUT if chosen else _ANSWER_SECONDS
+    url = hf_hub_url(name.repository, file, revision=name.revision)
+    with suppress(errors.HfHubHTTPError):  # any answer will do
+        get_hf_file_metadata(url, timeout=seconds)
+
+
 def _download(name: HubName, file: str, optional: bool = False) -> Path:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors, hf_hub_download
 
     try:
+        _check_connection(name, file)
         return Path(
             hf_hub_download(name.repository, file, revision=name.revision, cache_dir=_cache())
         )
@@ -111,6 +129,11 @@ def _download(name: HubName, file: str, optional: bool = False) -> Path:
         cause = "the repository has no such file. Export the model to ONNX and give that file."
     except errors.RevisionNotFoundError:
         cause = "the repository has no such revision. Check what follows the @."
+    except errors.GatedRepoError:
+        cause = (
+            "the repository is gated. Accept its terms on its page on the hub, and set HF_TOKEN "
+            "to a token of that account."
+        )
     except errors.RepositoryNotFoundError:
         cause = "there is no such public repository. Check the name, or set HF_TOKEN."
     except Exception as error:  # the client passes on the errors of whichever HTTP library it has
@@ -119,8 +142,9 @@ def _download(name: HubName, file: str, optional: bool = False) -> Path:
         else:
             detail = str(error.__cause__ or error).strip().partition("\n")[0]
             cause = (
-                f"{detail.rstrip('.')}. Check the name and the connection (HTTPS_PROXY and "
-                f"HF_ENDPOINT apply), or run `hf download {name.repository} --local-dir FOLDER` "
+                f"{detail.rstrip('.')}. Check the name and the connection (HTTPS_PROXY, "
+                "HF_ENDPOINT and HF_HUB_ETAG_TIMEOUT apply), or run "
+                f"`hf download {name.repository} --local-dir FOLDER` "
                 "on another machine and give that folder as the model."
             )
     raise ConvletError(f"downloading {file} of {name} failed: {cause}")

@@ -126,7 +126,8 @@ def _manifest(model: str | os.PathLike[str]) -> tuple[str, Manifest]:
     elif not os.path.exists(path):
         raise ConvletError(
             f"{os.fspath(model)!r} is not a file, a folder or a built-in model "
-            f"({', '.join(built_in())}). A model on the hub is named hf:owner/name."
+            f"({', '.join(built_in())}; the MobileNets are untested with their published weights). "
+            "A model on the hub is named hf:owner/name."
         )
     if path.suffix == ".toml":
         return path.parent.name if path.name == FILE_NAME else path.stem, manifests.read(path)
