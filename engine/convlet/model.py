@@ -15,6 +15,7 @@ from convlet.loading.prepare import prepare_source
 from convlet.loading.runner import Runner
 from convlet.loading.source import Source, locate
 from convlet.scores import Prediction
+from convlet.system import forks
 from convlet.system.cores import usable_cores
 
 if TYPE_CHECKING:
@@ -48,7 +49,8 @@ class Model:
     def __init__(self, source: Source, threads: int | None = None) -> None:
         self._source = source
         self._threads = usable_cores() if threads is None else _positive("threads", threads)
-        self._runner = Runner(prepare_source(source))
+        with forks.postponed():
+            self._runner = Runner(prepare_source(source))
         self._extractors: dict[str, Runner] = {}
         self._compiling = threading.Lock()
 
@@ -84,7 +86,8 @@ class Model:
         if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
             raise ConvletError(f"threshold must be a number from 0 to 1, not {threshold!r}")
         self._runner.prepared.recipe.require()
-        x = self._runner.tensor(os.fspath(image) if isinstance(image, os.PathLike) else image)
+        with forks.postponed():  # each format's first photo imports its decoder
+            x = self._runner.tensor(os.fspath(image) if isinstance(image, os.PathLike) else image)
         return self._runner.predictions(self._run_one(self._runner, x), top_k, threshold)
 
     def run(self, x: ArrayLike) -> Array:
@@ -95,7 +98,7 @@ class Model:
         """The tensor `name` as float32. The first call for a name compiles the model for it."""
         if not isinstance(name, str):
             raise ConvletError(f"the name of a tensor is a string, not {name!r}")
-        with self._compiling:
+        with forks.postponed(), self._compiling:
             if name not in self._extractors:
                 runner = Runner(prepare_source(self._source, [name]))
                 if runner.prepared.version != self._runner.prepared.version:

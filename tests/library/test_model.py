@@ -105,3 +105,11 @@ def test_threads_share_a_model(colours):
 def test_every_refusal_is_a_convlet_error(colours, call, message):
     with pytest.raises(ConvletError, match=message):
         call(convlet.load(colours))
+
+
+def test_a_model_may_outlive_every_module(colours):
+    code = (
+        "import sys, numpy, convlet; model = convlet.load(sys.argv[1], threads=2); "
+        "model.run(numpy.ones(model.input_shape)); sys.addaudithook(lambda *_: model)"
+    )
+    assert subprocess.run([sys.executable, "-c", code, colours]).returncode == 0

@@ -80,7 +80,8 @@ class Context:
         if self._pid != (pid := os.getpid()):
             if not (pool := lib.convlet_pool_new()):
                 raise MemoryError
-            free, getpid = lib.convlet_pool_free, os.getpid
-            self._pool = ffi.gc(pool, lambda pool: getpid() == pid and free(pool))
+            # It holds the library itself, which might otherwise be unloaded first as Python exits.
+            library, getpid = lib, os.getpid
+            self._pool = ffi.gc(pool, lambda p: getpid() == pid and library.convlet_pool_free(p))
             self._pid = pid
         return self._pool
