@@ -13,6 +13,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from convlet.errors import ConvletError
+from convlet_cli.terminal import print_error
 
 COMMANDS = {
     "serve": "serve",
@@ -43,10 +44,6 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except typer.Abort:
         _fail("interrupted", 130)
     sys.exit(status or 0)
-
-
-def print_error(message: str) -> None:
-    print("error:", " ".join(message.splitlines()), file=sys.stderr)
 
 
 def _fail(message: str, status: int) -> NoReturn:

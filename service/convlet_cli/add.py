@@ -8,6 +8,7 @@ import typer
 
 from convlet.loading.options import LoadOptions
 from convlet_cli import options
+from convlet_cli.terminal import print_lines
 
 
 @options.with_load_flags()
@@ -26,5 +27,5 @@ def command(
 
     found = locate(source, load_options)
     path = folder.add(found, models, name) / manifest.FILE_NAME
-    print(f"Wrote {path}:\n\n{path.read_text(encoding='utf-8')}")
-    print(f"Serve it with: convlet serve --models {shlex.quote(str(models))}")
+    print_lines(f"Wrote {path}:", "", *path.read_text(encoding="utf-8").split("\n"))
+    print_lines(f"Serve it with: convlet serve --models {shlex.quote(str(models))}")

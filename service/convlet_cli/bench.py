@@ -9,7 +9,7 @@ import typer
 
 from convlet.loading.options import LoadOptions
 from convlet_cli import options
-from convlet_cli.table import print_columns
+from convlet_cli.terminal import print_columns, print_lines
 
 _WARM_UP_SECONDS, _SECONDS, _LEAST_RUNS = 0.3, 2.0, 5
 
@@ -99,9 +99,10 @@ def _print(report: dict[str, Any]) -> None:
     )
     latency, peak = report["latency_ms"], report["peak_gflops"]
     where = report["adapter"] or f"{report['threads']} thread(s) of {report['isa']}"
-    print(
-        f"\n{report['model']} on {where}: median {latency['median']:.2f} ms, least "
-        f"{latency['min']:.2f}, 90th percentile {latency['p90']:.2f}, over {report['runs']} runs."
+    print_lines(
+        "",
+        f"{report['model']} on {where}: median {latency['median']:.2f} ms, least "
+        f"{latency['min']:.2f}, 90th percentile {latency['p90']:.2f}, over {report['runs']} runs.",
     )
     if peak:
         print(

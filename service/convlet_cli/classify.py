@@ -9,7 +9,10 @@ import typer
 
 import convlet
 from convlet.loading.options import DEFAULT_MODEL, LoadOptions
-from convlet_cli import options, print_error
+from convlet.tools.progress import tracked
+from convlet_cli import options
+from convlet_cli.progress import reporting
+from convlet_cli.terminal import print_error, print_lines
 
 
 @options.with_load_flags()
@@ -27,34 +30,32 @@ def command(
     load_options: LoadOptions,
 ) -> None:
     """Classify images without a server."""
-    from rich.console import Console
-    from rich.progress import track
-
-    from convlet.loading.recipe import CannotClassify
     from convlet.loading.source import locate
 
     classifier = convlet.Model(locate(model, load_options), threads)
-    answers, failed = [], False
-    console = Console(stderr=True)
-    # Text on a terminal shows its own progress.
-    quiet = not console.is_terminal or not as_json
-    for image in track(images, "Classifying", console=console, transient=True, disable=quiet):
-        answer: dict[str, object] = {"image": image}
-        try:
-            source = sys.stdin.buffer.read() if image == "-" else image
-            predictions = classifier.classify(source, top_k)
-        except CannotClassify:
-            raise
-        except convlet.ConvletError as error:
-            # One bad file must not cost the answers for the others.
-            print_error(str(error) if image in str(error) else f"{image}: {error}")
-            answer["error"], failed = str(error), True
-        else:
-            answer["predictions"] = [asdict(prediction) for prediction in predictions]
-            if not as_json:
-                print(image, *(f"  {p.score:7.2%}  {p.label}" for p in predictions), sep="\n")
-        answers.append(answer)
+    with reporting(draw=as_json, log=False) as progress:  # text shows its own progress
+        answers = [
+            _answer(classifier, image, top_k, as_json)
+            for image in tracked(images, len(images), "Classifying", progress)
+        ]
     if as_json:
         print(json.dumps(answers, indent=2))
-    if failed:
+    if any("error" in answer for answer in answers):
         raise typer.Exit(1)
+
+
+def _answer(classifier: "convlet.Model", image: str, top_k: int, quiet: bool) -> dict[str, object]:
+    """Prints an error at once, and unless `quiet` the predictions too."""
+    from convlet.loading.recipe import CannotClassify
+
+    try:
+        predictions = classifier.classify(sys.stdin.buffer.read() if image == "-" else image, top_k)
+    except CannotClassify:
+        raise
+    except convlet.ConvletError as error:
+        # One bad file must not cost the answers for the others.
+        print_error(str(error) if image in str(error) else f"{image}: {error}")
+        return {"image": image, "error": str(error)}
+    if not quiet:
+        print_lines(image, *(f"  {p.score:7.2%}  {p.label}" for p in predictions))
+    return {"image": image, "predictions": [asdict(prediction) for prediction in predictions]}

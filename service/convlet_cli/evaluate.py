@@ -1,7 +1,6 @@
 """`convlet eval`: accuracy on labelled photos."""
 
 import dataclasses
-import itertools
 import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,6 +10,7 @@ import typer
 from convlet.loading.options import LoadOptions
 from convlet_cli import options
 from convlet_cli.progress import reporting
+from convlet_cli.terminal import print_lines
 
 if TYPE_CHECKING:
     from convlet.tools.evaluate import Report
@@ -35,21 +35,22 @@ def command(
 
     import convlet
     from convlet.loading.source import locate
-    from convlet.tools.evaluate import class_names, evaluate
-    from convlet.tools.evaluate.truth import read_examples
+    from convlet.tools.evaluate import evaluate, required_labels
+    from convlet.tools.evaluate.dataset import read_examples
 
     source = locate(model, load_options)
     loaded, named_by = convlet.Model(source, threads=1), source.options.labels
     label_file = named_by if isinstance(named_by, Path) else None
-    examples = read_examples(images, class_names(loaded), label_file)
-    with reporting("Classifying") as show:
-        done = itertools.count(1)
-        report = evaluate(loaded, examples, lambda: show("Classifying", next(done), len(examples)))
-    text = json.dumps(dataclasses.asdict(report), indent=2) if as_json else _describe(report)
-    print(text.encode(errors="replace").decode())  # a file's name need not be valid Unicode
+    examples = read_examples(images, required_labels(loaded), label_file)
+    with reporting() as progress:
+        report = evaluate(loaded, examples, progress)
+    if as_json:
+        print(json.dumps(dataclasses.asdict(report), indent=2))
+    else:
+        print_lines(*_describe(report))
 
 
-def _describe(report: "Report") -> str:
+def _describe(report: "Report") -> list[str]:
     lines = [
         f"{report.model} on {report.images} photo{'s' * (report.images != 1)}",
         f"top-1 {report.top1:6.1%}",
@@ -61,4 +62,4 @@ def _describe(report: "Report") -> str:
     if report.unreadable:
         lines += ["", f"Unreadable, and not counted: {len(report.unreadable)}"]
         lines += [f"  {item.file}: {item.error}" for item in report.unreadable]
-    return "\n".join(lines)
+    return lines

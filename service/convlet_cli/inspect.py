@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from convlet.loading.options import LoadOptions
 from convlet_cli import options
-from convlet_cli.table import print_columns
+from convlet_cli.terminal import print_columns
 
 if TYPE_CHECKING:
     from convlet.backends.interface import TensorInfo

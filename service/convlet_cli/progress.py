@@ -1,31 +1,45 @@
-"""Progress of long work, on standard error."""
+"""The progress bar, on standard error."""
 
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-LOG_SECONDS = 10
+from convlet.tools.progress import Progress
+
+DRAW_SECONDS, LOG_SECONDS = 0.1, 10
 
 
 @contextmanager
-def reporting(first_stage: str) -> Iterator[Callable[[str, int, int], None]]:
-    """A bar on a terminal, and elsewhere a line now and then. Call it with stage, done, total."""
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+def reporting(draw: bool = True, log: bool = True) -> Iterator[Progress]:
+    """Draws a bar on a terminal, and elsewhere logs a line now and then.
 
-    console, logged = Console(stderr=True), time.monotonic()
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    task = bar.add_task(first_stage, total=None)
+    It draws only when it is called, since a drawing thread would disturb `tune`'s timings.
+    """
+    from rich import console, progress
+
+    stderr = console.Console(stderr=True)
+    columns = (*progress.Progress.get_default_columns(), progress.MofNCompleteColumn())
+    bar = progress.Progress(
+        *columns,
+        console=stderr,
+        transient=True,
+        auto_refresh=False,
+        disable=not (draw and stderr.is_terminal),
+    )
+    task = bar.add_task("", total=None)
+    drawn = logged = time.monotonic()
 
     def show(stage: str, done: int, total: int) -> None:
-        nonlocal logged
+        nonlocal drawn, logged
         if bar.tasks[0].description != stage:
-            bar.reset(task, description=stage)
+            bar.reset(task, description=stage, total=total)
         bar.update(task, completed=done, total=total)
-        if bar.disable and time.monotonic() > logged + LOG_SECONDS:
-            logged = time.monotonic()
+        if (now := time.monotonic()) > drawn + DRAW_SECONDS:
+            drawn = now
+            bar.refresh()
+        if log and bar.disable and now > logged + LOG_SECONDS:
+            logged = now
             print(f"{stage}: {done}/{total}", file=sys.stderr)
 
     with bar:

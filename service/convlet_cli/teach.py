@@ -9,6 +9,7 @@ import typer
 from convlet.loading.options import DEFAULT_MODEL, LoadOptions
 from convlet_cli import options
 from convlet_cli.progress import reporting
+from convlet_cli.terminal import print_lines
 
 if TYPE_CHECKING:
     from convlet.tools.teach.findings import Findings
@@ -33,11 +34,9 @@ def command(
     """Learn new classes from a folder of photos for each, and write a model folder."""
     from convlet.tools.teach import REPORT_FILE, teach
 
-    with reporting("Finding photos") as progress:
+    with reporting() as progress:
         found = teach(base, images, out, load_options, force, progress)
-    for line in (*_describe(found), f"Wrote {out}. The report is {out / REPORT_FILE}"):
-        # A file's name may hold line breaks, terminal codes or bytes that are not text.
-        print("".join(c if c >= " " and not "\x7f" <= c <= "\x9f" else repr(c)[1:-1] for c in line))
+    print_lines(*_describe(found), f"Wrote {out}. The report is {out / REPORT_FILE}")
 
 
 def _describe(found: "Findings") -> Iterator[str]:

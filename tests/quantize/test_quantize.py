@@ -7,6 +7,7 @@ import pytest
 import convlet
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
+from convlet.loading.runner import Runner
 from convlet.tools import quantize as quantizer
 from convlet.tools.quantize import quantize
 from convlet_cli import main
@@ -89,11 +90,11 @@ def test_branches_and_channels_of_very_different_sizes(photos, tmp_path):
 
 def test_a_large_folder_is_sampled(model, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(quantizer, "MAX_PHOTOS", 3)
-    stages = {}
-    quantize(
-        model, photos, tmp_path / "out", track=lambda files, stage: stages.setdefault(stage, files)
-    )
-    assert [path.stem for path in stages["Calibrating"]] == ["blue", "navy", "red"]
+    read, heard, tensor = [], [], Runner.tensor
+    monkeypatch.setattr(Runner, "tensor", lambda self, p: read.append(p.stem) or tensor(self, p))
+    quantize(model, photos, tmp_path / "out", progress=lambda *step: heard.append(step))
+    assert read == ["blue", "navy", "red"] * 2
+    assert heard == [(stage, n, 3) for stage in ("Calibrating", "Comparing") for n in range(4)]
 
 
 def test_refusals_leave_nothing_behind(model, photos, tmp_path, capsys):

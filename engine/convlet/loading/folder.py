@@ -13,7 +13,7 @@ from pathlib import Path
 
 from convlet.errors import ConvletError
 from convlet.formats.identify import identify, weights_file
-from convlet.loading import labels as label_files
+from convlet.loading import label_files
 from convlet.loading import manifest as manifests
 from convlet.loading.manifest import Manifest
 from convlet.loading.options import NO_OPTIONS, OPTIONS, LoadOptions

@@ -1,7 +1,6 @@
 """model.toml: what it may say, and how it is read and written."""
 
 import difflib
-import json
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -85,23 +84,21 @@ def read(path: Path) -> Manifest:
 
 def dumps(manifest: Manifest) -> str:
     """The text of model.toml. Paths are written as they are, so give relative ones."""
-    top = {
+    import tomli_w
+
+    table = {
         "format": FORMAT,
         "source": manifest.source,
         **manifest.options.given(lambda option: not option.preprocess),
         "output": manifest.output,
+        "preprocess": _plain(manifest.preprocess_table()),
     }
-    lines = [*_lines(top), "", "[preprocess]", *_lines(manifest.preprocess_table())]
-    return "\n".join(lines) + "\n"
+    return tomli_w.dumps(_plain(table))
 
 
-def _lines(table: Mapping[str, Any]) -> list[str]:
-    return [f"{key} = {_spell(value)}" for key, value in table.items() if value is not None]
-
-
-def _spell(value: Any) -> str:
-    """JSON spells our strings, numbers, truth values and lists as TOML does."""
-    return json.dumps(value, ensure_ascii=False, default=str)
+def _plain(table: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML has neither None nor paths."""
+    return {k: str(v) if isinstance(v, Path) else v for k, v in table.items() if v is not None}
 
 
 def _check(table: Mapping[str, Any], rules: Mapping[str, Rule]) -> None:

@@ -11,7 +11,7 @@ from convlet.errors import ConvletError
 from convlet.graph import Graph, Metadata
 from convlet.graph import operators as ops
 from convlet.image import Preprocess
-from convlet.loading import labels as label_files
+from convlet.loading import label_files
 from convlet.loading.download import imagenet_names
 from convlet.loading.manifest import Manifest
 from convlet.loading.options import PRESETS

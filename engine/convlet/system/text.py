@@ -1,11 +1,21 @@
-"""Reading the small text files that people write: manifests, labels and configurations."""
+"""People's text: reading their manifests, labels and configurations, and showing it safely."""
 
 import codecs
+import re
 from pathlib import Path
 
 from convlet.errors import ConvletError
 
 MAX_BYTES = 64 << 20
+
+# Controls, line separators, marks that reorder a line, and a file name's bytes that are not text.
+# Not all that `str.isprintable` rejects: Persian and emoji need their joiners.
+_UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """One line that a terminal shows and does not obey. The rest is escaped as Python would."""
+    return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def read_text(path: Path) -> str:

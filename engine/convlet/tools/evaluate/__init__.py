@@ -1,7 +1,7 @@
 """A model's accuracy on photos whose classes are known."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,8 +9,9 @@ from PIL import Image
 
 from convlet.errors import ConvletError
 from convlet.model import Model
-from convlet.tools.evaluate.truth import Example
+from convlet.tools.evaluate.dataset import Example
 from convlet.tools.photos import Unreadable, map_photos
+from convlet.tools.progress import Progress, silent, tracked
 
 CONFUSIONS = 10
 
@@ -32,18 +33,16 @@ class Report:
     unreadable: list[Unreadable]
 
 
-def class_names(model: Model) -> tuple[str, ...]:
+def required_labels(model: Model) -> tuple[str, ...]:
     """The model's labels, or its own error if it lacks anything that classifying needs."""
     model.classify(Image.new("L", (1, 1)))
     assert model.labels is not None
     return model.labels
 
 
-def evaluate(
-    model: Model, examples: Sequence[Example], advance: Callable[[], object] = lambda: None
-) -> Report:
+def evaluate(model: Model, examples: Sequence[Example], progress: Progress = silent) -> Report:
     """Classifies a photo on each core at once, so `model` is best loaded with one thread."""
-    labels = class_names(model)
+    labels = required_labels(model)
 
     def answer(photo: Path) -> list[int]:
         return [best.index for best in model.classify(photo.read_bytes(), top_k=5)]
@@ -51,9 +50,9 @@ def evaluate(
     top1 = top5 = 0
     mistakes: Counter[tuple[int, int]] = Counter()
     unreadable = []
-    answers = map_photos(answer, (example.path for example in examples))
+    photos = [example.path for example in examples]
+    answers = tracked(map_photos(answer, photos), len(photos), "Classifying", progress)
     for example, best in zip(examples, answers, strict=True):
-        advance()
         if isinstance(best, Unreadable):
             unreadable.append(best)
         elif best:

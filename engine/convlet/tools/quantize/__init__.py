@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,13 +20,12 @@ from convlet.loading.source import locate
 from convlet.passes import optimize, simplify
 from convlet.system.cores import usable_cores
 from convlet.tools.photos import list_photos
+from convlet.tools.progress import Progress, silent, tracked
 from convlet.tools.quantize.rewrite import choose, is_quantized, rewrite
 from convlet.tools.quantize.statistics import Statistics
 
 MAX_PHOTOS = 500  # more changes the ranges too little to be worth the wait
 FILE_NAME = "model.onnx"
-
-Track = Callable[[Sequence[Path], str], Iterable[Path]]  # shows progress through the named stage
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,7 @@ def quantize(
     images: Path,
     out: Path,
     options: LoadOptions = NO_OPTIONS,
-    track: Track = lambda photos, stage: photos,
+    progress: Progress = silent,
 ) -> Report:
     """Writes the folder `out`, which must not exist yet."""
     folder.check_free(out)
@@ -59,7 +58,7 @@ def quantize(
         raise ConvletError(f"{source.id} has no convolution or fully connected layer to quantise")
     chosen = choose(graph)
     seen = {tensor: Statistics() for tensor in chosen}
-    answers, skipped = _calibrate(graph, recipe, seen, track(photos, "Calibrating"))
+    answers, skipped = _calibrate(graph, recipe, seen, photos, progress)
     if not answers:
         raise ConvletError(f"no photo in {images} can be read. The first error: {skipped[0]}")
     with folder.writing(out, FILE_NAME, recipe) as staging:
@@ -68,7 +67,7 @@ def quantize(
         agreeing = sum(
             _top_class(written, written.run(written.tensor(photo), threads).outputs[0])
             == answers[photo]
-            for photo in track(list(answers), "Comparing")
+            for photo in tracked(answers, len(answers), "Comparing", progress)
         )
     float_bytes = sum(path.stat().st_size for path in source.files())
     return Report(
@@ -83,12 +82,16 @@ def _spread(photos: Sequence[Path], limit: int) -> list[Path]:
 
 
 def _calibrate(
-    graph: Graph, recipe: Recipe, seen: dict[Tensor, Statistics], photos: Iterable[Path]
+    graph: Graph,
+    recipe: Recipe,
+    seen: dict[Tensor, Statistics],
+    photos: Sequence[Path],
+    progress: Progress,
 ) -> tuple[dict[Path, int], list[str]]:
     """Fills `seen`. Gives the top class of each photo, and the errors of those that failed."""
     runner, threads = _runner(graph, recipe, list(seen)), usable_cores()
     answers, skipped = {}, []
-    for photo in photos:
+    for photo in tracked(photos, len(photos), "Calibrating", progress):
         try:
             x = runner.tensor(photo)
         except ConvletError as error:

@@ -1,9 +1,7 @@
 """Makes a model folder for new classes: a base model, with a last layer fitted to photos."""
 
 import os
-from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from convlet.errors import ConvletError
@@ -13,6 +11,7 @@ from convlet.loading.options import NO_OPTIONS, LoadOptions
 from convlet.loading.recipe import Facts, Recipe, resolve
 from convlet.loading.source import locate
 from convlet.tools.photos import list_loose
+from convlet.tools.progress import Progress, silent
 from convlet.tools.teach.examples import find_classes, gather
 from convlet.tools.teach.features import Extractor
 from convlet.tools.teach.findings import Findings, examine
@@ -23,8 +22,6 @@ from convlet.tools.teach.report import render
 MODEL_FILE = "model.onnx"
 REPORT_FILE = "report.html"
 
-Progress = Callable[[str, int, int], object]  # hears the stage, the steps done and their number
-
 
 def teach(
     base: str | os.PathLike[str],
@@ -32,10 +29,11 @@ def teach(
     out: Path,
     options: LoadOptions = NO_OPTIONS,
     force: bool = False,
-    progress: Progress = lambda stage, done, total: None,
+    progress: Progress = silent,
 ) -> Findings:
     """Writes the folder `out`. The options describe the base."""
     _check_out(out, images, force)
+    progress("Finding photos", 0, 1)
     classes = find_classes(images)
 
     progress("Loading the base", 0, 1)
@@ -44,9 +42,8 @@ def teach(
     preprocess = resolve(source.id, source.manifest, Facts.of(graph)).require_preprocess()
     trunk = cut(graph, source.id)
 
-    reading = partial(progress, "Reading photos")
-    examples = gather(classes, Extractor(trunk, content, preprocess), trunk.width, reading)
-    layer = fit(examples.features, examples.targets, partial(progress, "Fitting"))
+    examples = gather(classes, Extractor(trunk, content, preprocess), trunk.width, progress)
+    layer = fit(examples.features, examples.targets, progress)
     findings = examine(source.id, list(classes), examples, layer, list_loose(images))
 
     progress("Writing", 0, 1)

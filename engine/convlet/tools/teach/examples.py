@@ -11,6 +11,7 @@ import numpy as np
 from convlet.errors import ConvletError
 from convlet.graph import Array
 from convlet.tools.photos import Unreadable, list_classes, map_photos
+from convlet.tools.progress import Progress, tracked
 from convlet.tools.teach.features import Features
 
 
@@ -51,22 +52,21 @@ def gather(
     classes: dict[str, list[Path]],
     extract: Callable[[Path], Features],
     width: int,
-    advance: Callable[[int, int], object],
+    progress: Progress,
 ) -> Examples:
-    """`advance` hears how many photos are done, and of how many."""
     photos = [photo for members in classes.values() for photo in members]
     targets = np.repeat(np.arange(len(classes)), [len(members) for members in classes.values()])
     features = np.empty((len(photos), width), np.float32)
     copies: defaultdict[str, list[int]] = defaultdict(list)
     unreadable, cached = {}, 0
-    for row, found in enumerate(map_photos(extract, photos)):
+    results = tracked(map_photos(extract, photos), len(photos), "Reading photos", progress)
+    for row, found in enumerate(results):
         if isinstance(found, Unreadable):
             unreadable[row] = found
         else:
             features[row] = found.values
             copies[found.content].append(row)
             cached += found.cached
-        advance(row + 1, len(photos))
 
     # A second copy would also give the answer away in cross-validation.
     kept, conflicts, repeats = [], [], 0

@@ -3,7 +3,6 @@
 Every class weighs the same, however many photos it has. The features are never copied.
 """
 
-from collections.abc import Callable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -13,6 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from convlet.graph import Array
 from convlet.system.cores import usable_cores
+from convlet.tools.progress import Progress, silent
 from convlet.tools.teach.lbfgs import minimize
 
 # For features that lie at a distance of one from their mean, and a loss that sums over photos.
@@ -32,16 +32,14 @@ class Fit:
     scores: Array  # each tested photo's probabilities, from a layer that had not seen it
 
 
-def fit(
-    features: Array, targets: Array, advance: Callable[[int, int], object] = lambda done, total: 0
-) -> Fit:
-    """`targets` are class indices, and every class has a photo. `advance` counts the fits."""
+def fit(features: Array, targets: Array, progress: Progress = silent) -> Fit:
+    """`targets` are class indices, and every class has a photo."""
     # BLAS's own threads ignore a container's quota, and spin while they wait for a busy core.
     with threadpool_limits(1), ThreadPoolExecutor(usable_cores()) as pool:
-        return _cross_validate(_Problem(features, targets, pool), advance)
+        return _cross_validate(_Problem(features, targets, pool), progress)
 
 
-def _cross_validate(problem: "_Problem", advance: Callable[[int, int], object]) -> Fit:
+def _cross_validate(problem: "_Problem", progress: Progress) -> Fit:
     features, targets = problem.features, problem.targets
     fold_of = assign_folds(targets)
     tested, folds = fold_of >= 0, int(fold_of.max()) + 1
@@ -52,7 +50,7 @@ def _cross_validate(problem: "_Problem", advance: Callable[[int, int], object]) 
     for step, strength in enumerate(STRENGTHS if folds else ()):
         logs = np.zeros_like(scores)
         for fold in range(folds):
-            advance(step * folds + fold, len(STRENGTHS) * folds + 1)
+            progress("Fitting", step * folds + fold, len(STRENGTHS) * folds + 1)
             layers[fold] = problem.solve(fold_of != fold, strength, layers[fold])
             logs[fold_of == fold] = problem.log_scores(layers[fold])[fold_of == fold]
         # Accuracy moves in jumps on a few photos. The loss does not, and it keeps scores honest.

@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from convlet import ConvletError
-from convlet.tools.evaluate.truth import read_examples
+from convlet.tools.evaluate.dataset import read_examples
 from convlet.tools.photos import list_classes, list_photos
 from tests.tiny import picture
 

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from convlet import ConvletError
-from convlet.loading import labels
+from convlet.loading import label_files
 
 NAMES = ("tench, Tinca tinca", "金魚", "grand requin blanc é")
 
@@ -35,7 +35,7 @@ NAMES = ("tench, Tinca tinca", "金魚", "grand requin blanc é")
 def test_files_as_people_save_them(tmp_path, template, encoding):
     text = template.translate(dict(zip(b"ABC", NAMES, strict=True)))
     (tmp_path / "labels.txt").write_bytes(text.encode(encoding))
-    assert labels.read(tmp_path / "labels.txt") == NAMES
+    assert label_files.read(tmp_path / "labels.txt") == NAMES
 
 
 @pytest.mark.parametrize(
@@ -51,11 +51,11 @@ def test_files_as_people_save_them(tmp_path, template, encoding):
     ],
 )
 def test_names_that_only_look_like_something_else(names):
-    assert labels.parse("\n".join(names)) == names
+    assert label_files.parse("\n".join(names)) == names
 
 
 def test_a_json_map_is_ordered_by_number_not_by_spelling():
-    assert labels.from_json({str(i): f"c{i}" for i in sorted(range(12), key=str)})[2] == "c2"
+    assert label_files.from_json({str(i): f"c{i}" for i in sorted(range(12), key=str)})[2] == "c2"
 
 
 @pytest.mark.parametrize(
@@ -76,12 +76,12 @@ def test_a_json_map_is_ordered_by_number_not_by_spelling():
 def test_a_bad_file_is_named_with_its_fault(tmp_path, content, message):
     (tmp_path / "birds.txt").write_bytes(content)
     with pytest.raises(ConvletError, match=f"birds.txt.*{message}"):
-        labels.read(tmp_path / "birds.txt")
+        label_files.read(tmp_path / "birds.txt")
 
 
 @given(st.lists(st.text('01 ,"[{\n\ra\ufeff', max_size=5), min_size=1, max_size=4))
 def test_any_names_survive_being_written(tmp_path_factory, names):
-    file, text = labels.dumps(names)
+    file, text = label_files.dumps(names)
     path = tmp_path_factory.getbasetemp() / file
     path.write_text(text, encoding="utf-8")
-    assert labels.read(path) == tuple(names)
+    assert label_files.read(path) == tuple(names)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from convlet.errors import ConvletError
 from convlet.system.text import read_text
-from convlet.tools.evaluate.classes import INDEX, SYNSET, loose, match_classes
+from convlet.tools.evaluate.matching import INDEX, SYNSET, loose, match_classes
 from convlet.tools.photos import list_classes
 
 _FILE_HEADING = re.compile(r"(image|photo|file|path) ?(name|path|file)?")

@@ -1,0 +1,22 @@
+"""Printing for people. Labels, layers and files have names from anywhere, and stay plain text."""
+
+import sys
+
+from convlet.system import printable
+
+
+def print_lines(*lines: str) -> None:
+    print(*map(printable, lines), sep="\n")
+
+
+def print_columns(*rows: tuple[str, ...]) -> None:
+    """Never wraps or shortens a name, so that it can be searched for and copied."""
+    cells = [tuple(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_error(message: str, kind: str = "error") -> None:
+    """One line on standard error."""
+    print(f"{kind}:", printable(" ".join(message.splitlines())), file=sys.stderr)
