@@ -10,6 +10,8 @@ from hypothesis import settings
 
 from tests.data import DATA
 
+NO_DATA = f"no test data in {DATA}"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 
@@ -27,7 +29,7 @@ def cache_dir(tmp_path_factory):
 def data():
     """The folder of test photos and models."""
     if not DATA.is_dir():
-        pytest.skip(f"no test data in {DATA}; CONVLET_TEST_DATA names the folder")
+        pytest.skip(f"{NO_DATA}; CONVLET_TEST_DATA names the folder")
     return DATA
 
 
@@ -48,9 +50,18 @@ def zoo(data, tmp_path_factory):
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
-    """With CONVLET_TEST_NO_SKIP set, a skipped test is a failed one."""
-    report = yield
-    if report.skipped and os.environ.get("CONVLET_TEST_NO_SKIP"):
+    return forbid_skipping((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report():
+    return forbid_skipping((yield))
+
+
+def forbid_skipping(report):
+    """With CONVLET_TEST_NO_SKIP set, only the lack of the whole data folder excuses a test."""
+    forbidden = os.environ.get("CONVLET_TEST_NO_SKIP") and report.skipped
+    if forbidden and NO_DATA not in str(report.longrepr):
         report.outcome = "failed"
         report.longrepr = f"skipped where nothing may skip: {report.longrepr}"
     return report
