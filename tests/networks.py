@@ -12,6 +12,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+# What makes up for each activation. A layer without one feeds a sum.
+GAINS = {"Relu": 2, "Relu6": 2, "HardSwish": 2.5, None: 0.5}
+
 
 @dataclass(frozen=True)
 class Value:
@@ -49,9 +52,10 @@ class Network:
         stride: int = 1,
         activation: str | None = "Relu",
         depthwise: bool = False,
+        gain: float | None = None,
     ) -> Value:
         groups = channels if depthwise else 1
-        gain = 2 if activation else 0.5
+        gain = gain or GAINS[activation]
         weights = self.weights(gain, channels, x.channels // groups, kernel, kernel)
         window = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [kernel // 2] * 4}
         y = Value(self.apply("Conv", x, *weights, group=groups, **window).name, channels)
@@ -79,8 +83,10 @@ class Network:
     ) -> Value:
         y = x if inner == x.channels else self.conv(x, inner, activation=activation)
         y = self.conv(y, inner, kernel, stride, activation, depthwise=True)
-        y = self.conv(self.squeeze_excite(y) if excite else y, channels, activation=None)
-        return self.apply("Add", y, x.name) if (stride, channels) == (1, x.channels) else y
+        residual = (stride, channels) == (1, x.channels)
+        gain = (0.25 if residual else 1) * (3 if excite else 1)
+        y = self.conv(self.squeeze_excite(y) if excite else y, channels, 1, 1, None, gain=gain)
+        return self.apply("Add", y, x.name) if residual else y
 
     def features(self, x: Value) -> Value:
         return self.apply("Flatten", self.apply("GlobalAveragePool", x))

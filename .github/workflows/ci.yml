@@ -18,8 +18,9 @@ jobs:
     runs-on: ubuntu-24.04
     container:
       image: debian:bookworm # .ci/run installs Debian 12's packages
-      options: --init --shm-size=1g
-    timeout-minutes: 40
+      # The sanitisers need `setarch --addr-no-randomize`, which Docker's seccomp profile refuses.
+      options: --init --shm-size=1g --security-opt seccomp=unconfined
+    timeout-minutes: 90
     steps:
       - run: >-
           apt-get update &&
@@ -28,7 +29,19 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE"
       - run: .ci/run
+
+  arm64: # real hardware, where .ci/arm64 only emulates
+    runs-on: ubuntu-24.04-arm
+    timeout-minutes: 45
+    env:
+      PIP_CONSTRAINT: ${{ github.workspace }}/constraints.txt
+    steps:
+      - uses: actions/checkout@v4
+      - run: make test
+      - run: .ci/installed
+      - run: make bench && cat build/bench.md >> "$GITHUB_STEP_SUMMARY"
 
   build:
     strategy:
@@ -48,11 +61,10 @@ jobs:
         run: |
           docker run --detach --name convlet --read-only --network none convlet
           timeout 120 sh -c 'until docker exec convlet python /opt/convlet/healthcheck.py; do sleep 2; done'
-          docker exec -i convlet python - <<'END'
-          import io, urllib.request, PIL.Image
-          PIL.Image.new("RGB", (320, 240), "red").save(photo := io.BytesIO(), "JPEG")
-          print(urllib.request.urlopen("http://127.0.0.1:8000/classify", photo.getvalue()).read())
-          END
+          docker exec -i convlet python -c '
+          import json, sys, urllib.request
+          answer = json.load(urllib.request.urlopen("http://127.0.0.1:8000/classify", sys.stdin.buffer.read()))
+          assert answer["predictions"][0]["label"] == "zebra", answer' < zebra.jpg
           docker stop convlet
       - run: docker save convlet | gzip > dist/convlet-${{ matrix.arch }}.tar.gz
       - uses: actions/upload-artifact@v4
