@@ -26,14 +26,19 @@ RUN native=$(dpkg --print-architecture) \
  && apt-get update -qq \
  && apt-get install -qq -y --no-install-recommends cmake make "$@" > /dev/null \
  && rm -rf /var/lib/apt/lists/* \
- && python3 -m venv /tools \
- && pip install --quiet huggingface-hub wheel
+ && python3 -m venv /tools
+
+COPY constraints.txt .
+ENV PIP_CONSTRAINT=/src/constraints.txt
+RUN pip install --quiet huggingface-hub wheel
 
 # The default model, and the file that ImageNet's class names come from. Its plan depends on the
 # CPU, so that is compiled at the first start.
 RUN export HF_HUB_CACHE=/data/hub HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_XET=1 \
  && hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors \
+      --revision 491b427b45c94c7fb0e78b5474cc919aff584bbf \
  && hf download --quiet microsoft/resnet-50 config.json \
+      --revision 34c2154c194f829b11125337b98c8f5f9965ff19 \
  && chmod -R a+rX /data \
  && mkdir /empty
 
@@ -44,7 +49,10 @@ RUN machine=$(cat /machine) \
       --config-settings cmake.define.CMAKE_SYSTEM_PROCESSOR="$machine" \
       --config-settings cmake.define.CMAKE_C_COMPILER="$machine-linux-gnu-gcc" . \
  && wheel tags --remove --platform-tag "linux_$machine" /wheel/*.whl
-RUN bash deploy/images/install /wheel/*.whl "$(cat /machine)" /opt/convlet
+
+# HEIC=no leaves out pillow-heif, whose wheel holds code under the GPL.
+ARG HEIC=yes
+RUN bash deploy/images/install /wheel/*.whl "$(cat /machine)" /opt/convlet "$HEIC" /bytecode
 
 # `--target wheel --output dist` gives the wheel alone.
 FROM scratch AS wheel
@@ -52,7 +60,8 @@ COPY --from=build /wheel /
 
 # Without the flag, buildah 1.28 keeps the platform of the stage before.
 FROM --platform=$TARGETPLATFORM ${BASE}
-LABEL org.opencontainers.image.title=Convlet org.opencontainers.image.licenses=Apache-2.0
+LABEL org.opencontainers.image.title=Convlet
+COPY --from=build /bytecode /
 COPY --from=build /opt/convlet /opt/convlet
 COPY --from=build --chown=65532:65532 /data /var/lib/convlet
 COPY --from=build --chown=65532:65532 /empty /var/cache/convlet

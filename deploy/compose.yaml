@@ -18,7 +18,7 @@ services:
     environment:
       CONVLET_API_KEY: ${CONVLET_API_KEY:-}
     read_only: true
-    volumes: ["plans:/var/cache/convlet"]
+    volumes: ["plans:/var/cache/convlet", "hub:/var/lib/convlet"] # hub starts with the image's model
     stop_grace_period: 30s # longer than the lame-duck time and the drain together
 
   prometheus:
@@ -49,5 +49,6 @@ services:
 
 volumes:
   grafana:
+  hub:
   metrics:
   plans:

@@ -106,6 +106,7 @@ def overview() -> dict[str, list[Any]]:
         "{{instance}} cpu {{cpu}}": gauge("cpu_frequency_hertz", "instance, cpu"),
         "{{instance}} highest": gauge("cpu_max_frequency_hertz", join="max"),
     }
+    power = {"{{instance}}": gauge("undervoltage")}
     no_sensor = "The system has no such sensor"
     return {
         "Requests": [
@@ -121,8 +122,9 @@ def overview() -> dict[str, list[Any]]:
         "Machines": [
             over_time("Workers", "short", workers).span(6),
             over_time("Memory", "bytes", memory).span(6),
-            over_time("Temperature", "celsius", heat).span(6).no_value(no_sensor),
-            over_time("Clock", "hertz", clocks).span(6).no_value(no_sensor),
+            over_time("Temperature", "celsius", heat).span(4).no_value(no_sensor),
+            over_time("Clock asked for", "hertz", clocks).span(4).no_value(no_sensor),
+            over_time("Undervoltage", "bool_yes_no", power).span(4).no_value(no_sensor),
         ],
     }
 

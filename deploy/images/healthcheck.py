@@ -1,11 +1,19 @@
-"""The image's health check. It succeeds if the server in this container is ready."""
+"""The image's health check. It succeeds if the server in this container is ready.
+
+healthcheck.py [PID]     of the container's command, by default 1
+"""
 
 import os
+import re
 import ssl
 import sys
 from http.client import HTTPConnection, HTTPSConnection
+from pathlib import Path
 
-port = int(os.environ.get("CONVLET_PORT") or 8000)
+# As in the server, the flag wins over the variable.
+command = Path("/proc", sys.argv[1] if sys.argv[1:] else "1", "cmdline").read_bytes()
+flags = re.findall(rb"--port[= ]+(\d+)", command.replace(b"\0", b" ").partition(b" serve ")[2])
+port = int(flags[-1] if flags else os.environ.get("CONVLET_PORT") or 8000)
 connection = HTTPConnection("127.0.0.1", port)
 if os.environ.get("CONVLET_TLS_CERT"):
     # The certificate is for the server's public name, and nothing secret is sent.

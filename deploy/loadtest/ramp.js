@@ -34,7 +34,9 @@ export function handleSummary({ metrics }) {
   for (const [step, rate] of RATES.entries()) {
     const of = (name) => metrics[`${name}{scenario:step${step}}`];
     const { med, "p(99)": p99 } = of("http_req_duration").values;
-    lines.push([rate, med, p99].map((number) => number.toFixed(1).padStart(10)).join("  "));
+    // k6 gives zeros for a step in which no request was answered.
+    const cells = [rate, med, p99].map((number) => (number ? number.toFixed(1) : "no answer"));
+    lines.push(cells.map((cell) => cell.padStart(10)).join("  "));
     const limits = ["http_req_duration", "http_req_failed", "dropped_iterations"];
     const broken = limits.filter((name) => Object.values(of(name).thresholds).some(({ ok }) => !ok));
     if (broken.length) {

@@ -56,9 +56,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} is at {{ $value }} °C. Cool it better."
 
+      - alert: ConvletUndervoltage
+        expr: max_over_time(convlet_undervoltage[15m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gets too little power, and slows down. Use a stronger supply."
+
+      # A busy server holds about 70% of one core's boost clock. A Raspberry Pi reports only the
+      # clock that was asked for, so there the two alerts above are the signs of throttling.
       - alert: ConvletBoardThrottled
         expr: |
-          instance:convlet_cpu_frequency:ratio_max5m < 0.8
+          instance:convlet_cpu_frequency:ratio_max5m < 0.6
           and on (job, instance) instance:convlet_workers_busy:ratio_avg5m > 0.5
         for: 5m
         labels: {severity: warning}

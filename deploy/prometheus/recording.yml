@@ -20,8 +20,8 @@ groups:
       - record: instance:convlet_workers_busy:ratio_avg5m
         expr: avg_over_time(convlet_workers_busy[5m]) / convlet_workers
 
-      # The best of the period, since an idle core lowers its clock between requests.
+      # The best core at its best, since an idle one lowers its clock, also between requests.
       - record: instance:convlet_cpu_frequency:ratio_max5m
         expr: |
-          min by (job, instance) (
+          max by (job, instance) (
             max_over_time(convlet_cpu_frequency_hertz[5m]) / convlet_cpu_max_frequency_hertz)

@@ -86,11 +86,15 @@ tests:
       - {series: 'convlet_workers_busy{instance="good"}', values: 3x20}
       - {series: 'convlet_workers_busy{instance="idle"}', values: 0x20}
       - {series: 'convlet_cpu_frequency_hertz{instance="bad"}', values: 1200x20}
-      - {series: 'convlet_cpu_frequency_hertz{instance="good"}', values: 2400x20}
+      - {series: 'convlet_cpu_frequency_hertz{instance="good"}', values: 1700x20}
       - {series: 'convlet_cpu_frequency_hertz{instance="idle"}', values: 600x20}
       - {series: 'convlet_cpu_max_frequency_hertz{instance="bad"}', values: 2400x20}
       - {series: 'convlet_cpu_max_frequency_hertz{instance="good"}', values: 2400x20}
       - {series: 'convlet_cpu_max_frequency_hertz{instance="idle"}', values: 2400x20}
+      - {series: 'convlet_cpu_frequency_hertz{instance="good",cpu="63"}', values: 400x20}
+      - {series: 'convlet_cpu_max_frequency_hertz{instance="good",cpu="63"}', values: 2400x20}
+      - {series: 'convlet_undervoltage{instance="bad"}', values: 0x10 1 0x9}
+      - {series: 'convlet_undervoltage{instance="good"}', values: 0x20}
       - {series: 'convlet_temperature_celsius{instance="bad",zone="0"}', values: 85x20}
       - {series: 'convlet_temperature_celsius{instance="bad",zone="1"}', values: 40x20}
       - {series: 'convlet_temperature_celsius{instance="good",zone="0"}', values: 79x20}
@@ -105,6 +109,11 @@ tests:
         exp_alerts:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations: {summary: bad is at 85 °C. Cool it better.}
+      - eval_time: 15m
+        alertname: ConvletUndervoltage
+        exp_alerts:
+          - exp_labels: {instance: bad, severity: warning}
+            exp_annotations: {summary: "bad gets too little power, and slows down. Use a stronger supply."}
       - eval_time: 15m
         alertname: ConvletBoardThrottled
         exp_alerts:

@@ -3,6 +3,8 @@
 import itertools
 import json
 import os
+import re
+import socket
 import sys
 import threading
 from contextlib import contextmanager
@@ -25,13 +27,16 @@ def server(model):
 
 @contextmanager
 def turning_bad(status, index):
-    """A server that answers class 0 while k6 sets up, and from then on as given."""
-    numbers = itertools.count()
+    """A server that answers class 0 while k6 sets up, and from then on as given, or never."""
+    numbers, over = itertools.count(), threading.Event()
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
             self.rfile.read(int(self.headers["content-length"]))
             bad = next(numbers) >= len(tiny.LABELS)
+            if bad and status is None:
+                over.wait()
+                return
             self.send_response(status if bad else 200)
             self.end_headers()
             answer = {"predictions": [{"index": index if bad else 0, "score": 1}]}
@@ -42,6 +47,7 @@ def turning_bad(status, index):
         try:
             yield f"http://127.0.0.1:{mock.server_port}"
         finally:
+            over.set()
             mock.shutdown()
 
 
@@ -68,19 +74,39 @@ def test_ramp_stops_at_the_first_step_that_fails(photos):
     assert "Saturated at 5 requests/s (http_req_failed)" in report
 
 
+def test_ramp_gives_no_time_for_a_step_without_answers(photos):
+    with turning_bad(None, 0) as url:
+        report = run(*k6("ramp", photos, url, RATE=50, CLIENTS=1), status=THRESHOLD_CROSSED)
+    assert re.search(r"5\.0 +no answer +no answer\nSaturated at 5 ", report)
+
+
 def test_folder_without_photos_is_refused(server, tmp_path):
     run(*k6("smoke", tmp_path, server.url), status=2)
 
 
-def healthcheck(status, **variables):
+@contextmanager
+def unused_port():
+    """It is ours, but refuses connections."""
+    with socket.socket() as holder:
+        holder.bind(("127.0.0.1", 0))
+        yield holder.getsockname()[1]
+
+
+def healthcheck(status, pid, **variables):
     variables = {f"CONVLET_{name.upper()}": str(value) for name, value in variables.items()}
     script = DEPLOY / "images/healthcheck.py"
-    run(sys.executable, "-IS", script, env=os.environ | variables, status=status)
+    run(sys.executable, "-IS", script, str(pid), env=os.environ | variables, status=status)
 
 
 def test_health_check_needs_a_listening_server(server):
-    healthcheck(0, port=server.port)
-    healthcheck(1, port=free_port())
+    healthcheck(0, os.getpid(), port=server.port)
+    with unused_port() as port:
+        healthcheck(1, os.getpid(), port=port)
+
+
+def test_health_check_follows_the_port_flag(model):
+    with Server("--model", model, "--port", free_port(), workers=1) as own, unused_port() as port:
+        healthcheck(0, own.process.pid, port=port)
 
 
 def test_health_check_follows_tls_and_readiness(tmp_path, model):
@@ -88,7 +114,7 @@ def test_health_check_follows_tls_and_readiness(tmp_path, model):
     options = ["-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=board.example"]
     run("openssl", "req", *options, "-keyout", pem, "-out", pem)
     with Server("--model", model, workers=1, tls_cert=pem, lame_duck=600) as secure:
-        healthcheck(0, port=secure.port, tls_cert=pem)
+        healthcheck(0, os.getpid(), port=secure.port, tls_cert=pem)
         secure.process.terminate()
         wait_for(lambda: secure.client.get("/readyz").status_code == 503)
-        healthcheck(1, port=secure.port, tls_cert=pem)
+        healthcheck(1, os.getpid(), port=secure.port, tls_cert=pem)

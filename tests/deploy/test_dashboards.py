@@ -11,10 +11,12 @@ from contextlib import contextmanager
 import httpx
 import pytest
 
-from tests.deploy.tools import DEPLOY, edited, free_port, listens, load, running, write_tree
+from tests.deploy.tools import DEPLOY, edited, free_port, listens, load, need, running, write_tree
 from tests.service.harness import Server, wait_for
 
 SENSORS = {
+    "class/hwmon/hwmon1/name": "rpi_volt\n",
+    "class/hwmon/hwmon1/in0_lcrit_alarm": "1\n",
     "class/thermal/thermal_zone0/type": "cpu-thermal\n",
     "class/thermal/thermal_zone0/temp": "58400\n",
     "devices/system/cpu/cpufreq/policy0/cpuinfo_max_freq": "2400000\n",
@@ -55,6 +57,7 @@ def ask(client, query, **variables) -> list[float]:
 
 
 def test_every_query_has_data(tmp_path, model, photos):
+    need("prometheus", "k6")
     other = shutil.copytree(model, tmp_path / "other")
     sysfs = write_tree(tmp_path / "sys", SENSORS)
     rules = re.findall(r"record: (\S+)", (DEPLOY / "prometheus/recording.yml").read_text())
@@ -79,7 +82,8 @@ def test_every_query_has_data(tmp_path, model, photos):
                 assert ask(client, f"count({series}) by ({label}) unless on ({label}) vector(0)")
 
         assert ask(client, PANELS["Temperature"][0]) == [58.4]
-        assert [ask(client, query) for query in PANELS["Clock"]] == [[1.8e9], [2.4e9]]
+        assert [ask(client, query) for query in PANELS["Clock asked for"]] == [[1.8e9], [2.4e9]]
+        assert ask(client, PANELS["Undervoltage"][0]) == [1]
         assert [ask(client, query) for query in PANELS["Errors"]] == [[0], [0]]
         assert len(ask(client, PANELS["Inference"][0])) == 2
         by_operator, by_algorithm = (

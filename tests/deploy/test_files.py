@@ -13,9 +13,11 @@ import yaml
 
 from convlet_service.settings import Settings
 from tests.data import ROOT
-from tests.deploy.tools import DEPLOY, edited, run
+from tests.deploy.tools import DEPLOY, edited, need, run
 
 SCRIPTS = [f"deploy/images/{name}" for name in ("base", "build", "check", "install")]
+SCRIPTS += [f".ci/{path.name}" for path in ROOT.glob(".ci/*") if path.name != "lowest-versions"]
+WRITTEN_TO = set(re.findall(r"(?:CACHE_DIR|HF_HOME)=(/\S+)", (ROOT / "Dockerfile").read_text()))
 UNIT = DEPLOY / "systemd/convlet.service"
 LAME_DUCK, DRAIN = (Settings.model_fields[name].default for name in ("lame_duck", "drain_timeout"))
 
@@ -27,7 +29,7 @@ LAME_DUCK, DRAIN = (Settings.model_fields[name].default for name in ("lame_duck"
         "actionlint .github/workflows/ci.yml",
         "promtool check config --lint-fatal deploy/prometheus/prometheus.yml",
         "promtool test rules deploy/prometheus/rules_test.yml",
-        f"shellcheck .ci/deploy-tools deploy/loadtest/run {' '.join(SCRIPTS)}",
+        f"shellcheck --external-sources --source-path=.ci deploy/loadtest/run {' '.join(SCRIPTS)}",
     ],
     ids=lambda command: " ".join(command.split()[:2]),
 )
@@ -58,6 +60,8 @@ def test_compose_mounts_what_exists_and_waits_for_the_drain():
     assert mounts[provider["providers"][0]["options"]["path"]] == DEPLOY / "grafana/dashboards"
     for name in ("prometheus", "grafana"):
         assert re.search(r":v?\d+\.\d+\.\d+$", services[name]["image"])
+    writable = {volume["target"] for volume in services["convlet"]["volumes"]}
+    assert writable == WRITTEN_TO
     assert int(services["convlet"]["stop_grace_period"].removesuffix("s")) > LAME_DUCK + DRAIN
 
 
@@ -73,17 +77,18 @@ def test_kubernetes_base_is_valid_and_waits_for_the_drain(tmp_path):
     variables = {variable["name"]: variable["value"] for variable in container["env"]}
     assert pod["terminationGracePeriodSeconds"] > int(variables["CONVLET_LAME_DUCK"]) + DRAIN
     version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
-    assert container["image"] == f"convlet:{version}"
+    assert container["image"] == pod["initContainers"][0]["image"] == f"convlet:{version}"
+    assert {mount["mountPath"] for mount in container["volumeMounts"]} == WRITTEN_TO
 
 
 def test_documented_overlay_monitors_the_pods(tmp_path):
     shutil.copytree(DEPLOY / "kubernetes", tmp_path / "deploy/kubernetes")
     overlay = re.search(r"```yaml\n(.*?)```", (ROOT / "docs/deploy.md").read_text(), re.DOTALL)[1]
     (tmp_path / "kustomization.yaml").write_text(overlay)
-    objects = {
-        o["kind"]: o["spec"] for o in yaml.safe_load_all(run("kustomize", "build", tmp_path))
-    }
-    pod, monitor = objects["Deployment"]["template"], objects["PodMonitor"]
+    objects = {o["kind"]: o for o in yaml.safe_load_all(run("kustomize", "build", tmp_path))}
+    for kind in ("PodMonitor", "PrometheusRule"):
+        assert objects[kind]["metadata"]["labels"]["release"] == "my-release"
+    pod, monitor = objects["Deployment"]["spec"]["template"], objects["PodMonitor"]["spec"]
     [container] = pod["spec"]["containers"]
     assert container["image"].startswith("registry.example/")
     assert monitor["selector"]["matchLabels"] == pod["metadata"]["labels"]
@@ -91,7 +96,15 @@ def test_documented_overlay_monitors_the_pods(tmp_path):
     assert pod["metadata"]["labels"][monitor["jobLabel"]] == "convlet"
 
 
+def test_kubernetes_has_the_same_rules():
+    files = [DEPLOY / "prometheus" / name for name in ("recording.yml", "alerts.yml")]
+    groups = [group for file in files for group in yaml.safe_load(file.read_text())["groups"]]
+    rules = yaml.safe_load((DEPLOY / "kubernetes/monitoring/rules.yaml").read_text())
+    assert rules["spec"]["groups"] == groups, "run: deploy/kubernetes/monitoring/write_rules.py"
+
+
 def test_systemd_unit_is_valid_and_waits_for_the_drain(tmp_path):
+    need("systemd-analyze")
     unit = tmp_path / UNIT.name
     python = Path(sysconfig.get_path("scripts"), "python3")  # the command only has to exist
     unit.write_text(edited(UNIT, {"/opt/convlet/bin/convlet": python}))

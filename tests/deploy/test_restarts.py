@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from tests.deploy.tools import DEPLOY, edited, free_port, listens, load, running
+from tests.deploy.tools import DEPLOY, edited, free_port, listens, load, need, running
 from tests.service.harness import Server, wait_for
 
 
@@ -19,6 +19,8 @@ def nginx(folder, port, replicas):
 
 
 def test_no_request_fails_while_the_replicas_restart_in_turn(tmp_path, model, photos):
+    need("nginx", "k6")
+
     def serves_a_while(replica):
         def answered():
             return replica.metric("convlet_requests_total", status="200")

@@ -1,17 +1,27 @@
 """Runs the programs that the deployment files are for."""
 
 import json
+import shutil
 import socket
 import subprocess
 from contextlib import contextmanager
+
+import pytest
 
 from tests.data import ROOT
 
 DEPLOY = ROOT / "deploy"
 
 
+def need(*programs):
+    for program in programs:
+        if isinstance(program, str) and not shutil.which(program):
+            pytest.skip(f"{program} is not installed")
+
+
 def run(*command, status=0, **options) -> str:
     """The program's output, once it has ended with this status."""
+    need(command[0])
     done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, **options)
     assert done.returncode == status, done.stdout + done.stderr
     return done.stdout
@@ -19,6 +29,7 @@ def run(*command, status=0, **options) -> str:
 
 @contextmanager
 def running(*command):
+    need(command[0])
     with subprocess.Popen(command) as process:
         try:
             yield process
@@ -53,6 +64,7 @@ def write_tree(root, files):
 
 def k6(script, photos, url, **variables) -> list:
     """The command for a load test. Its limits on time are ones that a busy machine meets too."""
+    need("k6")
     variables = {"URL": url, "P99_MS": 60_000, **variables}
     options = [f"--env={name}={value}" for name, value in variables.items()]
     return [DEPLOY / "loadtest/run", script, photos, "--quiet", "--address=", *options]

@@ -31,6 +31,17 @@ spec: # no `replicas`: that number is the autoscaler's
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
+      initContainers:
+        # Other hub models need somewhere to be written, and that volume hides the image's own.
+        - name: copy-default-model
+          image: convlet:0.1.0
+          command: [cp, -R, /var/lib/convlet/., /hub]
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: hub, mountPath: /hub}
       containers:
         - name: convlet
           image: convlet:0.1.0 # name your registry in an overlay
@@ -40,7 +51,7 @@ spec: # no `replicas`: that number is the autoscaler's
             # Keeps serving after SIGTERM until every node has dropped this pod from its routes.
             - {name: CONVLET_LAME_DUCK, value: "10"}
           resources: # the pool and the memory budgets follow the limits
-            requests: {cpu: "1", memory: 512Mi}
+            requests: {cpu: "1", memory: 1Gi} # all of it, so that a full node spares this pod
             limits: {cpu: "2", memory: 1Gi}
           startupProbe:
             httpGet: {path: /healthz, port: http}
@@ -61,6 +72,9 @@ spec: # no `replicas`: that number is the autoscaler's
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: plans, mountPath: /var/cache/convlet}
+            - {name: hub, mountPath: /var/lib/convlet}
       volumes:
+        - name: hub
+          emptyDir: {}
         - name: plans
           emptyDir: {}

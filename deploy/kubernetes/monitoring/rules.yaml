@@ -1,0 +1,107 @@
+# Written by write_rules.py.
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  name: convlet
+  labels: {app.kubernetes.io/name: convlet, release: kube-prometheus-stack}
+spec:
+  groups:
+  - name: convlet-recording
+    rules:
+      - record: instance:convlet_requests:rate5m
+        expr: sum by (job, instance) (rate(convlet_requests_total[5m]))
+
+      # A status has no series until it first occurs, so "no errors" needs its own zero.
+      - record: instance:convlet_server_errors:ratio_rate5m
+        expr: |
+          (
+            sum by (job, instance) (rate(convlet_requests_total{status=~"5.."}[5m]))
+            or 0 * instance:convlet_requests:rate5m
+          ) / (instance:convlet_requests:rate5m > 0)
+
+      - record: instance_model:convlet_request_duration_seconds:p99_5m
+        expr: |
+          histogram_quantile(0.99,
+            sum by (job, instance, model, le) (rate(convlet_request_duration_seconds_bucket[5m])))
+
+      - record: instance:convlet_workers_busy:ratio_avg5m
+        expr: avg_over_time(convlet_workers_busy[5m]) / convlet_workers
+
+      # The best core at its best, since an idle one lowers its clock, also between requests.
+      - record: instance:convlet_cpu_frequency:ratio_max5m
+        expr: |
+          max by (job, instance) (
+            max_over_time(convlet_cpu_frequency_hertz[5m]) / convlet_cpu_max_frequency_hertz)
+  - name: convlet-alerts
+    rules:
+      - alert: ConvletDown
+        expr: up{job="convlet"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} does not answer. Read its log."
+
+      - alert: ConvletNoModel
+        expr: up{job="convlet"} == 1 unless on (job, instance) convlet_model_ready == 1
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} serves no model. GET /models says why."
+
+      - alert: ConvletServerErrors
+        expr: instance:convlet_server_errors:ratio_rate5m > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} fails {{ $value | humanizePercentage }} of requests. If with 503, add capacity."
+
+      - alert: ConvletModelLoadFailed
+        expr: convlet_model_load_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The newest files of {{ $labels.model }} did not load on {{ $labels.instance }}. GET /models says why."
+
+      - alert: ConvletSlow
+        expr: instance_model:convlet_request_duration_seconds:p99_5m > 2.5
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} is slow on {{ $labels.instance }}. The overview shows in which stage."
+
+      - alert: ConvletSaturated
+        expr: instance:convlet_workers_busy:ratio_avg5m > 0.9
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The workers of {{ $labels.instance }} are hardly ever free. Add capacity or quantise the model."
+
+      - alert: ConvletWorkersRestarting
+        expr: increase(convlet_worker_restarts_total[15m]) > 2
+        labels: {severity: warning}
+        annotations:
+          summary: "Workers keep ending on {{ $labels.instance }}. Check its memory limit and its log."
+
+      - alert: ConvletBoardHot
+        expr: max by (job, instance) (convlet_temperature_celsius) > 80
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is at {{ $value }} °C. Cool it better."
+
+      - alert: ConvletUndervoltage
+        expr: max_over_time(convlet_undervoltage[15m]) == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gets too little power, and slows down. Use a stronger supply."
+
+      # A busy server holds about 70% of one core's boost clock. A Raspberry Pi reports only the
+      # clock that was asked for, so there the two alerts above are the signs of throttling.
+      - alert: ConvletBoardThrottled
+        expr: |
+          instance:convlet_cpu_frequency:ratio_max5m < 0.6
+          and on (job, instance) instance:convlet_workers_busy:ratio_avg5m > 0.5
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is busy at {{ $value | humanizePercentage }} of its clock. Check cooling and power."
