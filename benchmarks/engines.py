@@ -1,21 +1,22 @@
-"""Each runtime behind one signature, set up for the lowest latency in the model's own precision."""
+"""Each runtime behind one signature. Nothing is set but the threads and, where named, f32."""
 
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import convlet
-from benchmarks import models
+from benchmarks import convert
 from convlet.graph import Array
 
 Run: TypeAlias = Callable[[], Any]
 
 
-def ours(path: Path, x: Array, threads: int) -> Run:
-    model = convlet.load(path, threads=threads)
+def ours(path: Path, x: Array, threads: int, **options: Any) -> Run:
+    model = convlet.load(path, threads=threads, **options)
     return lambda: model.run(x)
 
 
@@ -29,18 +30,16 @@ def onnx_runtime(path: Path, x: Array, threads: int) -> Run:
     return lambda: session.run(None, feed)[0]
 
 
-def openvino(path: Path, x: Array, threads: int) -> Run:
+def openvino(path: Path, x: Array, threads: int, f32: bool = False) -> Run:
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]  # keeps it from reporting
     import openvino
 
     core = openvino.Core()
     model = core.read_model(path)
     model.reshape(list(x.shape))
-    settings = {
-        "INFERENCE_NUM_THREADS": threads,
-        "INFERENCE_PRECISION_HINT": "f32",
-        "PERFORMANCE_HINT": "LATENCY",
-    }
+    settings: dict[str, object] = {"INFERENCE_NUM_THREADS": threads}
+    if f32:
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     request = core.compile_model(model, "CPU", settings).create_infer_request()
     request.set_input_tensor(openvino.Tensor(x))
 
@@ -50,15 +49,16 @@ def openvino(path: Path, x: Array, threads: int) -> Run:
     return run
 
 
-def ncnn(path: Path, x: Array, threads: int) -> Run:
+def ncnn(path: Path, x: Array, threads: int, f32: bool = False) -> Run:
     import ncnn
 
-    param, net = models.as_ncnn(path, x.shape), ncnn.Net()
+    param, net = convert.as_ncnn(path, x.shape), ncnn.Net()
     net.opt.num_threads, net.opt.use_vulkan_compute = threads, False
-    for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
-        setattr(net.opt, f"use_{option}", False)
+    if f32:
+        for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
+            setattr(net.opt, f"use_{option}", False)
     if net.load_param(str(param)) or net.load_model(str(param.with_suffix(".bin"))):
-        raise RuntimeError("did not load")
+        raise RuntimeError("it cannot load what its converter wrote")
 
     def run() -> Any:
         with net.create_extractor() as extractor:
@@ -71,6 +71,8 @@ def ncnn(path: Path, x: Array, threads: int) -> Run:
 def litert(path: Path, x: Array, threads: int) -> Run:
     from ai_edge_litert.interpreter import Interpreter
 
+    if path.suffix == ".onnx":
+        path, x = convert.as_tflite(path), np.ascontiguousarray(x.transpose(0, 2, 3, 1))
     interpreter = Interpreter(str(path), num_threads=threads)
     interpreter.allocate_tensors()
     source = interpreter.get_input_details()[0]["index"]
@@ -84,16 +86,29 @@ def litert(path: Path, x: Array, threads: int) -> Run:
     return run
 
 
-ENGINES = {
-    "Convlet": ours,
+EXACT, FAST = "Convlet exact", "Convlet fast"
+ENGINES: dict[str, Callable[[Path, Array, int], Run]] = {
+    EXACT: ours,
+    FAST: partial(ours, precision="fast"),
     "ONNX Runtime": onnx_runtime,
+    "OpenVINO f32": partial(openvino, f32=True),
     "OpenVINO": openvino,
+    "ncnn f32": partial(ncnn, f32=True),
     "ncnn": ncnn,
     "LiteRT": litert,
 }
+# ONNX Runtime and LiteRT compute in f32 by default, so one timing serves for both.
+F32_PEERS = ("ONNX Runtime", "OpenVINO f32", "ncnn f32", "LiteRT")
+DEFAULT_PEERS = ("ONNX Runtime", "OpenVINO", "ncnn", "LiteRT")
 
 
 def able_to_run(path: Path, quantized: bool) -> list[str]:
+    """Only float ONNX files are converted for a peer."""
+    unable = set[str]()
     if path.suffix == ".tflite":
-        return ["Convlet", "OpenVINO", "LiteRT"]
-    return ["Convlet", "ONNX Runtime", "OpenVINO", *([] if quantized else ["ncnn"])]
+        unable |= {"ONNX Runtime", "ncnn f32", "ncnn"}
+    elif quantized:
+        unable |= {"ncnn f32", "ncnn", "LiteRT"}
+    if quantized:
+        unable.add(FAST)
+    return [name for name in ENGINES if name not in unable]

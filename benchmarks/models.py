@@ -1,13 +1,14 @@
-"""The models of the benchmarks, made once from the test data and kept under build/."""
+"""The models of the benchmarks, made once and kept under build/.
+
+They come from the test data. Without it, those that tests.networks knows are built in code.
+"""
 
 import subprocess
 import sys
-from importlib.util import find_spec
 from pathlib import Path
 
-import numpy as np
 import onnx
-import onnxruntime
+import tflite
 
 from tests import networks
 from tests.data import DATA, ROOT
@@ -32,6 +33,17 @@ INT8 = (
     "mobilenet_v2_1.0_224_quant",
     "tf2_mobilenet_v2_1.0_224_ptq",
 )
+ATTENTION = (
+    "deit_tiny",
+    "dinov2_small",
+    "vit_base",
+    "swin_tiny",
+    "mobilevit_xs",
+    "mobilenet_v4_hybrid",
+    "efficientvit_b0",
+    "efficientvit_m0",
+)
+SETS = {"float": FLOAT, "int8": INT8, "attention": ATTENTION}
 
 
 def path(name: str) -> Path:
@@ -59,37 +71,15 @@ def path(name: str) -> Path:
     return made
 
 
-def as_ncnn(source: Path, shape: tuple[int, ...]) -> Path:
-    """Converts an ONNX file with pnnx, ncnn's own converter, and gives the .param file."""
-    folder = FOLDER / "ncnn"
-    param = folder / "".join(c if c.isalnum() else "_" for c in source.stem) / "model.ncnn.param"
-    if not param.exists():
-        if not (spec := find_spec("pnnx")) or not spec.origin:
-            raise RuntimeError("needs `pip install --no-deps pnnx`")
-        param.parent.mkdir(parents=True, exist_ok=True)
-        copy = param.with_name("model.onnx")
-        _without_shape_arithmetic(source, copy)
-        options = [f"inputshape=[{','.join(map(str, shape))}]", "fp16=0"]
-        command = [str(Path(spec.origin).with_name("pnnx")), copy.name, *options]
-        subprocess.run(command, cwd=param.parent, check=True, capture_output=True)
-    return param
+def available(name: str) -> bool:
+    """Whether a model of SETS can be had on this machine."""
+    return DATA.is_dir() or name.removesuffix("_qdq") in networks.ARCHITECTURES
 
 
-def _without_shape_arithmetic(source: Path, target: Path) -> None:
-    """ncnn has none, nor the Gather of every element that PyTorch's exporter flattens with."""
-    model = onnx.load(source)
-    for port in (model.graph.input[0], *model.graph.output):
-        port.type.tensor_type.shape.dim[0].dim_value = 1
-    del model.graph.value_info[:]
-    folding = onnxruntime.SessionOptions()
-    folding.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    folding.optimized_model_filepath = str(target)
-    onnxruntime.InferenceSession(model.SerializeToString(), folding)
-    model = onnx.load(target)
-    constants = {t.name: onnx.numpy_helper.to_array(t).ravel() for t in model.graph.initializer}
-    for node in model.graph.node:
-        picks = constants.get(node.input[-1], ()) if node.op_type == "Gather" else ()
-        if len(picks) > 1 and np.array_equal(picks, np.arange(len(picks))):
-            node.CopyFrom(onnx.helper.make_node("Identity", node.input[:1], node.output))
-    del model.graph.value_info[:]
-    onnx.save(model, target)
+def is_quantized(file: Path) -> bool:
+    if file.suffix == ".tflite":
+        graph = tflite.Model.GetRootAs(file.read_bytes()).Subgraphs(0)
+        types = {graph.Tensors(index).Type() for index in range(graph.TensorsLength())}
+        return bool(types & {tflite.TensorType.INT8, tflite.TensorType.UINT8})
+    nodes = onnx.load(file, load_external_data=False).graph.node
+    return any(node.op_type in ("QuantizeLinear", "DequantizeLinear") for node in nodes)

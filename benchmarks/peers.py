@@ -1,93 +1,102 @@
-"""Times Convlet in turns with ONNX Runtime, OpenVINO, ncnn and LiteRT, and prints the ratios."""
+"""Times Convlet in turns with ONNX Runtime, OpenVINO, ncnn and LiteRT, and writes the table."""
 
 import argparse
 import os
 import sys
 import tempfile
 from pathlib import Path
-from statistics import geometric_mean
 
 import numpy as np
 
-from benchmarks import engines, models
-from benchmarks.timing import in_turns, print_header, print_row
-from convlet.backends.cpu.tuning.measure import noise
-from convlet.loading.prepare import prepare
-from convlet.system import native
+import convlet
+from benchmarks import engines, models, report
+from benchmarks.timing import in_turns
+from convlet.graph import Array
+from convlet.system.cores import usable_cores
+
+# A float engine is not timed if it is further than this from Convlet's exact answer.
+F32_TOLERANCE, DEFAULT_TOLERANCE = 1e-3, 0.1
+SPINNING_SECONDS = 0.25  # how long the peers' idle threads keep the cores busy
 
 
-def compare(name: str, threads: int, rounds: int) -> tuple[str, dict[str, float]]:
-    """The model's precision, and each engine's seconds."""
+def noise(shape: tuple[int, ...], dtype: str) -> Array:
+    random = np.random.default_rng(0)
+    floats = np.dtype(dtype).kind == "f"
+    return (random.standard_normal(shape) if floats else random.integers(0, 256, shape)).astype(
+        dtype
+    )
+
+
+def compare(name: str, threads: int, turns: int, seconds: float) -> report.Result:
     path = models.path(name)
-    prepared = prepare(path)
-    x, runs = noise(prepared.input), {}
-    for engine in engines.able_to_run(path, prepared.precision == "int8"):
+    quantized = models.is_quantized(path)
+    group = "attention" if name in models.ATTENTION else "int8" if quantized else "float"
+    result = report.Result(name, group, threads)
+    try:
+        model = convlet.load(path, threads=threads)
+    except convlet.ConvletError as error:
+        result.notes.append(f"Convlet did not run {name}: {error}")
+        return result
+    x = noise(model.input_shape, model.input_dtype)
+    exact, runs = model.run(x).astype(np.float64).ravel(), {}
+    for engine in engines.able_to_run(path, quantized):
         try:
             run = engines.ENGINES[engine](path, x, threads)
-            answer = np.array(run(), np.float64).reshape(-1)
+            difference = np.abs(np.ravel(run()) - exact).max() / np.abs(exact).max()
         except Exception as error:
-            if engine == "Convlet":
-                raise
-            print(f"{engine} cannot run {name}: {error}", file=sys.stderr)
+            result.notes.append(f"{engine} did not run {name}: {' '.join(str(error).split())}")
             continue
-        runs[engine] = run
-        if engine == "Convlet":
-            ours = answer
-        elif (
-            prepared.precision == "f32" and np.abs(answer - ours).max() > 1e-3 * np.abs(ours).max()
-        ):
-            print(f"{engine} gives another answer than Convlet on {name}", file=sys.stderr)
-    return prepared.precision, in_turns(runs, rounds, pause=0.25 if threads > 1 else 0)
+        tolerance = F32_TOLERANCE if engine in engines.F32_PEERS else DEFAULT_TOLERANCE
+        if quantized or difference <= tolerance:
+            runs[engine] = run
+        else:
+            result.notes.append(f"{engine} is left out of {name}: it is off by {difference:.1e}")
+    result.seconds = in_turns(runs, turns, seconds, SPINNING_SECONDS if threads > 1 else 0)
+    return result
 
 
-def draw(ratios: dict[tuple[str, int], dict[str, float]], file: Path) -> None:
-    from matplotlib import pyplot
-
-    counts = sorted({threads for _, threads in ratios})
-    names = list(dict.fromkeys(name for group in ratios.values() for name in group))
-    figure, axes = pyplot.subplots(figsize=(8, 1.2 + 0.36 * len(names)), layout="constrained")
-    for index, threads in enumerate(counts):
-        found = {n: r for (_, t), group in ratios.items() if t == threads for n, r in group.items()}
-        places = np.arange(len(names)) + 0.8 * ((index + 0.5) / len(counts) - 0.5)
-        values, label = [found[name] for name in names], f"{threads} thread{'s' * (threads > 1)}"
-        bars = axes.barh(places, values, 0.8 / len(counts), label=label)
-        axes.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set_yticks(range(len(names)), names)
-    axes.set_xlabel("Convlet's time over the fastest peer's (lower is better)")
-    axes.margins(x=0.08)
-    axes.invert_yaxis()
-    figure.legend(loc="outside upper right", ncols=len(counts), frameon=False)
-    figure.savefig(file, dpi=110)
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("python -m benchmarks.peers", description=__doc__)
+    add = parser.add_argument
+    add("models", nargs="*", help="ONNX or TFLite files, or names from the sets")
+    add("--sets", nargs="+", choices=models.SETS, help="by default float and int8")
+    add("--threads", type=int, nargs="+", default=sorted({1, min(usable_cores(), 4)}))
+    add("--turns", "--rounds", type=int, default=4, help="how often each engine is timed")
+    add("--seconds", type=float, default=0.15, help="the length of a turn")
+    add(
+        "--out", type=Path, default=models.FOLDER.with_name("bench.md"), help="where the table goes"
+    )
+    add("--chart", type=Path, help="draw the ratios into this image file")
+    return parser.parse_args()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=[*models.FLOAT, *models.INT8])
-    parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--rounds", type=int, default=6)
-    parser.add_argument("--chart", type=Path, help="draw the ratios into this image file")
-    arguments = parser.parse_args()
+    arguments = parse_arguments()
+    sets = arguments.sets or ([] if arguments.models else ["float", "int8"])
+    wanted = [name for chosen in sets for name in models.SETS[chosen]]
+    if missing := [name for name in wanted if not models.available(name)]:
+        print(f"Left out, since there is no test data: {', '.join(missing)}", file=sys.stderr)
+    if not (names := arguments.models + [name for name in wanted if name not in missing]):
+        sys.exit("No model is left to time.")
 
-    ratios: dict[tuple[str, int], dict[str, float]] = {}
-    print(f"Milliseconds for one image, on {native.isa()}\n")
-    print_header("Model", "Threads", *engines.ENGINES, "Ratio")
+    results = []
     with tempfile.TemporaryDirectory() as cache:
         os.environ["CONVLET_CACHE_DIR"] = cache  # so that no tuning takes part
-        for name in arguments.models:
+        for number, name in enumerate(names, 1):
+            print(f"{number} of {len(names)}: {name}", file=sys.stderr)
             for threads in arguments.threads:
-                precision, seconds = compare(name, threads, arguments.rounds)
-                ratio = seconds["Convlet"] / min(s for e, s in seconds.items() if e != "Convlet")
-                ratios.setdefault((precision, threads), {})[name] = ratio
-                times = (f"{1e3 * seconds[e]:.2f}" if e in seconds else "" for e in engines.ENGINES)
-                print_row(name, threads, *times, f"{ratio:.2f}")
-    print()
-    for (precision, threads), group in ratios.items():
-        print(
-            f"{precision}, {threads} thread(s): geometric mean {geometric_mean(group.values()):.2f}"
-        )
+                results.append(compare(name, threads, arguments.turns, arguments.seconds))
+
+    method = f"the lowest median of {arguments.turns} turns of {arguments.seconds} s each"
+    text = report.markdown(results, f"{method}. A ratio is over the fastest of those peers")
+    arguments.out.parent.mkdir(parents=True, exist_ok=True)
+    arguments.out.write_text(text)
+    print(text)
+    print(f"That is also in {arguments.out}.", file=sys.stderr)
     if arguments.chart:
-        draw(ratios, arguments.chart)
+        report.draw(results, arguments.chart)
+    if any(note.startswith("Convlet") for result in results for note in result.notes):
+        sys.exit("Convlet failed on a model. The notes under the tables say how.")
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from benchmarks import models
+from benchmarks import convert, models
 from benchmarks.armcount import hotspots, machine
 from benchmarks.armcount.pricing import Prices, read_blocks
 from convlet.graph import Array
@@ -67,7 +67,7 @@ def _files(case: Case) -> tuple[Path, Path]:
     """The model as it was named, and as the engine takes it."""
     source = models.path(case.model).resolve()
     converted = case.engine.startswith("ncnn") and source.suffix == ".onnx"
-    return source, models.as_ncnn(source, NCNN_SHAPE) if converted else source
+    return source, convert.as_ncnn(source, NCNN_SHAPE) if converted else source
 
 
 def _count(case: Case, source: Path, file: Path, hot_blocks: int | None) -> Count:
