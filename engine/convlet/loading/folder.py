@@ -5,6 +5,7 @@ import errno
 import os
 import re
 import shutil
+import unicodedata
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,8 +22,14 @@ from convlet.loading.prepare import prepare, prepare_source
 from convlet.loading.recipe import Recipe
 from convlet.loading.source import Source
 
-ID_PATTERN = re.compile(r"\w[\w.+-]{0,99}")
+_ID_PUNCTUATION = "_.+-\u200c\u200d"  # with the joiners of Persian and Indic spelling
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def _id_like(name: str) -> str:
+    """Letters, digits and marks of any script. `\\w` lacks the vowel signs of Hindi and Thai."""
+    fits = (c if unicodedata.category(c)[0] in "LMN" or c in _ID_PUNCTUATION else " " for c in name)
+    return re.sub(" +", "_", "".join(fits)).lstrip(".+-")[:100]
 
 
 def is_taken(folder: Path) -> bool:
@@ -87,8 +94,8 @@ def writing(
 def add(source: Source, models: Path, name: str | None = None) -> Path:
     """Makes the folder `models/name` from a model that can classify, copying its files."""
     if name is None:
-        name = re.sub(r"[^\w.+-]+", "_", source.id).lstrip(".+-")[:100]
-    if not ID_PATTERN.fullmatch(name):
+        name = _id_like(source.id)
+    if not name or name != _id_like(name):
         raise ConvletError(f"{name!r} cannot be an id. Give --id of letters, digits and _ . + -")
     check_free(models / name)
     recipe = prepare_source(source).recipe
