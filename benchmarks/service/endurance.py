@@ -176,7 +176,7 @@ def main() -> None:
             uvloop.run(overload(server, photo, max(2, 8 * scale)))
         print("With the budgets of a 1 GiB machine (not a real cap) and 3 s for an upload:")
         budgets = {"decode_memory": GIB * 2 // 5, "queue_bytes": GIB // 8, "upload_timeout": 3}
-        with Server("--model", resnet, workers=2, **budgets) as server:
+        with Server("--model", resnet, workers=2, wait=True, **budgets) as server:
             uvloop.run(little_memory(server, photo))
 
 

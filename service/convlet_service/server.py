@@ -14,11 +14,16 @@ from convlet_service import logs, system
 from convlet_service.logs import fields, log
 from convlet_service.settings import Settings
 
+_HUB_TOKENS = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}
+
 
 def serve(settings: Settings) -> None:
     # NumPy's BLAS would start a spinning thread for each core in each process, and is never used.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
     system.return_freed_memory()
+    # A bad photo may take over a worker. With nothing to hide, profilers and `lsof` still work.
+    if settings.api_key or settings.tls_cert or os.environ.keys() & _HUB_TOKENS:
+        system.hide_from_other_processes()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65536), most_files))

@@ -17,6 +17,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from convlet.errors import ConvletError
+from convlet.image import FORMATS, MAX_PIXELS
 from convlet.loading.options import OPTIONS, LoadOptions
 from convlet.system import usable_memory
 from convlet_service.system import MIB
@@ -24,6 +25,7 @@ from convlet_service.system import MIB
 Bytes = Annotated[ByteSize, Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Names = Annotated[list[str], NoDecode]
+_OTHER_SPELLINGS = {"JPG": "JPEG", "TIF": "TIFF", "HEIF": "HEIC"}
 
 if TYPE_CHECKING:
     _LoadSettings = BaseSettings
@@ -49,8 +51,10 @@ class Settings(_LoadSettings):
     tls_key: Path | None = None
     cors_origins: Names = Field(default_factory=list)
 
+    image_formats: Names = Field(default_factory=lambda: list(FORMATS))
+    max_connections: PositiveInt = 2048
     max_body: Bytes = ByteSize(32 * MIB)
-    max_pixels: PositiveInt = 120_000_000
+    max_pixels: PositiveInt = MAX_PIXELS
     max_batch: PositiveInt = 64
     decode_memory: Bytes = Field(default_factory=lambda: ByteSize(usable_memory() * 2 // 5))
     queue_length: NonNegativeInt = 128
@@ -59,6 +63,7 @@ class Settings(_LoadSettings):
     upload_timeout: Seconds = 30
     deadline: Seconds = 60
     worker_timeout: Seconds = 20
+    compile_timeout: Seconds = 600
     lame_duck: NonNegativeInt = 2
     drain_timeout: PositiveInt = 25
     watch_interval: Seconds = 1
@@ -81,11 +86,28 @@ class Settings(_LoadSettings):
     def load_options(self) -> LoadOptions:
         return LoadOptions.parse({name: getattr(self, name) for name in OPTIONS})
 
-    @field_validator("model", "cors_origins", mode="before")
+    @field_validator("model", "cors_origins", "image_formats", mode="before")
     @classmethod
     def _split(cls, value: object) -> object:
         if isinstance(value, str):
             return [part.strip() for part in value.split(",") if part.strip()]
+        return value
+
+    @field_validator("image_formats")
+    @classmethod
+    def _name_formats(cls, given: list[str]) -> list[str]:
+        known = {name.upper(): name for name in FORMATS} | _OTHER_SPELLINGS
+        if wrong := [name for name in given or [""] if name.upper() not in known]:
+            choices = ", ".join(FORMATS)
+            raise ConvletError(f"CONVLET_IMAGE_FORMATS is given {wrong[0]!r}. Use {choices}.")
+        return list(dict.fromkeys(known[name.upper()] for name in given))
+
+    @field_validator("api_key", mode="before")
+    @classmethod
+    def _strip_key(cls, value: object) -> object:
+        """A key that was kept in a file ends in a newline, which no client can send."""
+        if isinstance(value, str) and not (value := value.strip()):
+            raise ConvletError("CONVLET_API_KEY is blank. Give it a key, or leave it unset.")
         return value
 
     @field_validator("port", mode="before")

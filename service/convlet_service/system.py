@@ -1,13 +1,15 @@
 """What Linux says about this machine and our processes."""
 
 import ctypes
+import os
 import signal
+import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 MIB = 1 << 20
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_DUMPABLE = 1, 4
 
 
 def proportional_memory(pid: int) -> int:
@@ -17,11 +19,12 @@ def proportional_memory(pid: int) -> int:
     return 0
 
 
-def read_number(path: Path) -> int | None:
-    try:
-        return int(path.read_text())
-    except (OSError, ValueError):
-        return None
+def empty_file() -> int:
+    """A descriptor, of a file in memory unless this Python was built without `memfd_create`."""
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create("convlet")
+    with tempfile.TemporaryFile() as file:
+        return os.dup(file.fileno())
 
 
 def return_freed_memory() -> None:
@@ -40,3 +43,8 @@ def become_expendable() -> None:
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
+
+
+def hide_from_other_processes() -> None:
+    """Closes /proc/PID/environ and this process's memory to all who lack CAP_SYS_PTRACE."""
+    ctypes.CDLL(None).prctl(_PR_SET_DUMPABLE, ctypes.c_ulong(0))

@@ -4,7 +4,9 @@ import http.client
 import io
 import itertools
 import json
+import os
 import socket
+import textwrap
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
@@ -97,3 +99,9 @@ def traffic(server, clients=4):
             stop.set()
         for sender in senders:
             sender.result()
+
+
+def plant(code, folder, monkeypatch):
+    """Has every Python process that starts from now on run this first."""
+    (folder / "sitecustomize.py").write_text(textwrap.dedent(code))
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)

@@ -29,15 +29,17 @@ def wait_for(condition: Callable[[], T | None], seconds: float = 120) -> T:
 
 
 class Server:
-    """Keywords become CONVLET_* variables. Entering waits until every model has been tried."""
+    """Keywords become CONVLET_* variables. With `wait`, entering waits for every model."""
 
-    def __init__(self, *arguments: object, **settings: object) -> None:
+    def __init__(self, *arguments: object, wait: bool = True, **settings: object) -> None:
+        self._wait = wait
         self._folder = tempfile.TemporaryDirectory()
         self.log_file = Path(self._folder.name, "log")
         self._scheme = "https" if "tls_cert" in settings else "http"
         variables = {f"CONVLET_{name.upper()}": str(value) for name, value in settings.items()}
         command = [sys.executable, "-m", "convlet_service", "serve", "--port", "0"]
-        key = {"authorization": f"Bearer {settings['api_key']}"} if "api_key" in settings else {}
+        token = variables.get("CONVLET_API_KEY", "").strip()
+        key = {"authorization": f"Bearer {token}"} if token else {}
         self.client = httpx.Client(timeout=120, headers=key, verify=False, trust_env=False)
         self.started = time.monotonic()
         with self.log_file.open("a") as log:
@@ -50,7 +52,8 @@ class Server:
             self.port: int = wait_for(self._port)
             self.url = f"{self._scheme}://127.0.0.1:{self.port}"
             self.client.base_url = httpx.URL(self.url)
-            wait_for(lambda: all(m["state"] != "loading" for m in self.models().values()), 600)
+            if self._wait:
+                wait_for(lambda: all(m["state"] != "loading" for m in self.models().values()), 600)
         except BaseException:
             self.__exit__()
             raise
@@ -87,10 +90,16 @@ class Server:
         return [front, *front.children(recursive=True)]
 
     def workers(self) -> list[psutil.Process]:
-        found = []
+        return self._children("worker")
+
+    def compilers(self) -> list[psutil.Process]:
+        return self._children("compiler")
+
+    def _children(self, kind: str) -> list[psutil.Process]:
+        module, found = f"convlet_service.children.{kind}", []
         for process in self.processes():
             with suppress(psutil.Error):
-                found += [process] if "convlet_service.children.worker" in process.cmdline() else []
+                found += [process] if module in process.cmdline() else []
         return found
 
     def _port(self) -> int | None:

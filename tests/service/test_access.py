@@ -9,7 +9,7 @@ from tests.service.clients import RED, assert_refused, label
 from tests.service.harness import Server
 
 ORIGIN = "https://app.example"
-SETTINGS = {"workers": 1, "api_key": "s3cret", "cors_origins": f"{ORIGIN},https://other.example"}
+SETTINGS = {"workers": 1, "api_key": "s3cret\n", "cors_origins": f"{ORIGIN},https://other.example"}
 
 
 @pytest.fixture

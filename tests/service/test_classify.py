@@ -1,6 +1,7 @@
 import gzip
 import re
 import zlib
+from urllib.parse import urljoin
 
 import pytest
 
@@ -26,6 +27,7 @@ def test_answer_has_the_documented_shape(server):
     [
         {"files": {"file": ("wrong.txt", RED, "text/plain")}},
         {"files": {"image": (None, RED)}},
+        {"files": {"file": ("", b""), "image": RED}},
         {"content": RED},
         {"content": RED, "headers": {"content-type": "application/x-www-form-urlencoded"}},
         {"content": RED, "headers": {"connection": "Upgrade, HTTP2-Settings", "upgrade": "h2c"}},
@@ -125,3 +127,23 @@ def test_odd_names_stay_text_in_the_log(server):
     response = server.client.get('/x%0A{"level":"forged"}', headers={"x-request-id": '"<b>'})
     assert re.fullmatch("[0-9a-f]{16}", response.headers["x-request-id"])
     assert server.log()[-1]["path"] == '/x\n{"level":"forged"}'
+
+
+@pytest.mark.parametrize(
+    "path", ["/", "/docs", "/models", "/models/tiny", "/metrics", "/readyz", "/v2/health/live"]
+)
+def test_head_is_get_without_the_body(server, path):
+    response = server.client.head(path)
+    assert (response.status_code, response.content) == (200, b"")
+    assert response.headers["content-type"] == server.client.get(path).headers["content-type"]
+
+
+def test_api_reference_works_behind_a_prefix(server):
+    page = "http://proxy/prefix/docs"
+    links = re.findall(r"""(?:href="|src="|url: ')([^"']+)""", server.client.get("/docs").text)
+    assert len(links) == 4
+    for link in links:
+        assert (resolved := urljoin(page, link)).startswith("http://proxy/prefix/")
+        assert server.client.get(resolved.removeprefix("http://proxy/prefix")).status_code == 200
+    [base] = server.client.get("/openapi.json").json()["servers"]
+    assert urljoin(page, base["url"]) == "http://proxy/prefix/"

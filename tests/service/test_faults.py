@@ -1,5 +1,4 @@
 import json
-import os
 import signal
 import subprocess
 import sys
@@ -15,6 +14,7 @@ from tests.service.clients import (
     final_answer,
     frozen,
     label,
+    plant,
     traffic,
     upload,
 )
@@ -86,18 +86,22 @@ def test_stuck_worker_is_replaced_and_its_request_tried_again(models):
 
 def test_request_that_ends_two_workers_is_given_up(models, tmp_path, monkeypatch):
     """The crash is planted in Pillow's GIF decoder, which nothing else here needs."""
-    (tmp_path / "sitecustomize.py").write_text(
-        "import os, sys\n"
-        "class Crash:\n"
-        "    def find_spec(self, name, *_):\n"
-        "        if name == 'PIL.GifImagePlugin': os._exit(1)\n"
-        "sys.meta_path.insert(0, Crash())\n"
-    )
-    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    crash = """
+        import os, sys
+        class Crash:
+            def find_spec(self, name, *_):
+                if name == 'PIL.GifImagePlugin': os._exit(1)
+        sys.meta_path.insert(0, Crash())
+    """
+    plant(crash, tmp_path, monkeypatch)
     with Server("--models", models, workers=1) as server:
         assert_refused(server.classify(tiny.picture(format="GIF")), 500, "worker_failed")
         assert label(server.classify(RED)) == "red"
         assert server.metric("convlet_worker_restarts_total") == 2
+        with traffic(server) as results:  # so that other frames wait in the worker's socket
+            wait_for(lambda: results)
+            assert_refused(server.classify(tiny.picture(format="GIF")), 500, "worker_failed")
+        assert {status for _, status, _ in results} == {200}
 
 
 def test_workers_die_with_the_front(models):
@@ -143,11 +147,14 @@ def test_sigterm_finishes_what_was_accepted(models):
         assert all(map(has_ended, workers))
 
 
-def test_stalled_upload_does_not_block_the_exit(models):
+def test_request_that_outlasts_the_drain_is_refused_and_does_not_block_the_exit(models):
     settings = {"workers": 1, "lame_duck": 0, "drain_timeout": 1, "upload_timeout": 600}
-    with Server("--models", models, deadline=600, **settings) as server, upload(server, b"x", 9):
-        server.client.get("/healthz")
+    with Server("--models", models, deadline=600, **settings) as server, frozen(server.workers()):
+        pending = upload(server, b"x", 9), upload(server)
+        wait_for(lambda: server.metric("convlet_workers_busy"))
         server.process.terminate()
+        for connection in pending:
+            assert_refused(final_answer(connection), 503, "not_ready", "shut down")
         assert server.process.wait(60) == 0
 
 

@@ -64,6 +64,19 @@ def test_oversized_body_is_refused_before_it_is_sent(server):
         assert asking.recv(12) == b"HTTP/1.1 413"
 
 
+def test_connection_is_not_reused_after_a_body_that_was_never_asked_for(server):
+    with upload(server, b"", 5 * MIB, "Expect: 100-continue\r\n") as asking:
+        assert answer(asking).headers["connection"] == "close"
+        asking.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+        asking.settimeout(10)
+        assert asking.recv(1) == b""
+
+
+@pytest.mark.parametrize("length", ["0 ", "00\t", "0" * 5000], ids=["space", "tab", "long"])
+def test_oddly_written_length(server, length):
+    assert_refused(final_answer(upload(server, b"", length)), 400, "missing_image")
+
+
 def test_pixel_and_memory_limits(server):
     file = io.BytesIO()
     Image.new("1", (5000, 5000)).save(file, "PNG")

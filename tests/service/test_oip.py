@@ -34,6 +34,7 @@ def tensor(array, datatype="FP32", binary=True):
 def test_health_metadata_and_index(client):
     assert client.is_server_live() and client.is_server_ready()
     assert "classification" in client.get_server_metadata()["extensions"]
+    assert "model_repository" not in client.get_server_metadata()["extensions"]  # no load, unload
     metadata = client.get_model_metadata("tiny")
     assert metadata["inputs"] == [{"name": "image", "datatype": "FP32", "shape": [-1, 3, 16, 16]}]
     assert metadata["outputs"] == [{"name": "logits", "datatype": "FP32", "shape": [-1, 3]}]
@@ -89,6 +90,28 @@ def request(**changes):
     return {"inputs": [given | changes]}
 
 
+@pytest.mark.parametrize("nesting", [(-1,), (2, -1), (6, 16, 16), (1, 2, 3, 256)])
+def test_nesting_that_agrees_with_the_shape(server, nesting):
+    body = request(data=X.reshape(nesting).tolist())
+    [output] = server.client.post(INFER, json=body).json()["outputs"]
+    assert_close(np.reshape(output["data"], output["shape"]), LOGITS)
+
+
+def test_raw_binary_request(server):
+    def infer(body):
+        headers = {"inference-header-content-length": "0"}
+        return server.client.post(INFER, content=body, headers=headers)
+
+    for body, logits in ((X[0].tobytes(), LOGITS[0]), (RED, [8, 0, 0])):
+        response = infer(body)
+        length = int(response.headers["inference-header-content-length"])
+        result = triton.InferenceServerClient.parse_response_body(
+            response.content, header_length=length
+        )
+        assert result.as_numpy("logits")[0] == pytest.approx(logits, abs=1e-4)
+    assert_refused(infer(bytes(100)), 400, "bad_request", "3072 bytes")
+
+
 def test_plain_json_may_be_nested_or_base64(server):
     [output] = server.client.post(INFER, json=request()).json()["outputs"]
     assert_close(np.reshape(output["data"], output["shape"]), LOGITS)
@@ -106,6 +129,8 @@ def test_plain_json_may_be_nested_or_base64(server):
         (request(datatype="INT8"), "takes FP32"),
         (request(shape=[0, 3, 16, 16]), "positive"),
         (request(shape=[10**9, 3, 16, 16]), "batch"),
+        (request(data=X.transpose(0, 2, 3, 1).tolist()), "nested as [2, 16, 16, 3]"),
+        (request(data=[[0.0] * 767, [0.0] * 769]), "different lengths"),
         (request(data=[1.0]), "1 numbers"),
         (request(data=["1"] * X.size), "not a float32"),
         (request(data=[10**400] * X.size), "range"),

@@ -5,6 +5,7 @@ import pytest
 
 from convlet import ConvletError
 from convlet.system import usable_memory
+from convlet_service.core.pool import supervisor
 from convlet_service.settings import Settings
 from tests import tiny
 from tests.data import ROOT
@@ -25,7 +26,8 @@ def test_kubernetes_service_link_is_not_a_port(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "name", ["DEVICE", "SIZE", "WORKERS", "MAX_BODY", "DEADLINE", "LOG_FORMAT", "TLS_KEY"]
+    "name",
+    ["DEVICE", "SIZE", "WORKERS", "MAX_BODY", "DEADLINE", "LOG_FORMAT", "TLS_KEY", "IMAGE_FORMATS"],
 )
 def test_bad_variable_is_named(monkeypatch, name):
     monkeypatch.setenv(f"CONVLET_{name}", "-1")
@@ -65,3 +67,16 @@ def test_start_up_errors_are_one_line(models, tmp_path):
     assert "not a folder" in last_words("--models", tmp_path / "absent")
     assert "--preset" in last_words("--model", tiny.write_onnx(tmp_path / "bare.onnx"))
     assert "TLS" in last_words("--models", models, tls_cert=models / "tiny/labels.txt")
+
+
+def test_blank_key_does_not_open_the_server(monkeypatch):
+    monkeypatch.setenv("CONVLET_API_KEY", "\n")
+    with pytest.raises(ConvletError, match="CONVLET_API_KEY is blank"):
+        Settings.read()
+
+
+def test_workers_fit_the_memory(monkeypatch):
+    monkeypatch.setattr(supervisor, "choose_cores", lambda: (64, "a test"))
+    monkeypatch.setattr(supervisor, "usable_memory", lambda: 1 << 30)
+    assert supervisor.Pool(Settings.read()).size == 8
+    assert supervisor.Pool(Settings.read(workers=20)).size == 20

@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -24,6 +26,9 @@ def test_add_break_mend_and_remove(watching, models):
     assert "1 labels" in wait_for(lambda: state(server, "other", "error"))
     assert_refused(server.classify(RED, model="other"), 503, "not_ready", "1 labels")
     assert label(server.classify(RED)) == "red"
+    for body, names in (({}, ["other", "tiny"]), ({"ready": True}, ["tiny"])):
+        index = server.client.post("/v2/repository/index", json=body).json()
+        assert [model["name"] for model in index] == names
 
     tiny.write_folder(models / "other", shift=1)
     wait_for(lambda: state(server, "other") == "ready")
@@ -91,3 +96,49 @@ def test_named_files_take_options_and_are_watched_too(models, tmp_path):
         assert label(server.classify(RED, model="tiny")) == "red"
         tiny.write_onnx(file, shift=2)
         wait_for(lambda: label(server.classify(RED)) == "2")
+
+
+def test_odd_entries_of_the_folder(models):
+    names = ["می\u200cشود", "鳥\u3000類", "a\u00a0b", "पक्षी"]
+    for name in (*names, "bell\a"):
+        (models / name).symlink_to("tiny")
+    (models / "loop").symlink_to("loop")
+    with Server("--models", models, workers=1, watch_interval=0.05) as server:
+        assert server.models().keys() == {"tiny", *names}
+        assert all(label(server.classify(RED, model=name)) == "red" for name in names)
+        warnings = [line["message"] for line in server.log() if line["level"] == "warning"]
+        assert [sentence.split()[0] for sentence in warnings] == ["'bell\\x07'", "'loop'"]
+
+
+def test_emptied_folder_shows_an_error_and_serves_on(watching, models):
+    for file in (models / "tiny").iterdir():
+        file.unlink()
+    assert "model.toml" in wait_for(lambda: state(watching, "tiny", "error"), 20)
+    assert label(watching.classify(RED)) == "red"
+
+
+def test_damaged_plan_is_never_run_and_is_rebuilt(models, tmp_path):
+    def truncate(file):
+        file.truncate(100)
+
+    def zero(file):
+        file.write(bytes(2000))
+
+    with Server("--models", models, workers=1, watch_interval=0.05, cache_dir=tmp_path) as server:
+        right = server.classify(RED).json()["predictions"]
+        for damage in (truncate, zero):
+            [plan] = tmp_path.glob("plans/*.plan")
+            assert not plan.stat().st_mode & 0o222
+            plan.chmod(0o644)
+            with plan.open("r+b") as file:
+                damage(file)
+            assert_refused(server.classify(RED), 503, "not_ready", "compiled again")
+            assert wait_for(lambda: server.classify(RED).json().get("predictions"), 30) == right
+        assert state(server, "tiny", "error") is None
+
+
+def test_model_added_under_a_name_with_vowel_signs(watching, models):
+    name = "पक्षी-นกน้ำ"
+    command = ["add", models / "tiny", "--id", name, "--models", models]
+    subprocess.run([sys.executable, "-m", "convlet_service", *command], check=True)
+    wait_for(lambda: state(watching, name) == "ready")

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from convlet.image.errors import DamagedImage, ImageTooLarge, UnsupportedImage
-from convlet.image.header import FORMATS, MAX_PIXELS, Header, probe
+from convlet.image.header import FORMATS, MAX_PIXELS, Header, format_of, probe
 from convlet.image.preprocess import Preprocess
 
 if TYPE_CHECKING:
@@ -26,6 +26,7 @@ __all__ = [
     "UnsupportedImage",
     "decode",
     "decode_probed",
+    "format_of",
     "probe",
     "to_tensor",
 ]

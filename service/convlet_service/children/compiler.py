@@ -1,30 +1,47 @@
-"""The short-lived process that compiles one model. A parser's memory and faults end with it."""
+"""The short-lived process that compiles or downloads one model. A parser's faults end with it."""
 
 import os
+from dataclasses import replace
 
 from convlet.errors import ConvletError
-from convlet.loading.options import LoadOptions
-from convlet.loading.prepare import prepare
-from convlet_service.ipc.wire import Frame, answer_frames
+from convlet.loading.info import ModelInfo
+from convlet.loading.prepare import fetch, prepare
+from convlet_service import system
+from convlet_service.ipc.messages import Compile, Compiled, Download, Downloaded, Failed, NotHere
+from convlet_service.ipc.wire import Frame, Front
 
 
-def answer(frame: Frame) -> Frame:
-    """Takes the model's name and options, and gives either `_compile`'s frame or a sentence."""
+def answer(order: Compile | Download) -> Frame:
+    os.environ.update(order.network or {})
     try:
-        return _compile(*frame.message)
+        if isinstance(order, Download):
+            fetch(order.name, order.options)
+            return Frame(Downloaded())
+        return _compile(order)
     except (ConvletError, OSError) as error:
+        if order.network is None and "is not downloaded yet" in str(error):
+            return Frame(NotHere())
         sentence = str(error)
     except Exception as error:
         sentence = f"loading the model failed with {error!r:.500}"
-    return Frame(sentence.encode(errors="replace").decode())
+    return Frame(Failed("not_ready", _text(sentence)))
 
 
-def _compile(name: str, options: LoadOptions) -> Frame:
-    """The model's `ModelInfo` in plain values, with a descriptor of its plan."""
-    prepared = prepare(name, options)
+def _compile(order: Compile) -> Frame:
+    prepared = prepare(order.name, order.options, download=order.network is not None)
     prepared.recipe.require()
-    return Frame(prepared.to_dict(), b"", [os.dup(prepared.plan.descriptor)])
+    files = tuple(file for file in prepared.files if file == _text(file))
+    info = replace(ModelInfo(**prepared.as_fields()), id=_text(prepared.id), files=files)
+    return Frame(Compiled(info), descriptors=[os.dup(prepared.plan.descriptor)])
+
+
+def _text(name: str) -> str:
+    """A path may hold bytes that are not UTF-8, which JSON cannot."""
+    return name.encode(errors="replace").decode()
 
 
 if __name__ == "__main__":
-    answer_frames(answer)
+    system.hide_from_other_processes()  # before it is sent the hub's token
+    front = Front()
+    for frame in front.frames():
+        front.send(answer(frame.message))

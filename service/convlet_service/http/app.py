@@ -1,21 +1,22 @@
 """Puts the routes, the web page and the middleware together."""
 
+from importlib.resources import files
 from pathlib import Path
 
-from fastapi import Request
-from fastapi_offline import FastAPIOffline
+from fastapi import FastAPI, Request
+from fastapi.openapi.docs import get_swagger_ui_html
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import FileResponse, Response
 from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from convlet_service.core.service import Service
 from convlet_service.errors import Refusal, quote
 from convlet_service.http import classify, oip, status
-from convlet_service.http.body import Uploads
+from convlet_service.http.answers import UNEXPECTED, refuse
 from convlet_service.http.call import Call
-from convlet_service.http.middleware import UNEXPECTED, Accounting, RequireKey, refuse
+from convlet_service.http.middleware import Accounting, RequireKey
 from convlet_service.metrics import convlet_version
 
 _PAGE = Path(__file__).with_name("page")
@@ -24,14 +25,14 @@ _PAGE_POLICY = {"content-security-policy": "default-src 'self'; img-src 'self' b
 
 def create_app(service: Service) -> ASGIApp:
     settings = service.settings
-    app = _routes(service)
+    app = _with_shortcut(_routes(service), service)
     if settings.api_key:
         app = RequireKey(app, settings.api_key.get_secret_value())
     if settings.cors_origins:  # outside the key's check, since a preflight carries no key
         app = CORSMiddleware(
             app,
             allow_origins=settings.cors_origins,
-            allow_methods=["GET", "POST"],
+            allow_methods=["GET", "HEAD", "POST"],
             allow_headers=["*"],
             expose_headers=["x-request-id", "server-timing", "retry-after"],
         )
@@ -39,28 +40,51 @@ def create_app(service: Service) -> ASGIApp:
 
 
 def _routes(service: Service) -> ASGIApp:
-    app = FastAPIOffline(
+    app = FastAPI(
         title="Convlet",
         summary="Image classification",
         version=convlet_version(),
+        docs_url=None,
         redoc_url=None,
-        static_url="/docs/static",
-        swagger_ui_parameters={"validatorUrl": None},
+        servers=[{"url": "."}],  # like every link here, relative: a proxy may add a prefix
         exception_handlers=dict.fromkeys((Refusal, HTTPException, Exception), _answer_error),
     )
-    uploads = Uploads(service.settings)
-    service.metrics.queue_bytes.set_function(lambda: uploads.held)
-    shortcut = classify.Shortcut(app, service, uploads)
-    shortcut.describe_in(app)
-    app.include_router(status.routes(service))
-    app.include_router(oip.routes(service, uploads))
+    for module in (classify, status, oip):
+        app.include_router(module.routes(service))
     app.mount("/page", StaticFiles(directory=_PAGE))
+    app.mount("/docs/static", StaticFiles(directory=str(files("fastapi_offline") / "static")))
 
     @app.get("/", include_in_schema=False)
     async def page() -> Response:
         return FileResponse(_PAGE / "index.html", headers=_PAGE_POLICY)
 
-    return shortcut
+    @app.get("/docs", include_in_schema=False)
+    async def reference() -> Response:
+        return get_swagger_ui_html(
+            title="Convlet - Swagger UI",
+            openapi_url="openapi.json",
+            swagger_js_url="docs/static/swagger-ui-bundle.js",
+            swagger_css_url="docs/static/swagger-ui.css",
+            swagger_favicon_url="docs/static/favicon.png",
+            swagger_ui_parameters={"validatorUrl": None},
+        )
+
+    return app
+
+
+def _with_shortcut(routes: ASGIApp, service: Service) -> ASGIApp:
+    """POST /classify passes FastAPI by, whose routing is a third of the front's work for it."""
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        if (scope["method"], scope["path"]) != ("POST", "/classify"):
+            return await routes(scope, receive, send)
+        try:
+            response = await classify.classify(service, scope)
+        except Refusal as refusal:
+            response = refuse(Call.of(scope), refusal)
+        await response(scope, receive, send)
+
+    return app
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
@@ -69,7 +93,7 @@ async def _answer_error(request: Request, error: Exception) -> Response:
         case Refusal():
             return refuse(call, error)
         case HTTPException(status_code=405):
-            sentence = f"{path} does not take {request.method}. See /docs."
+            sentence = f"{path} does not take {call.method}. See /docs."
             response = refuse(call, Refusal("method_not_allowed", sentence))
             response.headers.update(error.headers or {})
             return response

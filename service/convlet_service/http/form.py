@@ -55,17 +55,18 @@ class Form:
         if not self._complete:
             raise Refusal("bad_request", "The multipart form ends before its closing boundary.")
         images = [data for name, data in self._parts if name in IMAGE_FIELDS]
-        if len(images) > 1:
-            sentence = f"The form holds {len(images)} images. Send one in each request."
+        filled = [data for data in images if data]  # browsers also send inputs left empty
+        if len(filled) > 1:
+            sentence = f"The form holds {len(filled)} images. Send one in each request."
             raise Refusal("bad_request", sentence)
         if not images:
             names = quote([name for name, _ in self._parts])
             sentence = f"The form has no field named 'image' or 'file'. Its fields are {names}."
             raise Refusal("missing_image", sentence)
-        if not images[0]:
+        if not filled:
             sentence = "The image is empty. Send it as the body, or as the form field 'image'."
             raise Refusal("missing_image", sentence)
-        return images[0]
+        return filled[0]
 
     def fields(self) -> dict[str, str]:
         return {

@@ -6,10 +6,13 @@ from functools import partial
 from types import FrameType
 
 import uvicorn
+from starlette.types import Scope
 
 from convlet.errors import ConvletError
 from convlet_service.core.service import Service
 from convlet_service.http.app import create_app
+from convlet_service.http.connections import Connections
+from convlet_service.http.middleware import has_key
 from convlet_service.http.protocol import BoundedProtocol
 
 _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep theirs, so that they are the ones to close
@@ -18,9 +21,15 @@ _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep theirs, so that they are th
 class Listener(uvicorn.Server):
     def __init__(self, service: Service) -> None:
         self._service, settings = service, service.settings
+        key = settings.api_key and settings.api_key.get_secret_value()
+
+        def wants_body(scope: Scope) -> bool:
+            return scope["method"] == "POST" and (not key or has_key(scope, key))
+
+        connections = Connections(settings.max_connections, settings.upload_timeout, wants_body)
         config = uvicorn.Config(
             create_app(service),
-            http=partial(BoundedProtocol, head_seconds=settings.upload_timeout),  # type: ignore[arg-type]
+            http=partial(BoundedProtocol, bounds=connections),  # type: ignore[arg-type]
             ws="none",
             interface="asgi3",
             lifespan="off",

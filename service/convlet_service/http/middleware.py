@@ -6,42 +6,36 @@ import hmac
 from contextlib import suppress
 from dataclasses import dataclass
 
-from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from convlet_service.core.service import Service
 from convlet_service.errors import Refusal
+from convlet_service.http.answers import UNEXPECTED, refuse
 from convlet_service.http.call import Call
 from convlet_service.logs import fields, log
 
-UNEXPECTED = "The server failed. Its log has the cause."
 PROBES = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
-
-
-def refuse(call: Call, refusal: Refusal) -> Response:
-    # Their frames hold the upload, which no longer counts against the queue.
-    refusal.__traceback__ = refusal.__context__ = None
-    call.refusal = refusal
-    headers = {"retry-after": "1"} if refusal.status == 503 else None
-    return JSONResponse(refusal.body(), refusal.status, headers)
+_UNASKED_BODY_SECONDS = 0.5
 
 
 @dataclass
 class Accounting:
-    """Gives each request an id, a Server-Timing header, a log line and its count."""
+    """Gives each request an id, a Server-Timing header, a log line, its count and an answer."""
 
     app: ASGIApp
     service: Service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = scope["convlet.call"] = Call(scope, receive)
+        if call.method == "HEAD":  # uvicorn keeps the original, and so leaves the body out
+            scope = {**scope, "method": "GET"}
 
         async def send_marked(message: Message) -> None:
             if message["type"] == "http.response.start":
                 call.status = message["status"]
-                timing = ", ".join(f"{name};dur={ms}" for name, ms in call.timing_ms().items())
-                marks = (b"x-request-id", call.id.encode()), (b"server-timing", timing.encode())
-                message["headers"] = [*message.get("headers", ()), *marks]
+                message["headers"] = [*message.get("headers", ()), *_marks(call)]
+                if call.refusal:  # its upload is freed, however long the client goes on sending
+                    self.service.budget.release(call)
                 self._record(scope, call)
             elif call.more_body and not message.get("more_body"):
                 await send({**message, "more_body": True})
@@ -49,21 +43,40 @@ class Accounting:
                 message = {"type": "http.response.body"}
             await send(message)
 
-        await self.app(scope, call.receive, send_marked)
+        try:
+            if refusal := await self._try(scope, call, send_marked):
+                await refuse(call, refusal)(scope, call.receive, send_marked)
+        finally:
+            self.service.budget.release(call)
+
+    async def _try(self, scope: Scope, call: Call, send: Send) -> Refusal | None:
+        """Runs the app, and gives what to answer if it failed before it had answered."""
+        try:
+            await self.app(scope, call.receive, send)
+            return None
+        except asyncio.CancelledError:  # by uvicorn, when the time for draining is over
+            call.more_body = False
+            refusal = Refusal("not_ready", "The server shut down before it had an answer.")
+        except Exception:
+            log.exception("A request failed.")
+            refusal = Refusal("internal_error", UNEXPECTED)
+        return None if call.status else refusal
 
     async def _drain(self, call: Call) -> None:
         """Closing on a client that still sends would reset it before it has read our answer."""
+        seconds = max(1, self.service.settings.upload_timeout - call.elapsed())
+        # A client that was never told to continue most likely sends nothing.
+        silence = _UNASKED_BODY_SECONDS if call.awaits_continue else None
         with suppress(TimeoutError):
-            async with asyncio.timeout(
-                max(1, self.service.settings.upload_timeout - call.elapsed())
-            ):
+            async with asyncio.timeout(seconds):
                 while call.more_body:
-                    await call.receive()
+                    async with asyncio.timeout(silence):
+                        await call.receive()
 
     def _record(self, scope: Scope, call: Call) -> None:
-        seconds, method, path = call.elapsed(), scope["method"], scope["path"]
+        seconds, method, path = call.elapsed(), call.method, scope["path"]
         if method == "POST" and (path == "/classify" or path.endswith("/infer")):
-            self.service.metrics.count_request(call.model, call.status, seconds)
+            self.service.metrics.count_request(call.model, call.status, seconds, call.stages)
         if self.service.settings.log_requests and path not in PROBES:
             values = {
                 "request_id": call.id,
@@ -78,6 +91,13 @@ class Accounting:
             log.info("request", extra=fields(**values))
 
 
+def _marks(call: Call) -> list[tuple[bytes, bytes]]:
+    timing = ", ".join(f"{name};dur={ms}" for name, ms in call.timing_ms().items())
+    marks = [(b"x-request-id", call.id.encode()), (b"server-timing", timing.encode())]
+    # Nobody could tell whether what comes next is that body or a new request.
+    return [*marks, (b"connection", b"close")] if call.awaits_continue else marks
+
+
 @dataclass
 class RequireKey:
     """Programs send the key as a bearer token. A browser cannot, and sends it as a password."""
@@ -87,7 +107,7 @@ class RequireKey:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = Call.of(scope)
-        if scope["path"] in PROBES or hmac.compare_digest(_offered(call), self.key.encode()):
+        if scope["path"] in PROBES or has_key(scope, self.key):
             return await self.app(scope, receive, send)
         sentence = "The API key is missing or wrong. Send it as 'Authorization: Bearer <key>'."
         response = refuse(call, Refusal("unauthorized", sentence))
@@ -96,11 +116,16 @@ class RequireKey:
         await response(scope, receive, send)
 
 
-def _offered(call: Call) -> bytes:
-    scheme, _, token = call.header(b"authorization").partition(" ")
-    if scheme.lower() == "bearer":
-        return token.strip().encode("latin-1")
-    if scheme.lower() == "basic":
+def has_key(scope: Scope, key: str) -> bool:
+    offered = _offered(dict(scope["headers"]).get(b"authorization", b""))
+    return hmac.compare_digest(offered, key.encode(errors="surrogateescape"))
+
+
+def _offered(authorization: bytes) -> bytes:
+    scheme, _, token = authorization.partition(b" ")
+    if scheme.lower() == b"bearer":
+        return token.strip()
+    if scheme.lower() == b"basic":
         with suppress(ValueError):
             return base64.b64decode(token).partition(b":")[2]
     return b""

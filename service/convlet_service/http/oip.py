@@ -1,26 +1,30 @@
 """The Open Inference Protocol of KServe and Triton. A worker reads and writes the tensors."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request
+from pydantic import BaseModel, ValidationError
 from starlette.responses import Response
 
 from convlet.loading.info import TensorInfo
-from convlet_service.core.models.version import Version
 from convlet_service.core.service import Service
+from convlet_service.core.version import Version
 from convlet_service.errors import Refusal, quote
-from convlet_service.http.body import Uploads
+from convlet_service.http.answers import answer
+from convlet_service.http.body import read_body
 from convlet_service.http.call import Call
 from convlet_service.http.schemas import RUN_ERRORS, errors
 from convlet_service.ipc.messages import Infer
+from convlet_service.ipc.tensors import datatype, dims
 from convlet_service.metrics import convlet_version
-from convlet_service.tensors import datatype, dims
 
 Object = dict[str, Any]
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 _JSON_LENGTH = "inference-header-content-length"
-_EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration", "model_repository"]
+# Not "model_repository": it has the index, but models are loaded and unloaded by their folders.
+_EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration"]
 
 
 def _object(*required: str, **properties: Object) -> Object:
@@ -46,7 +50,7 @@ _OPENAPI = {
 }
 
 
-def routes(service: Service, uploads: Uploads) -> APIRouter:
+def routes(service: Service) -> APIRouter:
     router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
 
     def for_model(method: str, path: str, **options: Any) -> Callable[[Handler], Handler]:
@@ -85,13 +89,18 @@ def routes(service: Service, uploads: Uploads) -> APIRouter:
         service.check_ready()
         return {"ready": True}
 
-    @router.post("/repository/index")
-    async def repository_index() -> list[Object]:
+    @router.post("/repository/index", responses=errors(400, 408, 413, 415, 503))
+    async def repository_index(request: Request) -> list[Object]:
+        """Every model or, for the body `{"ready": true}`, those that are ready."""
+        body = bytearray()
+        await read_body(service, Call.of(request.scope), body.extend)
+        only_ready = _wants_only_ready(body)
         states = {"ready": "READY", "loading": "LOADING", "failed": "UNAVAILABLE"}
         return [
             {"name": entry.id, "state": states[entry.state], "reason": entry.error or ""}
             | ({"version": entry.version.prepared.version} if entry.version else {})
             for entry in service.models.entries
+            if entry.state == "ready" or not only_ready
         ]
 
     @for_model("GET", "")
@@ -129,15 +138,15 @@ def routes(service: Service, uploads: Uploads) -> APIRouter:
         call, body = Call.of(request.scope), bytearray()
         find(model, request)
         service.pool.check_room()
-        with uploads.holding(call):
-            await uploads.read(call, body.extend)
-            task = Infer(_json_length(call, len(body)), _encoding(call.header(b"accept-encoding")))
-            reply = await service.run(call, find(model, request), task, body)
-        headers = {"content-encoding": task.encoding} if task.encoding else {}
-        if length := reply.message.json_length:
-            headers[_JSON_LENGTH] = str(length)
-        kind = "application/octet-stream" if length else "application/json"
-        return Response(bytes(reply.payload), headers=headers, media_type=kind)
+        await read_body(service, call, body.extend)
+        encoding = next(filter(call.accepts, ("gzip", "deflate")), "")
+        task = Infer(_json_length(call, len(body)), encoding)
+        done, response = await service.run(call, find(model, request), task, body)
+        headers = {"content-encoding": encoding} if encoding else {}
+        if done.json_length:
+            headers[_JSON_LENGTH] = str(done.json_length)
+        kind = "application/octet-stream" if done.json_length else "application/json"
+        return answer(service, call, response, kind, headers)
 
     return router
 
@@ -154,6 +163,12 @@ def _json_length(call: Call, size: int) -> int:
     return int(given)
 
 
-def _encoding(accepted: str) -> str:
-    offers = [offer.strip() for offer in accepted.lower().split(",")]
-    return next((name for name in ("gzip", "deflate") if name in offers), "")
+class _IndexRequest(BaseModel, strict=True):
+    ready: bool = False
+
+
+def _wants_only_ready(body: bytearray) -> bool:
+    if len(body) <= 1024:
+        with suppress(ValidationError):
+            return _IndexRequest.model_validate_json(body.strip() or b"{}").ready
+    raise Refusal("bad_request", """The body must be empty, or as in {"ready": true}.""")

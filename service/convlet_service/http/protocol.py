@@ -1,75 +1,199 @@
-"""uvicorn's HTTP protocol, with the bounds on a request's head that it lacks."""
+"""uvicorn's HTTP protocol, with the bounds that it lacks on heads, pipelines and answers."""
 
 import asyncio
 import json
+from collections.abc import Callable, Mapping
 from http import HTTPStatus
 from typing import Any
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from convlet_service.errors import Refusal
+from convlet_service.http.connections import Connections
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEAD_SECONDS = 10.0
 _LAST_CALL_SECONDS = 0.5
-_STEP = 4096
+_HEAD_STEP = 4096
+_LEAST_CHUNKED_STEP = 64
+_BYTES_PER_HEADER = 200  # for its objects
+_COPIES_OF_HEAD = 4  # a URL is kept whole, split, decoded and parsed
+_WRITE_BUFFER = 4096
+
+
+def body_length(scope: Mapping[str, Any]) -> int:
+    """Zero also for a chunked body. The parser has checked the number."""
+    for name, value in scope["headers"]:
+        if name == b"content-length":
+            return int(value.strip().lstrip(b"0") or 0)
+    return 0
+
+
+class _Flow(FlowControl):
+    """uvicorn resumes reading whenever a handler asks for data, even with requests waiting."""
+
+    backlog = b""  # read, but not parsed before the request in front of it has its answer
+
+    def resume_reading(self) -> None:
+        if not self.backlog:
+            super().resume_reading()
 
 
 class BoundedProtocol(HttpToolsProtocol):
-    def __init__(self, *args: Any, head_seconds: float, **kwargs: Any) -> None:
+    flow: _Flow
+
+    def __init__(self, *args: Any, bounds: Connections, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._head_seconds = min(head_seconds, MAX_HEAD_SECONDS)
+        self.on_lost: Callable[[], None] | None = None
+        self._bounds = bounds
+        self._head_seconds = min(bounds.patience, MAX_HEAD_SECONDS)
         self._timer: asyncio.TimerHandle | None = None
-        self._in_body = False
+        self._write_timer: asyncio.TimerHandle | None = None
+        self._answering: RequestResponseCycle | None = None
+        self._in_body = self._wants_body = False
+        self._body_left = 0  # where a length was declared
         self._unexplained = 0  # bytes since the last piece of a body: head, trailers, padding
+        self._head_bytes = self._answer_bytes = 0
+
+    @property
+    def is_served(self) -> bool:
+        """Whether it waits for us, and not we for it."""
+        return bool(self.cycle and not self.cycle.response_started and not self._in_body)
+
+    def drop(self) -> None:
+        self.flow.backlog = b""
+        self.transport.abort()
+
+    def hold_answer(self, size: int) -> None:
+        """For an answer that needs no key, and so must not use up the requests' budget."""
+        self._answer_bytes = size
+        self._report()
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
+        self.flow = _Flow(transport)
+        transport.set_write_buffer_limits(_WRITE_BUFFER)
         self._start_timer()
+        self._bounds.add(self)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._bounds.remove(self)
         self._stop_timer()
+        self._stop_write_timer()
+        self._unset_keepalive_if_required()
+        if self._answering:  # uvicorn tells only the newest request
+            self._answering.disconnected = True
+            self._answering.message_event.set()
+        if self.on_lost:
+            self.on_lost()
         super().connection_lost(exc)
+        # Requests refer back to us, and those cycles would keep their heads in memory.
+        self.flow.backlog = self.url = b""
+        self.pipeline.clear()
+        self.on_lost = self._answering = None
+        self.cycle = self.scope = self.headers = None  # type: ignore[assignment]
 
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
-        # A head is fed in steps, since one read can hold more than is allowed.
-        while data and not self.transport.is_closing():
-            size = len(data) if self._in_body else _STEP
-            piece, data = data[:size], data[size:]
+        data, at = self.flow.backlog + data, 0
+        while at < len(data) and self._may_parse():
+            end = self._end_of_step(data, at)
             if not self._in_body:
                 self._start_timer()
-            self._unexplained += len(piece)
+            self._unexplained += end - at
             try:
-                self.parser.feed_data(piece)
+                self.parser.feed_data(memoryview(data)[at:end])
             except HttpParserUpgrade as upgrade:
-                data = self._decline_upgrade() + piece[upgrade.args[0] :] + data
+                data, end = self._decline_upgrade() + data[at + upgrade.args[0] :], 0
             except HttpParserError:
                 self._refuse(Refusal("bad_request", "This is not a valid HTTP/1.1 request."))
             if self._unexplained > MAX_HEAD_BYTES:
                 sentence = f"The request's headers are larger than {MAX_HEAD_BYTES // 1024} KiB."
                 self._refuse(Refusal("headers_too_large", sentence))
+            at = end
+        self.flow.backlog = b"" if self.transport.is_closing() else data[at:]
+        if self.flow.backlog:
+            self.flow.pause_reading()
+        self._report()
+
+    def _may_parse(self) -> bool:
+        """A request is parsed only when the one before it is answered, and the answer taken."""
+        if self.pipeline or self.transport.is_closing():
+            return False
+        unanswered = self.cycle and not self.cycle.response_complete
+        return self._in_body or not (unanswered or self.flow.write_paused)
+
+    def _end_of_step(self, data: bytes, at: int) -> int:
+        """The parser cannot be paused, so it is fed no further than where a request may end."""
+        if self._in_body and self._body_left:
+            return min(len(data), at + self._body_left)
+        start = at + _LEAST_CHUNKED_STEP if self._in_body else at
+        stop = len(data) if self._in_body else min(len(data), at + _HEAD_STEP)
+        blank_line = data.find(b"\r\n\r\n", start, stop)
+        return stop if blank_line < 0 else blank_line + 4
+
+    def _report(self) -> None:
+        head = _COPIES_OF_HEAD * (self._head_bytes + self._unexplained)
+        head += _BYTES_PER_HEADER * len(self.headers or ())
+        self._bounds.report(self, head + len(self.flow.backlog) + self._answer_bytes)
 
     def on_headers_complete(self) -> None:
         self._stop_timer()
-        self._in_body, self._unexplained = True, 0
+        self._in_body, self._head_bytes, self._unexplained = True, self._unexplained, 0
         if not self.parser.should_upgrade():
+            scope: Any = self.scope
+            scope["convlet.connection"] = self
             super().on_headers_complete()
+            self._body_left = body_length(scope)
+            self._wants_body = self._bounds.wants_body(scope)
 
     def on_body(self, body: bytes) -> None:
         self._unexplained = 0
-        super().on_body(body)
+        self._body_left = max(0, self._body_left - len(body))
+        super().on_body(body if self._wants_body else b"")
 
     def on_message_complete(self) -> None:
         self._in_body = False
         if not self.parser.should_upgrade():
             super().on_message_complete()
+            self.flow.resume_reading()  # only by reading do we learn that the client has left
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        self._answering = cycle
+        super()._start_asgi_task(cycle, app)
 
     def on_response_complete(self) -> None:
         if self._in_body and not self.pipeline:
             self.transport.close()  # the middleware has drained for as long as it may
         super().on_response_complete()
+        if not self.flow.write_paused:
+            self._answer_taken()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._write_timer = self._write_timer or self.loop.call_later(
+            self._bounds.patience, self.drop
+        )
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._stop_write_timer()
+        if self.cycle and self.cycle.response_complete:
+            self.loop.call_soon(self._answer_taken)
+
+    def _answer_taken(self) -> None:
+        if self._answer_bytes:
+            self.hold_answer(0)
+        if self.flow.backlog:
+            self.data_received(b"")
+            self.flow.resume_reading()
+
+    def _stop_write_timer(self) -> None:
+        if self._write_timer:
+            self._write_timer.cancel()
+            self._write_timer = None
 
     def shutdown(self) -> None:
         """A connection that looks idle may have a request on its way, which a close would lose."""

@@ -2,17 +2,21 @@
 
 from dataclasses import asdict
 
-from fastapi import APIRouter
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from fastapi import APIRouter, Request
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.responses import PlainTextResponse, Response
 
 from convlet_service.core.models.entry import Entry
 from convlet_service.core.service import Service
+from convlet_service.http.answers import PIECE, InPieces, pieces
+from convlet_service.http.call import Call
 from convlet_service.http.schemas import Input, Model, ModelDetails, Models, Step, errors
+from convlet_service.metrics.scrape import Scrapes
 
 
 def routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["Status"])
+    scrapes = Scrapes(service.metrics)
 
     def describe(entry: Entry) -> Model:
         default = entry is service.models.default()
@@ -36,18 +40,16 @@ def routes(service: Service) -> APIRouter:
         entry = service.models.find(id)
         details = ModelDetails(**dict(describe(entry)))
         if version := entry.version:
-            steps = zip(version.prepared.layers, version.times.mean_ms(), strict=True)
+            steps = zip(version.prepared.layers, version.mean_ms(), strict=True)
             details.steps = [Step(**vars(layer), mean_ms=mean) for layer, mean in steps]
-            details.runs = version.times.runs
+            details.runs = version.times.count
         return details
 
-    @router.head("/healthz", include_in_schema=False)
     @router.get("/healthz")
     async def alive() -> dict[str, str]:
         """Answers for as long as the server runs."""
         return {"status": "ok"}
 
-    @router.head("/readyz", include_in_schema=False)
     @router.get("/readyz", responses=errors(503))
     async def ready() -> dict[str, str]:
         """Succeeds if at least one model serves and the server is not shutting down."""
@@ -55,10 +57,14 @@ def routes(service: Service) -> APIRouter:
         return {"status": "ok"}
 
     @router.get("/metrics", response_class=PlainTextResponse)
-    def metrics() -> Response:
+    async def metrics(request: Request) -> Response:
         """Prometheus metrics."""
-        # Not async: formatting thousands of layer buckets belongs in a thread.
-        text = generate_latest(service.metrics.registry)
-        return Response(text, media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        call, rendering = Call.of(request.scope), await scrapes.latest()
+        call.connection.hold_answer(len(rendering.gzipped) + 3 * PIECE)  # with zlib's buffers
+        headers = {"content-type": CONTENT_TYPE_PLAIN_0_0_4, "vary": "accept-encoding"}
+        if not call.accepts("gzip"):
+            return InPieces(rendering.plain(PIECE), rendering.plain_length, headers)
+        headers["content-encoding"] = "gzip"
+        return InPieces(pieces(rendering.gzipped), len(rendering.gzipped), headers)
 
     return router

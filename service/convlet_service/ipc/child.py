@@ -1,106 +1,159 @@
-"""The front's end of a child process.
-
-Children start as `python -m`, since `multiprocessing` would import the web framework in each.
-"""
+"""The front's end of the socket to a child. Nothing that comes from it is trusted."""
 
 import asyncio
 import os
 import pickle
-import signal
 import socket
-import subprocess
-import sys
-from collections.abc import Callable
+from array import array
+from collections import deque
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
 
-from convlet_service.ipc.wire import LENGTHS, Frame
+from pydantic import TypeAdapter, ValidationError
+
+from convlet_service.ipc.process import Process
+from convlet_service.ipc.wire import LENGTHS, Frame, Payload
 from convlet_service.system import MIB
+
+_MAX_MESSAGE = 16 * MIB  # the longest hold a label for each of a model's classes
+_adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class ChildLost(Exception):
-    """The process has ended. `innocent` means that it had not even read the frame."""
+    """The process has ended or broken the rules. `innocent` means that it left a frame unread."""
 
-    def __init__(self, innocent: bool) -> None:
-        self.innocent = innocent
+    def __init__(self, what: str = "ended", innocent: bool = False) -> None:
+        super().__init__(what)
+        self.what, self.innocent = what, innocent
 
 
 class Child:
-    def __init__(self, module: str, on_exit: Callable[[], None] = lambda: None) -> None:
+    def __init__(
+        self, module: str, max_payload: int = 0, on_exit: Callable[[], None] = lambda: None
+    ) -> None:
         self._socket, theirs = socket.socketpair()
         with theirs:
-            self._process = subprocess.Popen(
-                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
-                stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-            )
+            self._process = Process(module, theirs.fileno())
         self.pid = self._process.pid
-        self.alive, self._on_exit = True, on_exit
-        self._reply: asyncio.Future[Frame | ChildLost] | None = None
+        self.lost: ChildLost | None = None
+        self._max_payload, self._on_exit = max_payload, on_exit
+        self._outbox: deque[tuple[list[memoryview], Sequence[int]]] = deque()
+        self._left_unread = False
         self._received = bytearray()
         self._descriptors: list[int] = []
+        self._arrived = asyncio.Event()
         self._socket.setblocking(False)
         self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, MIB)
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._socket, self._read)
 
-    async def call(self, frame: Frame) -> Frame:
-        """One call at a time. After a cancelled one, the child can only be stopped."""
-        self._reply = self._loop.create_future()
-        try:
-            head = frame.head()
-            if frame.descriptors:
-                sent = socket.send_fds(self._socket, [head], frame.descriptors)
-            else:
-                sent = self._socket.sendmsg([head, frame.payload])
-            for part in (head, frame.payload):
-                if sent < len(part):
-                    await self._loop.sock_sendall(self._socket, memoryview(part)[sent:])
-                sent = max(0, sent - len(part))
-            reply = await self._reply
-        except ConnectionError:
-            raise ChildLost(innocent=True) from None
-        finally:
-            self._reply = None
-        if isinstance(reply, ChildLost):
-            raise ChildLost(reply.innocent)
-        return reply
+    def send(self, frame: Frame) -> None:
+        """Never waits and never fails. If the child has gone, `receive` says so."""
+        message = pickle.dumps(frame.message, pickle.HIGHEST_PROTOCOL)
+        head = LENGTHS.pack(len(message), len(frame.payload)) + message
+        self._outbox.append(([memoryview(head), memoryview(frame.payload)], frame.descriptors))
+        if len(self._outbox) == 1 and not self._flush():
+            self._loop.add_writer(self._socket, self._write)
+
+    async def receive(self, *expected: type) -> tuple[Any, Payload]:
+        """The next message, which must be one of these dataclasses, and its payload."""
+        while not (frame := self._next_frame()):
+            if self.lost:
+                raise ChildLost(self.lost.what, self.lost.innocent)
+            self._arrived.clear()
+            await self._arrived.wait()
+        name, _, text = frame[0].partition(b" ")
+        for kind in expected:
+            if kind.__name__.encode() == name:
+                try:
+                    return _adapter(kind).validate_json(text, strict=True), frame[1]
+                except ValidationError:
+                    raise ChildLost(f"sent a malformed {kind.__name__} message") from None
+        raise ChildLost("sent an unexpected message")
+
+    def take_descriptor(self) -> int:
+        """The one that came with the last message."""
+        if not self._descriptors:
+            raise ChildLost("sent no file")
+        return self._descriptors.pop()
+
+    async def stop_process(self) -> str:
+        return await self._process.stop()
 
     async def stop(self) -> str:
-        """Kills the process if it still lives, and says how it ended."""
-        self._loop.remove_reader(self._socket)
-        self._socket.close()
-        self._process.kill()
-        for descriptor in self._descriptors:
-            os.close(descriptor)
-        self._descriptors = []
-        status = await asyncio.to_thread(self._process.wait)
-        return f"exit status {status}" if status >= 0 else f"signal: {signal.strsignal(-status)}"
+        """Kills the process if it still lives, and says how it ended. May be called again."""
+        if self._socket.fileno() >= 0:
+            self._loop.remove_reader(self._socket)
+            self._loop.remove_writer(self._socket)
+            self._socket.close()
+        while self._descriptors:
+            os.close(self._descriptors.pop())
+        return await self.stop_process()
+
+    def _write(self) -> None:
+        if self._flush():
+            self._loop.remove_writer(self._socket)
+
+    def _flush(self) -> bool:
+        """Whether all is sent."""
+        while self._outbox:
+            parts, descriptors = self._outbox[0]
+            rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors))
+            try:
+                sent = self._socket.sendmsg(parts, [rights] if descriptors else [])
+            except BlockingIOError:
+                return False
+            except OSError as error:
+                self._left_unread = True
+                self._outbox.clear()
+                if not isinstance(error, ConnectionError):  # that one, `_read` finds out
+                    self._lose(f"could not be reached: {error}")
+                return True
+            head, payload = parts
+            if sent < len(head) + len(payload):
+                self._outbox[0] = [head[sent:], payload[max(0, sent - len(head)) :]], ()
+                return False
+            self._outbox.popleft()
+        return True
 
     def _read(self) -> None:
         try:
             data, descriptors, _, _ = socket.recv_fds(self._socket, 1 << 16, 1)
         except BlockingIOError:
             return
-        except ConnectionError:  # the kernel's way to say that the peer left data unread
-            return self._ended(innocent=True)
-        if not data:
-            return self._ended(innocent=False)
+        except OSError:  # the kernel's way to say that the peer left data unread
+            self._left_unread = True
+            return self._lose("ended")
         self._received += data
         self._descriptors += descriptors
-        if len(self._received) >= LENGTHS.size:
-            message, payload = LENGTHS.unpack_from(self._received)
-            if len(self._received) >= LENGTHS.size + message + payload:
-                self._deliver(LENGTHS.size + message)
+        self._arrived.set()
+        if not data:
+            self._lose("ended")
+        elif len(self._descriptors) > 1 or self._has_too_much():
+            self._received.clear()
+            self._lose("sent too much")
 
-    def _deliver(self, head: int) -> None:
-        if self._reply and not self._reply.done():
-            message = pickle.loads(self._received[LENGTHS.size : head])
-            del self._received[:head]
-            self._reply.set_result(Frame(message, self._received, self._descriptors))
-            self._received, self._descriptors = bytearray(), []
+    def _has_too_much(self) -> bool:
+        """A worker owes two answers at most."""
+        return len(self._received) > 2 * (_MAX_MESSAGE + self._max_payload)
 
-    def _ended(self, innocent: bool) -> None:
+    def _next_frame(self) -> tuple[bytearray, Payload] | None:
+        if len(self._received) < LENGTHS.size:
+            return None
+        message_size, payload_size = LENGTHS.unpack_from(self._received)
+        if message_size > _MAX_MESSAGE or payload_size > self._max_payload:
+            raise ChildLost("sent too much")
+        start = LENGTHS.size + message_size
+        if len(self._received) < start + payload_size:
+            return None
+        frame, self._received = self._received, self._received[start + payload_size :]
+        message = frame[LENGTHS.size : start]
+        del frame[start + payload_size :], frame[:start]  # so that a large payload is not copied
+        return message, frame
+
+    def _lose(self, what: str) -> None:
         self._loop.remove_reader(self._socket)
-        if self._reply and not self._reply.done():
-            self._reply.set_result(ChildLost(innocent))
-        self.alive = False
+        self.lost = ChildLost(what, innocent=self._left_unread and what == "ended")
+        self._arrived.set()
         self._on_exit()

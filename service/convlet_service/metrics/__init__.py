@@ -1,29 +1,21 @@
 """The Prometheus metrics. The front owns them all; workers send timings with each answer."""
 
-import os
-from collections.abc import Iterable
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from platform import machine
-from typing import TYPE_CHECKING
 
 from prometheus_client import (
     CollectorRegistry,
     Counter,
-    Gauge,
-    Histogram,
     ProcessCollector,
     disable_created_metrics,
+    generate_latest,
 )
-from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from convlet_service import system
-from convlet_service.metrics import board
-
-if TYPE_CHECKING:
-    from convlet_service.core.pool.supervisor import Pool
+from convlet_service.metrics.board import Board
+from convlet_service.metrics.histograms import Family, Histogram, Histograms
 
 # fmt: off
 REQUEST_BUCKETS = (
@@ -31,7 +23,23 @@ REQUEST_BUCKETS = (
     0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 0.75, 1, 2.5, 5, 10, 30, 60,
 )
 # fmt: on
+# From a pooling layer on a server to a large convolution on a board.
+LAYER_BUCKETS = tuple(float(f"{m}e{e}") for e in range(-6, 0) for m in (2.5, 5, 10))
 STAGES = ("queue", "decode", "preprocess", "inference")
+
+REQUEST_TIMES = Family(
+    "convlet_request_duration_seconds",
+    "Time from the arrival of a successful request to its answer.",
+    REQUEST_BUCKETS,
+)
+STAGE_TIMES = Family(
+    "convlet_stage_duration_seconds", "Time of each stage of a request.", REQUEST_BUCKETS
+)
+LAYER_TIMES = Family(
+    "convlet_layer_duration_seconds",
+    "Time of each layer, under its name in the source model.",
+    LAYER_BUCKETS,
+)
 
 
 @cache
@@ -41,75 +49,56 @@ def convlet_version() -> str:
     return "unknown"  # run from a source tree
 
 
+class _ModelTimes:
+    def __init__(self, model: str, layers: Histograms) -> None:
+        self.requests = Histogram(REQUEST_TIMES, model=model)
+        self.stages = {stage: Histogram(STAGE_TIMES, model=model, stage=stage) for stage in STAGES}
+        self.layers = layers
+
+
 class Metrics:
-    def __init__(self, sysfs: Path, pool: "Pool") -> None:
+    """Counts requests. Whoever has gauges to show registers a collector with `registry`."""
+
+    def __init__(self, sysfs: Path) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._sysfs, self._pool = sysfs, pool
         self.registry = CollectorRegistry()
-        self.registry.register(self)
+        self.registry.register(Board(sysfs))
         ProcessCollector(registry=self.registry)
-        self.queue_bytes = Gauge(
-            "convlet_queue_bytes", "Bodies of the requests in progress.", registry=self.registry
-        )
         self._requests = Counter(
             "convlet_requests",
             "Answered requests to classify or infer, by HTTP status.",
             ["model", "status"],
             registry=self.registry,
         )
-        self._durations = Histogram(
-            "convlet_request_duration_seconds",
-            "Time from the arrival of a successful request to its answer.",
-            ["model"],
-            registry=self.registry,
-            buckets=REQUEST_BUCKETS,
-        )
-        self._stages = Histogram(
-            "convlet_stage_duration_seconds",
-            "Time of each stage of a request.",
-            ["model", "stage"],
-            registry=self.registry,
-            buckets=REQUEST_BUCKETS,
-        )
-        self._series = cache(lambda metric, *labels: metric.labels(*labels))  # which is slow
+        self._counter = cache(self._requests.labels)  # which is slow
+        self._times: dict[str, _ModelTimes] = {}
 
-    def add_model(self, model: str) -> None:
-        """Series that start at zero let `rate` see the first requests."""
-        self._requests.labels(model, 200)
-        self._durations.labels(model)
-        for stage in STAGES:
-            self._stages.labels(model, stage)
+    def add_model(self, model: str, layers: Histograms) -> None:
+        """Also for a new version. Series that start at zero let `rate` see the first requests."""
+        self._counter(model, 200)
+        self._times.setdefault(model, _ModelTimes(model, layers)).layers = layers
 
     def remove_model(self, model: str) -> None:
-        for metric in (self._requests, self._durations, self._stages):
-            metric.remove_by_labels({"model": model})
-        self._series.cache_clear()
+        self._times.pop(model, None)
+        self._requests.remove_by_labels({"model": model})
+        self._counter.cache_clear()
 
-    def count_request(self, model: str, status: int, seconds: float) -> None:
-        self._series(self._requests, model, status).inc()
-        if status == 200:
-            self._series(self._durations, model).observe(seconds)
+    def count_request(
+        self, model: str, status: int, seconds: float, stages: Mapping[str, float]
+    ) -> None:
+        self._counter(model, status).inc()
+        if status == 200 and (times := self._times.get(model)):
+            times.requests.observe(seconds)
+            for stage, spent in stages.items():
+                times.stages[stage].observe(spent)
 
-    def observe_stage(self, model: str, stage: str, seconds: float) -> None:
-        self._series(self._stages, model, stage).observe(seconds)
-
-    def collect(self) -> Iterable[Metric]:
-        pool = self._pool
-        yield GaugeMetricFamily("convlet_queue_depth", "Requests that wait.", len(pool.queue))
-        yield GaugeMetricFamily("convlet_workers", "Size of the worker pool.", pool.size)
-        yield GaugeMetricFamily("convlet_workers_busy", "Workers with a request.", pool.busy)
-        yield CounterMetricFamily("convlet_worker_restarts", "Workers replaced.", pool.restarts)
-        build = GaugeMetricFamily(
-            "convlet_build_info",
-            "Convlet's version, and the instruction set of its kernels.",
-            labels=["version", "isa", "arch"],
-        )
-        if pool.isa:
-            build.add_metric([convlet_version(), pool.isa, machine()], 1)
-        memory = GaugeMetricFamily(
-            "convlet_memory_bytes", "Proportional set size (PSS).", labels=["process"]
-        )
-        workers = [child.pid for child in list(pool.children.values())]
-        memory.add_metric(["front"], system.proportional_memory(os.getpid()))
-        memory.add_metric(["workers"], sum(map(system.proportional_memory, workers)))
-        yield from (build, memory, board.temperatures(self._sysfs), *board.clocks(self._sysfs))
+    def text(self) -> Iterator[bytes]:
+        """Prometheus's text format, in pieces that each take a moment. Safe in another thread."""
+        yield generate_latest(self.registry)
+        models = list(self._times.values())
+        yield REQUEST_TIMES.heading
+        yield from (model.requests.text() for model in models)
+        yield STAGE_TIMES.heading
+        yield from (stage.text() for model in models for stage in model.stages.values())
+        yield LAYER_TIMES.heading
+        yield from (model.layers.text() for model in models)

@@ -3,26 +3,30 @@ import os
 import traceback
 import warnings
 
-import numpy as np
-
-from convlet.errors import ConvletError
+from convlet.errors import ConvletError, DamagedPlan
 from convlet.image import DamagedImage, ImageTooLarge, UnsupportedImage
 from convlet.loading.prepare import reopen
 from convlet.loading.runner import Runner, preload
-from convlet_service.children.worker import oip
-from convlet_service.children.worker.execution import Execution
-from convlet_service.errors import Refusal
+from convlet_service.children.worker.cores import Cores
+from convlet_service.children.worker.execution import Execution, OutOfAllowance
+from convlet_service.children.worker.tasks import TASKS
+from convlet_service.errors import Refusal, megabytes
 from convlet_service.ipc.messages import (
-    Classify,
     Done,
-    Infer,
-    Limits,
+    Failed,
     Load,
+    Loaded,
     NeedsMemory,
+    NextImage,
     Order,
+    PlanDamaged,
+    Stages,
+    Start,
+    Started,
     Unload,
 )
-from convlet_service.ipc.wire import Frame, answer_frames
+from convlet_service.ipc.tickets import Claims
+from convlet_service.ipc.wire import Frame, Front
 
 _CODES: dict[type[Exception], str] = {
     DamagedImage: "damaged_image",
@@ -32,59 +36,79 @@ _CODES: dict[type[Exception], str] = {
 
 
 class Worker:
-    def __init__(self) -> None:
-        self._isa = preload()
+    def __init__(self, front: Front, start: Start, tickets: int, core_locks: int) -> None:
+        self._front, self._limits = front, start
+        self._claims = Claims(tickets)
+        self._cores = Cores(core_locks, start.slot, start.cores)
         self._runners: dict[int, Runner] = {}
-        self._limits = Limits(0, 0)
 
-    def answer(self, frame: Frame) -> Frame:
+    def answer(self, frame: Frame) -> None:
+        message: Load | Order = frame.message
+        if isinstance(message, Order) and message.ticket and not self._claims.claim(message.ticket):
+            return
         try:
-            return self._answer(frame)
-        except NeedsMemory as need:
-            return Frame(NeedsMemory(need.size))
-        except Refusal as refusal:
-            return Frame(Refusal(refusal.code, refusal.sentence))
-        except ConvletError as error:
-            return Frame(Refusal(_CODES.get(type(error), "internal_error"), str(error)))
+            if isinstance(message, Load):
+                reply = self._load(message, frame.descriptors[0])
+            else:
+                reply = self._execute(message, bytes(frame.payload))
         except Exception as error:
-            traceback.print_exc()
-            return Frame(Refusal("internal_error", f"The worker failed with {error!r:.200}."))
-        finally:
-            for descriptor in frame.descriptors:
-                os.close(descriptor)
+            reply = Frame(_failure(error))
+        self._front.send(reply)
 
-    def _answer(self, frame: Frame) -> Frame:
-        match frame.message:
-            case Limits() as limits:
-                self._limits = limits
-                return Frame(self._isa)
-            case Load(key, prepared):
-                self._runners[key] = Runner(reopen(prepared, frame.descriptors[0]))
-                return Frame(self._runners[key].adapter)
-            case Order(key, Unload()):
-                self._runners.pop(key, None)
-            case Order() as order:
-                return self._execute(order, bytes(frame.payload))
-        return Frame(None)
+    def _load(self, load: Load, plan: int) -> Frame:
+        self._runners.pop(load.key, None)
+        try:
+            runner = self._runners[load.key] = Runner(reopen(load.prepared, plan))
+        finally:
+            os.close(plan)
+        return Frame(Loaded(runner.adapter))
 
     def _execute(self, order: Order, payload: bytes) -> Frame:
-        runner = self._runners[order.key]
-        work = Execution(runner, order, self._limits)
-        predictions, response, json_length = [], b"", 0
-        match order.task:
-            case Classify(top_k, threshold):
-                work.reserve_for([payload])
-                best = runner.predictions(work.run(work.read(payload)), top_k, threshold)
-                predictions = [vars(prediction) for prediction in best]
-            case Infer() as task:
-                response, json_length = oip.infer(work, task, payload)
-            case _:
-                blank = np.ones(runner.prepared.input.shape, runner.prepared.input.dtype)
-                runner.predictions(work.run(blank))  # a model that gives NaN never takes over
-        return Frame(Done(work.stages, work.layer_seconds, predictions, json_length), response)
+        if isinstance(order.task, Unload):
+            self._runners.pop(order.key, None)
+            return Frame(Done(Stages(), 0))
+        with self._cores.own():
+            runner = self._runners[order.key]
+            work = Execution(runner, order, self._limits, self._cores, self._announce_next_image)
+            done, answer = TASKS[type(order.task)](work, order.task, payload)
+        answer = b"".join([answer, *work.layer_seconds])
+        if len(answer) > self._limits.max_answer:
+            found, limit = megabytes(len(answer)), megabytes(self._limits.max_answer)
+            sentence = f"The answer would be {found}, over the limit of {limit}. Ask for less."
+            raise Refusal("bad_request", sentence)
+        return Frame(done, answer)
+
+    def _announce_next_image(self) -> None:
+        self._front.send(Frame(NextImage()))
+
+
+def _failure(error: Exception) -> Failed | NeedsMemory | PlanDamaged:
+    sentence = str(error).encode(errors="replace").decode()
+    match error:
+        case OutOfAllowance():
+            return NeedsMemory(error.size)
+        case DamagedPlan():
+            return PlanDamaged(sentence)
+        case Refusal():
+            return Failed(error.code, sentence)
+        case ConvletError():
+            return Failed(_CODES.get(type(error), "internal_error"), sentence)
+    traceback.print_exception(error)
+    return Failed("internal_error", f"The worker failed with {error!r:.200}.")
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")  # decoders warn about odd files, which the client is told of
+    logging.disable()  # the front says what there is to say
+    front, isa = Front(), preload()
+    frames = front.frames()
+    if first := next(frames, None):
+        worker = Worker(front, first.message, *first.descriptors)
+        front.send(Frame(Started(isa)))
+        for frame in frames:
+            worker.answer(frame)
+            del frame  # an idle worker keeps no upload alive
 
 
 if __name__ == "__main__":
-    warnings.simplefilter("ignore")  # decoders warn about odd files, outside the log's format
-    logging.disable()  # the front says what there is to say
-    answer_frames(Worker().answer)
+    main()

@@ -8,17 +8,19 @@ import json
 import math
 import struct
 import zlib
-from collections.abc import Iterable
+from itertools import accumulate
+from operator import mul
 from typing import Any, TypeVar
 
 import numpy as np
 
+from convlet.image import format_of
 from convlet.loading.info import Array, TensorInfo
 from convlet.loading.runner import Runner
-from convlet_service.children.worker.execution import Execution
+from convlet_service.children.worker.execution import Execution, Photo
 from convlet_service.errors import Refusal, quote
-from convlet_service.ipc.messages import Infer
-from convlet_service.tensors import datatype, dims
+from convlet_service.ipc.messages import Infer, Inferred
+from convlet_service.ipc.tensors import datatype, dims
 
 T = TypeVar("T")
 Object = dict[str, Any]
@@ -32,22 +34,49 @@ _KINDS = {
 _LENGTH = struct.Struct("<I")
 
 
-def infer(work: Execution, task: Infer, body: bytes) -> tuple[bytes, int]:
-    """The response, and the length of its JSON if binary data follows."""
+def infer(work: Execution, task: Infer, body: bytes) -> tuple[Inferred, bytes]:
     prepared = work.runner.prepared
-    request = _parse(work, body, task.json_length)
+    if body and not task.json_length:
+        request, tail = _raw_request(work, body)
+    else:
+        request, tail = _parse(work, body, task.json_length), memoryview(body)[task.json_length :]
     response: Object = {"model_name": prepared.id, "model_version": prepared.version}
     if request_id := _get(request, "id", str, ""):
         response["id"] = request_id
     classes, binary = _wanted(request, prepared.outputs[0])
-    batch = _inputs(work, _only(request, "inputs"), memoryview(body)[task.json_length :])
-    outputs = np.stack([work.run(x).copy() for x in batch])
-    tensor, tail = _output(work.runner, outputs, classes, binary)
+    batch = _inputs(work, _only(request, "inputs"), tail)
+    work.reserve(len(batch) * _answer_memory(prepared.outputs[0], classes, binary))
+    outputs: list[Array] = []
+    for item in batch:
+        if outputs:
+            work.next_image()
+        outputs.append(work.run(work.read(item) if isinstance(item, Photo) else item).copy())
+    tensor, packed = _output(work.runner, np.stack(outputs), classes, binary)
     head = json.dumps({**response, "outputs": [tensor]}, separators=(",", ":")).encode()
-    whole = head + tail
+    whole = head + packed
     if task.encoding:
         whole = zlib.compress(whole, 1, zlib.MAX_WBITS | (16 if task.encoding == "gzip" else 0))
-    return whole, len(head) if binary else 0
+    return Inferred(*work.times(), len(head) if binary else 0), whole
+
+
+def _raw_request(work: Execution, body: bytes) -> tuple[Object, memoryview]:
+    """What a body with no JSON stands for: one item, and every output in binary."""
+    work.reserve(3 * len(body))
+    info = work.runner.prepared.input
+    tensor: Object = {"name": info.name, "datatype": datatype(info), "shape": [1, *dims(info)]}
+    if len(body) != (size := math.prod(info.shape) * np.dtype(info.dtype).itemsize):
+        if not format_of(body):
+            raise _bad(f"A raw request is an image or {size} bytes of input, not {len(body)}.")
+        tensor |= {"datatype": "BYTES", "shape": [1]}
+        body = _LENGTH.pack(len(body)) + body
+    tensor["parameters"] = {"binary_data_size": len(body)}
+    return {"inputs": [tensor], "parameters": {"binary_data_output": True}}, memoryview(body)
+
+
+def _answer_memory(info: TensorInfo, classes: int, binary: bool) -> int:
+    """For one item of the batch. A number in JSON, or a named class, is a Python object first."""
+    size = math.prod(info.shape)
+    return size * (24 if binary or classes else 100) + min(classes, size + 1) * 250
 
 
 def _bad(sentence: str) -> Refusal:
@@ -100,7 +129,7 @@ def _wanted(request: Object, info: TensorInfo) -> tuple[int, bool]:
     return classes, _get(parameters, "binary_data", bool, binary)
 
 
-def _inputs(work: Execution, tensor: Object, tail: memoryview) -> Iterable[Array]:
+def _inputs(work: Execution, tensor: Object, tail: memoryview) -> list[Array] | list[Photo]:
     shape = _get(tensor, "shape", list)
     if not all(type(size) is int and size > 0 for size in shape) or not 0 < len(shape) <= 8:
         raise _bad(f"'shape' must be a few positive integers, not {quote(shape)}.")
@@ -111,12 +140,11 @@ def _inputs(work: Execution, tensor: Object, tail: memoryview) -> Iterable[Array
     if (count := math.prod(shape) if encoded else shape[0]) > work.limits.max_batch:
         raise _bad(f"The batch is larger than the limit of {work.limits.max_batch}. Split it.")
     if not encoded:
-        return _numbers(work.runner.prepared.input, tensor, tail)
-    photos = _split(tail, count) if tail else _unbase64(_get(tensor, "data", list))
+        return list(_numbers(work.runner.prepared.input, tensor, tail))
+    photos = _split(tail, count) if tail else _unbase64(_flat(tensor))
     if len(photos) != count:
         raise _bad(f"The shape is {shape}, but the data holds {len(photos)} images.")
-    work.reserve_for(photos)
-    return map(work.read, photos)
+    return work.admit(photos)
 
 
 def _numbers(info: TensorInfo, tensor: Object, tail: memoryview) -> Array:
@@ -129,7 +157,7 @@ def _numbers(info: TensorInfo, tensor: Object, tail: memoryview) -> Array:
     if tail and len(tail) != math.prod(shape) * dtype.itemsize:
         raise _bad(f"{len(tail)} bytes are not a {kind} tensor of shape {shape}.")
     # A copy, since the binary data may start at any address.
-    values = np.frombuffer(tail, dtype).copy() if tail else _cast(_get(tensor, "data", list), dtype)
+    values = np.frombuffer(tail, dtype).copy() if tail else _cast(_flat(tensor), dtype)
     if values.size != math.prod(shape):
         raise _bad(f"The shape is {shape}, but the data holds {values.size} numbers.")
     if not np.isfinite(values).all():
@@ -137,14 +165,23 @@ def _numbers(info: TensorInfo, tensor: Object, tail: memoryview) -> Array:
     return values.reshape(-1, *info.shape)
 
 
-def _flat(data: list[Any]) -> list[Any]:
+def _flat(tensor: Object) -> list[Any]:
+    """The data may be flat or nested, but nesting that contradicts the shape is another layout."""
+    data, shape = _get(tensor, "data", list), tensor["shape"]
+    nesting = [len(data)]
     while data and all(type(item) is list for item in data):
+        if len(lengths := set(map(len, data))) > 1:
+            raise _bad("'data' is nested, but its rows have different lengths.")
+        nesting += lengths
         data = [item for row in data for item in row]
+    # Nesting may leave out an axis of length 1, or run neighbouring axes together.
+    boundaries = {1, *accumulate(shape, mul)}
+    if len(data) == math.prod(shape) and not boundaries.issuperset(accumulate(nesting, mul)):
+        raise _bad(f"The shape is {shape}, but 'data' is nested as {quote(nesting)}.")
     return data
 
 
 def _cast(data: list[Any], dtype: np.dtype[Any]) -> Array:
-    data = _flat(data)
     if not set(map(type, data)) <= ({int, float} if dtype.kind == "f" else {int}):
         raise _bad(f"'data' holds something that is not a {dtype} number.")
     try:
@@ -167,7 +204,7 @@ def _split(tail: memoryview, count: int) -> list[bytes]:
 
 def _unbase64(data: list[Any]) -> list[bytes]:
     try:
-        return [base64.b64decode(text) for text in _flat(data)]
+        return [base64.b64decode(text) for text in data]
     except (TypeError, ValueError):
         raise _bad("In JSON, each element of a BYTES input is an image in base64.") from None
 

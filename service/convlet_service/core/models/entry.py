@@ -4,63 +4,23 @@ import asyncio
 import math
 import os
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from convlet.errors import ConvletError
-from convlet.loading.info import ModelInfo
 from convlet.loading.options import LoadOptions
+from convlet_service.core.models.compiler import Compiler
 from convlet_service.core.models.folders import Stamp, stamp
-from convlet_service.core.models.version import Version
 from convlet_service.core.pool.supervisor import Pool
+from convlet_service.core.version import Version
 from convlet_service.errors import Refusal
-from convlet_service.ipc.child import Child, ChildLost
 from convlet_service.ipc.messages import Warm
-from convlet_service.ipc.wire import Frame
 from convlet_service.logs import fields, log
+from convlet_service.metrics import Metrics
 
 State = Literal["loading", "ready", "failed"]
-_FIRST_RETRY, _LAST_RETRY = 30, 3600  # seconds; the fault may be the network's or the memory's
-_PATIENCE = 30
-
-
-class Compiler:
-    """Compiles one model at a time, since boards have little memory."""
-
-    def __init__(self) -> None:
-        self._lock = asyncio.Lock()
-
-    async def compile(self, name: str, options: LoadOptions) -> tuple[Version, list[Path]]:
-        """The version, and the files that it came from."""
-        async with self._turn():
-            child = Child("convlet_service.children.compiler")
-            try:
-                reply = await child.call(Frame((name, options)))
-            except ChildLost:
-                cause = f"the process that loads the model ended ({await child.stop()})"
-                raise ConvletError(f"{cause}. It may have run out of memory.") from None
-            finally:
-                await child.stop()
-        if isinstance(reply.message, str):
-            raise ConvletError(reply.message)
-        info = ModelInfo.from_dict(reply.message)
-        return Version(info, reply.descriptors[0]), [Path(file) for file in info.files]
-
-    @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
-        """One model's long download must not hold up the others for ever."""
-        locked = False
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_PATIENCE):
-                locked = await self._lock.acquire()
-        try:
-            yield
-        finally:
-            if locked:
-                self._lock.release()
+_FIRST_RETRY, _LAST_RETRY = 4, 3600  # seconds; the fault may be the network's or the memory's
 
 
 class Entry:
@@ -68,7 +28,7 @@ class Entry:
         """Without an `id`, the model's own is taken when it first loads."""
         self.name, self._options, self._id = name, options, id
         self.version: Version | None = None
-        self.error: str | None = None
+        self._error: str | None = None
         self.loading: asyncio.Task[None] | None = None
         self._root = [Path(name)] if id or os.path.exists(name) else []
         self.paths = self._root
@@ -81,11 +41,17 @@ class Entry:
         return self._id or self.name
 
     @property
+    def error(self) -> str | None:
+        return self._error or (self.version.damage if self.version else None)
+
+    @property
     def state(self) -> State:
-        return "ready" if self.version else "failed" if self.error else "loading"
+        if self.version and not self.version.damage:
+            return "ready"
+        return "failed" if self.error else "loading"
 
     def serving(self) -> Version:
-        if not self.version:
+        if not self.version or self.version.damage:
             cause = f"did not load: {self.error}" if self.error else "is still loading."
             raise Refusal("not_ready", f"The model {self.id} {cause}")
         return self.version
@@ -97,37 +63,55 @@ class Entry:
             self._retry_after = _FIRST_RETRY
             if self.loading and self._tried is not None:
                 self.loading.cancel()
-        due = now != self._tried or time.monotonic() >= self._retry_at
+        needs_plan = self.version and self.version.damage and self._retry_at == math.inf
+        due = bool(now != self._tried or needs_plan or time.monotonic() >= self._retry_at)
         return due and now == before and (not self.loading or self.loading.done())
 
-    async def load(self, compiler: Compiler, pool: Pool) -> None:
-        """Whatever goes wrong, the version that serves goes on serving."""
+    async def load(self, compiler: Compiler, pool: Pool, metrics: Metrics) -> None:
+        """Whatever goes wrong is recorded and tried again, and the version that serves stays."""
         self._retry_at = math.inf
-        before = self._tried = stamp(*self.paths)
-        new: Version | None = None
         try:
-            new, files = await compiler.compile(self.name, self._options)
-            self._id = self._id or new.prepared.id
-            new.prepared = replace(new.prepared, id=self._id)
+            await self._load(compiler, pool, metrics)
+        except asyncio.CancelledError:
+            self._tried = None
+            raise
+        except Exception as error:
+            foreseen = isinstance(error, ConvletError | OSError)
+            self._error = str(error) if foreseen else f"the server failed with {error!r:.200}"
+            self._retry_at = time.monotonic() + self._retry_after
+            values = fields(model=self.id, retry_in_s=self._retry_after)
+            self._retry_after = min(2 * self._retry_after, _LAST_RETRY)
+            log.error(f"{self.id} did not load: {self._error}", extra=values, exc_info=not foreseen)
+
+    async def _load(self, compiler: Compiler, pool: Pool, metrics: Metrics) -> None:
+        before = self._tried = stamp(*self.paths)
+        if self.version and self.version.damage:
+            log.warning(f"Compiling {self.id} again. {self.error}", extra=fields(model=self.id))
+        info, plan = await compiler.compile(self.name, self._options)
+        self._id = self._id or info.id
+        new = Version(replace(info, id=self._id), plan)
+        unwanted: Version | None = new
+        try:
             await pool.run_everywhere(new, Warm())
             if stamp(*self.paths) != before:
                 self._tried = None
                 return
-            self.paths = [*self._root, *files]
-            self._tried, self.error = stamp(*self.paths), None
-            if not self.version or self.version.prepared.version != new.prepared.version:
-                values = fields(model=self.id, version=new.prepared.version)
+            self.paths = [*self._root, *map(Path, info.files)]
+            self._tried, self._error, self._retry_after = stamp(*self.paths), None, _FIRST_RETRY
+            old = self.version
+            if not old or old.damage or old.prepared.version != info.version:
+                self.version, unwanted = new, old
+                metrics.add_model(self.id, new.times)
                 where = f" on the GPU: {new.adapter}" if new.adapter else ""
+                values = fields(model=self.id, version=info.version)
                 log.info(f"Serving {self.id}{where}.", extra=values)
-                self.version, new = new, self.version
-        except (ConvletError, OSError) as error:
-            self.error = str(error)
-            self._retry_at = time.monotonic() + self._retry_after
-            self._retry_after = min(2 * self._retry_after, _LAST_RETRY)
-            log.error(f"{self.id} did not load: {error}", extra=fields(model=self.id))
-        except asyncio.CancelledError:
-            self._tried = None
-            raise
         finally:
-            if new:
-                pool.retire(new)
+            if unwanted:
+                pool.retire(unwanted)
+
+    def close(self, pool: Pool) -> None:
+        if self.loading:
+            self.loading.cancel()
+        if self.version:
+            pool.retire(self.version)
+        self.version, self._error = None, "its folder was removed"

@@ -1,19 +1,37 @@
 """Notices changes on disk by polling, which also works on network and container mounts."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
+from stat import S_ISDIR
 
 Stamp = frozenset[tuple[str, int, int, int, int]]
 _DEPTH = 3
+_NOT_TEXT = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
-def model_folders(root: Path) -> dict[str, Path]:
-    """Hidden names are left out: copying tools and Kubernetes use them for work in progress."""
-    with os.scandir(root) as found:
-        names = [entry.name for entry in found if entry.is_dir()]
-    return {name: root / name for name in names if name.isprintable() and name[0] != "."}
+def model_folders(root: Path) -> tuple[dict[str, Path], set[str]]:
+    """The folders by id, and a sentence for each entry that cannot be served.
+
+    Hidden names are left out: copying tools and Kubernetes use them for work in progress.
+    """
+    folders, complaints = {}, set()
+    for name in (name for name in os.listdir(root) if not name.startswith(".")):
+        try:
+            if not S_ISDIR(os.stat(root / name).st_mode):
+                continue
+        except OSError as error:
+            if os.path.lexists(root / name):
+                complaints.add(f"{name!r} in {root} is not served: {error.strerror}.")
+            continue
+        if _NOT_TEXT.search(name):
+            cause = "its name holds a control character, or is not UTF-8"
+            complaints.add(f"{name!r} in {root} is not served: {cause}.")
+        else:
+            folders[name] = root / name
+    return folders, complaints
 
 
 def stamp(*paths: Path) -> Stamp:

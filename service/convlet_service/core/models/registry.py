@@ -1,32 +1,31 @@
 """The served models: those named at the start, and those of a watched folder."""
 
 import asyncio
-from collections.abc import Iterable
 from pathlib import Path
-
-from prometheus_client.metrics_core import GaugeMetricFamily, Metric
 
 from convlet.errors import ConvletError
 from convlet.loading.options import DEFAULT_MODEL
-from convlet_service.core.models.entry import Compiler, Entry
+from convlet_service.core.models.compiler import Compiler
+from convlet_service.core.models.entry import Entry
 from convlet_service.core.models.folders import Stamp, model_folders, stamp
 from convlet_service.core.pool.supervisor import Pool
 from convlet_service.errors import Refusal, quote
 from convlet_service.logs import fields, log
-from convlet_service.metrics import Metrics, layers
+from convlet_service.metrics import Metrics
 from convlet_service.settings import Settings
 
 
 class Registry:
     def __init__(self, settings: Settings, pool: Pool, metrics: Metrics) -> None:
         self._settings, self._pool, self._metrics = settings, pool, metrics
-        self._compiler = Compiler()
+        self._compiler = Compiler(settings.compile_timeout)
         options = settings.load_options
         self._folder_options = options.only(lambda option: option.every_model)
         names = settings.model or ([] if settings.models else [DEFAULT_MODEL])
         self._named = [Entry(name, options) for name in dict.fromkeys(names)]
         self._watched: dict[str, Entry] = {}
         self._missing: set[str] = set()
+        self._complaints: set[str] = set()
         if settings.models and not settings.models.is_dir():
             raise ConvletError(f"{settings.models} is not a folder. Give one to --models.")
         self._add(self._scan() or {})
@@ -42,7 +41,7 @@ class Registry:
 
     @property
     def ready(self) -> bool:
-        return any(entry.version for entry in self.entries)
+        return any(entry.state == "ready" for entry in self.entries)
 
     def default(self) -> Entry | None:
         """A broken or half-copied newcomer does not take the default from an only model."""
@@ -53,7 +52,10 @@ class Registry:
         return (usable or entries)[0] if len(usable or entries) == 1 else None
 
     def find(self, name: str | None) -> Entry:
-        name, entries = name or self._settings.default_model, self.entries
+        name = name or self._settings.default_model
+        if name in self._watched:
+            return self._watched[name]
+        entries = self.entries
         if entry := next((e for e in entries if e.id == name), None) if name else self.default():
             return entry
         if not (name or entries) or (name and any(not e.version for e in self._named)):
@@ -81,28 +83,44 @@ class Registry:
             raise ConvletError(f"CONVLET_DEFAULT_MODEL is {default!r}, not one of {ids}.")
 
     async def _poll(self) -> None:
-        while self._settings.models or any(e.paths or not e.version for e in self._named):
+        while True:
             await asyncio.sleep(self._settings.watch_interval)
-            # In a thread, because a network mount may hang.
-            folders, stamps = await asyncio.to_thread(self._look, self.entries)
-            if folders is not None:
-                self._remove(folders)
-                self._add(folders)
-            for entry in self.entries:
-                if stamps.get(entry) and entry.is_due(stamps[entry]):
-                    self._load(entry)
-        await asyncio.Future()  # nothing that could change is on this machine
+            try:
+                await self._follow_changes()
+            except Exception:
+                log.exception("Looking at the models' files failed, and will be tried again.")
+
+    async def _follow_changes(self) -> None:
+        # In a thread, because a network mount may hang.
+        folders, stamps = await asyncio.to_thread(self._look, self.entries)
+        if folders is not None:
+            self._remove(folders)
+            self._add(folders)
+        present = [entry for id, entry in self._watched.items() if id in (folders or ())]
+        for entry in (*self._named, *present):
+            if entry in stamps and entry.is_due(stamps[entry]):
+                self._load(entry)
 
     def _look(self, entries: list[Entry]) -> tuple[dict[str, Path] | None, dict[Entry, Stamp]]:
         return self._scan(), {entry: stamp(*entry.paths) for entry in entries}
 
     def _scan(self) -> dict[str, Path] | None:
         """None if the folder cannot be read, which changes nothing: it may be being remounted."""
+        if not (root := self._settings.models):
+            return {}
         try:
-            found = model_folders(self._settings.models) if self._settings.models else {}
-        except OSError:
+            found, complaints = model_folders(root)
+        except OSError as error:
+            self._complain({f"Cannot read {root}: {error.strerror}. Its models serve on."})
             return None
+        self._complain(complaints)
         return {id: path for id, path in found.items() if id in self._watched or stamp(path)}
+
+    def _complain(self, complaints: set[str]) -> None:
+        """Of each fault once, for as long as it lasts."""
+        for sentence in sorted(complaints - self._complaints):
+            log.warning("%s", sentence)
+        self._complaints = complaints
 
     def _add(self, folders: dict[str, Path]) -> None:
         named = {entry.id for entry in self._named}
@@ -113,40 +131,10 @@ class Registry:
         """After two looks, so that replacing a folder by two renames leaves no gap."""
         missing = self._watched.keys() - folders.keys()
         for id in missing & self._missing:
-            entry = self._watched.pop(id)
-            if entry.loading:
-                entry.loading.cancel()
-            if entry.version:
-                self._pool.retire(entry.version)
-            entry.version, entry.error = None, "its folder was removed"
+            self._watched.pop(id).close(self._pool)
             self._metrics.remove_model(id)
             log.info(f"Removed {id}.", extra=fields(model=id))
         self._missing = missing
 
     def _load(self, entry: Entry) -> None:
-        async def load() -> None:
-            await entry.load(self._compiler, self._pool)
-            if entry.version:
-                self._metrics.add_model(entry.id)
-
-        entry.loading = asyncio.create_task(load())
-
-    def collect(self) -> Iterable[Metric]:
-        ready = GaugeMetricFamily("convlet_model_ready", "1 if it serves.", labels=["model"])
-        failed = GaugeMetricFamily(
-            "convlet_model_load_failed", "1 if its newest files did not load.", labels=["model"]
-        )
-        info = GaugeMetricFamily(
-            "convlet_model_info",
-            "The version that serves.",
-            labels=["model", "version", "precision"],
-        )
-        times = layers.family()
-        for entry in self.entries:
-            version = entry.version
-            ready.add_metric([entry.id], version is not None)
-            failed.add_metric([entry.id], entry.error is not None)
-            if version:
-                info.add_metric([entry.id, version.prepared.version, version.prepared.precision], 1)
-                version.times.add_to(times, entry.id)
-        return ready, failed, info, times
+        entry.loading = asyncio.create_task(entry.load(self._compiler, self._pool, self._metrics))

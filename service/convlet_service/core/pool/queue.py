@@ -1,31 +1,39 @@
 """The jobs that wait for a worker, and the memory budget that their decoding shares."""
 
 import asyncio
+import itertools
+import math
 import time
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
-from convlet_service.core.models.version import Version
+from convlet_service.core.version import Version
 from convlet_service.errors import Refusal, megabytes
-from convlet_service.ipc.messages import Task
-from convlet_service.ipc.wire import Frame
+from convlet_service.ipc.messages import Done, Task, Unload, Warm
+from convlet_service.ipc.wire import Payload
 from convlet_service.system import MIB
 
 
 @dataclass(eq=False)
 class Job:
     version: Version
-    task: Task
+    task: Task[Any]
     payload: bytes | bytearray = b""
     slot: int | None = None  # the one worker that may run it
+    deadline: float = math.inf  # on the monotonic clock
+    made: int = field(default_factory=itertools.count().__next__)  # the order of arrival
     borrows: int = 0  # of the budget's shared part
     lost_workers: int = 0
     waited: float = 0.0
     queued_at: float = 0.0
-    reply: asyncio.Future[Frame | Refusal] = field(default_factory=asyncio.Future)
+    reply: asyncio.Future[tuple[Done, Payload] | Refusal] = field(default_factory=asyncio.Future)
 
-    def finish(self, outcome: Frame | Refusal) -> None:
+    def start(self) -> None:
+        self.waited += time.monotonic() - self.queued_at
+
+    def finish(self, outcome: tuple[Done, Payload] | Refusal) -> None:
         if not self.reply.done():
             self.reply.set_result(outcome)
 
@@ -50,6 +58,18 @@ class Queue:
         job.queued_at = time.monotonic()
         (self._jobs.appendleft if first else self._jobs.append)(job)
 
+    def put_back(self, job: Job) -> None:
+        """For one that left the queue, but has gone on waiting."""
+        if not job.reply.done():
+            self._jobs.appendleft(job)
+
+    def first_plain(self) -> Job | None:
+        """The first job, if it is a request that needs no more than the allowance."""
+        job = self._jobs[0] if self._jobs else None
+        if not job or job.borrows or job.reply.done() or isinstance(job.task, Warm | Unload):
+            return None
+        return job
+
     def discard(self, job: Job) -> None:
         if job in self._jobs:
             self._jobs.remove(job)
@@ -63,7 +83,7 @@ class Queue:
             elif not job.reply.done() and (job.slot is None or job.slot in idle):
                 self._jobs.remove(job)
                 self.borrowed += job.borrows
-                job.waited += time.monotonic() - job.queued_at
+                job.start()
                 # The worker that ran last has the warmest caches.
                 return job, idle[-1] if job.slot is None else job.slot
         return None

@@ -5,46 +5,60 @@ import os
 from contextlib import suppress
 
 from convlet.errors import ConvletError
-from convlet.system import choose_cores
-from convlet_service.core.models.version import Version
+from convlet.system import choose_cores, usable_memory
+from convlet_service import system
 from convlet_service.core.pool.queue import Job, Queue
+from convlet_service.core.pool.worker import Outcome, Worker
+from convlet_service.core.version import Version
 from convlet_service.errors import Refusal, megabytes
-from convlet_service.ipc.child import Child, ChildLost
-from convlet_service.ipc.messages import Limits, Load, NeedsMemory, Order, Task, Unload, Warm
-from convlet_service.ipc.wire import Frame
+from convlet_service.ipc.child import ChildLost
+from convlet_service.ipc.messages import Done, NeedsMemory, Start, Task, Unload, Warm
+from convlet_service.ipc.wire import Payload
 from convlet_service.logs import fields, log
 from convlet_service.settings import Settings
 
-_START_SECONDS = 120  # a board's first start, from a slow card and without bytecode
+# A worker needs about a quarter of this. The rest is its share of the budgets and the models.
+_MEMORY_PER_WORKER = 128 * system.MIB
 
 
 class Pool:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._cores, reason = choose_cores()
-        self.size = settings.workers or self._cores
+        affordable = max(1, usable_memory() // _MEMORY_PER_WORKER)
+        self.size = settings.workers or min(self._cores, affordable)
         self.queue = Queue(settings.decode_memory, self.size)
         self.busy = self.restarts = 0
-        self.children: dict[int, Child] = {}
-        self._idle: dict[int, asyncio.Future[Job | None]] = {}
-        self._retiring: dict[Version, asyncio.Task[None]] = {}
         self.isa = ""  # known once a worker has started
+        self._workers: dict[int, Worker] = {}
+        self._idle: dict[int, asyncio.Future[Job | None]] = {}
+        self._retiring: set[asyncio.Task[None]] = set()
+        self._core_locks = system.empty_file()
+        why = ""
+        if settings.workers or self.size < self._cores:
+            why = "as set, " if settings.workers else f"within {megabytes(usable_memory())}, "
         log.info(
-            f"{self.size} workers {'as set, ' if settings.workers else ''}"
-            f"for {self._cores} usable cores: {reason}. Decoding may use "
+            f"{self.size} workers {why}for {self._cores} usable cores: {reason}. Decoding may use "
             f"{megabytes(settings.decode_memory)}, uploads {megabytes(settings.queue_bytes)}.",
             extra=fields(workers=self.size, cores=self._cores),
         )
+
+    @property
+    def waiting(self) -> int:
+        return len(self.queue) + sum(1 for w in list(self._workers.values()) if w.next_job)
+
+    def pids(self) -> list[int]:
+        return [worker.child.pid for worker in list(self._workers.values())]
 
     def supervisors(self) -> list[asyncio.Task[None]]:
         return [asyncio.create_task(self._supervise(slot)) for slot in range(self.size)]
 
     def check_room(self) -> None:
-        if len(self.queue) + self.busy >= self._settings.queue_length + self.size:
-            sentence = f"The queue is full, with {len(self.queue)} requests waiting. Try again."
+        if self.waiting + self.busy >= self._settings.queue_length + self.size:
+            sentence = f"The queue is full, with {self.waiting} requests waiting. Try again."
             raise Refusal("overloaded", sentence)
 
-    async def run(self, job: Job) -> Frame:
+    async def run(self, job: Job) -> tuple[Done, Payload]:
         """A job that is cancelled or finished by someone else while it waits is never run."""
         self.queue.add(job, first=isinstance(job.task, Warm | Unload))
         self._dispatch()
@@ -53,12 +67,15 @@ class Pool:
         finally:
             job.payload = b""
             self.queue.discard(job)
+            for worker in self._workers.values():
+                if worker.next_job is job:
+                    worker.take_back()
             self._dispatch()
         if isinstance(outcome, Refusal):
             raise Refusal(outcome.code, outcome.sentence)  # a new one leaves no cycle with the job
         return outcome
 
-    async def run_everywhere(self, version: Version, task: Task) -> None:
+    async def run_everywhere(self, version: Version, task: Task[Done]) -> None:
         """On one worker after the other, so that the rest keep serving."""
         for slot in range(self.size) if version.slot is None else [version.slot]:
             await self.run(Job(version, task, slot=slot))
@@ -68,94 +85,142 @@ class Pool:
 
         async def unload() -> None:
             await version.unused.wait()
-            with suppress(Refusal):
-                await self.run_everywhere(version, Unload())
+            for slot in range(self.size):
+                with suppress(Refusal):  # replacing a failed worker frees it too
+                    await self.run(Job(version, Unload(), slot=slot))
             os.close(version.plan)
-            self._retiring.pop(version)
 
-        self._retiring[version] = asyncio.create_task(unload())
+        self._retiring.add(task := asyncio.create_task(unload()))
+        task.add_done_callback(self._retiring.discard)
 
     def _dispatch(self) -> None:
+        """Gives idle workers a job, and then busy ones their next."""
+        if self._idle:
+            for worker in self._workers.values():
+                if self._take_back(worker):
+                    break
         while self._idle and self.queue and (taken := self.queue.take(list(self._idle))):
             job, slot = taken
             self.busy += 1
             self._idle.pop(slot).set_result(job)
+        for worker in self._workers.values():
+            if not (ahead := self.queue.first_plain()):
+                return
+            suits = worker.takes_next and ahead.slot in (None, worker.slot)
+            if suits and worker.send_ahead(ahead, self._threads(), self.queue.allowance):
+                self.queue.discard(ahead)
+
+    def _take_back(self, worker: Worker) -> bool:
+        if job := worker.take_back():
+            self.queue.put_back(job)
+        return job is not None
+
+    def _threads(self) -> int:
+        """Every core for a lone request, and one each when all workers are wanted."""
+        return max(1, self._cores // min(self.size, self.busy + self.waiting))
 
     async def _supervise(self, slot: int) -> None:
-        def wake_if_idle() -> None:
-            if idle := self._idle.pop(slot, None):
-                idle.set_result(None)
-
-        limits = Limits(self._settings.max_pixels, self._settings.max_batch)
         while True:
-            started, fault = False, "ended"
+            started, ending = False, "it never ran"
             try:
-                child = self.children[slot] = Child("convlet_service.children.worker", wake_if_idle)
-                async with asyncio.timeout(_START_SECONDS):
-                    self.isa = (await child.call(Frame(limits))).message
-                started = True
-                await self._feed(slot, child)
+                worker = self._workers[slot] = self._new_worker(slot)
+                isa = await worker.start(self._core_locks)
+                started, self.isa = True, self.isa or isa
+                await self._feed(worker)
             except TimeoutError:
                 fault = "was stuck"
-            except (ChildLost, OSError) as error:
-                fault = f"failed: {error}" if isinstance(error, OSError) else fault
+            except ChildLost as lost:
+                fault = lost.what
+            except Exception as error:
+                log.exception(f"Supervising worker {slot} failed.")
+                fault = f"failed: {error}"
             finally:
                 self._idle.pop(slot, None)
-                ending = await self.children.pop(slot).stop() if slot in self.children else ""
+                if slot in self._workers:
+                    ending = await self._workers.pop(slot).stop()
             self.restarts += 1
             log.warning(f"Worker {slot} {fault} ({ending}) and is being replaced.")
             if not self.isa:
                 raise ConvletError(f"a worker could not start ({ending}). See its error above.")
             await asyncio.sleep(0 if started else 0.5)
 
-    async def _feed(self, slot: int, child: Child) -> None:
-        loaded: set[int] = set()
-        while child.alive:
-            next_job = self._idle[slot] = asyncio.Future()
-            self._dispatch()
-            if not (job := await next_job):
-                return
-            try:
-                try:
-                    async with asyncio.timeout(self._settings.worker_timeout):
-                        reply = await self._work(child, loaded, job)
-                finally:
-                    self.busy -= 1
-                    self.queue.release(job)
-            except (ChildLost, OSError) as error:
-                self._retry(job, error)
-                raise
-            if isinstance(reply.message, NeedsMemory) and not job.reply.done():
-                self.queue.ask_for_memory(job, reply.message.size)
+    def _new_worker(self, slot: int) -> Worker:
+        def wake_if_idle() -> None:
+            if idle := self._idle.pop(slot, None):
+                idle.set_result(None)
+
+        settings = self._settings
+        start = Start(
+            slot,
+            self._cores,
+            max_pixels=settings.max_pixels,
+            max_batch=settings.max_batch,
+            max_answer=int(max(settings.queue_bytes, settings.max_body)),  # not pydantic's type
+            image_formats=tuple(settings.image_formats),
+        )
+        return Worker(start, settings.worker_timeout, wake_if_idle)
+
+    async def _feed(self, worker: Worker) -> None:
+        """Ends only with an error, after which the worker is replaced."""
+        while True:
+            job, worker.next_job = worker.next_job, None
+            if job:
+                self.busy += 1
+                job.start()
+                await self._work(worker, job, sent=True)
             else:
-                job.finish(reply.message if isinstance(reply.message, Refusal) else reply)
-            del job, next_job, reply  # an idle worker keeps no answer alive
+                await self._work(worker, await self._wait_for_job(worker), sent=False)
+            del job  # an idle worker keeps no answer alive
 
-    async def _work(self, child: Child, loaded: set[int], job: Job) -> Frame:
-        version = job.version
-        if isinstance(job.task, Unload):
-            loaded.discard(version.key)
-        elif version.key not in loaded:
-            reply = await child.call(
-                Frame(Load(version.key, version.prepared), b"", [version.plan])
-            )
-            if isinstance(reply.message, Refusal):
-                return reply
-            loaded.add(version.key)
-            version.adapter = reply.message
-        if job.reply.done():
-            return Frame(None)
-        # Every core for a lone request, and one each when all workers are wanted.
-        threads = max(1, self._cores // min(self.size, self.busy + len(self.queue)))
-        order = Order(version.key, job.task, threads, self.queue.allowance + job.borrows)
-        return await child.call(Frame(order, job.payload))
+    async def _wait_for_job(self, worker: Worker) -> Job:
+        if not worker.child.lost:
+            given = self._idle[worker.slot] = asyncio.Future()
+            self._dispatch()
+            if job := await given:
+                return job
+        raise worker.child.lost or ChildLost()
 
-    def _retry(self, job: Job, error: Exception) -> None:
-        job.lost_workers += not (isinstance(error, ChildLost) and error.innocent)
+    async def _work(self, worker: Worker, job: Job, sent: bool) -> None:
+        try:
+            try:
+                outcome = await self._outcome(worker, job, sent)
+            finally:
+                worker.takes_next = False
+                self.busy -= 1
+                self.queue.release(job)
+        except Exception as error:
+            if following := worker.next_job:
+                worker.next_job = None
+                self.queue.put_back(following)
+            self._retry(job, error, worker.never_read(job, error))
+            raise
+        if not isinstance(outcome, NeedsMemory):
+            job.finish(outcome)
+        elif outcome.size <= self.queue.allowance + job.borrows:
+            job.finish(Refusal("internal_error", "A worker asked for memory that it had."))
+        elif not job.reply.done():
+            self.queue.ask_for_memory(job, outcome.size)
+        for other in self._workers.values():  # nobody is left waiting behind a slow job
+            if other.next_job and other is not worker and other.next_job.made < job.made:
+                self._take_back(other)
+
+    async def _outcome(self, worker: Worker, job: Job, sent: bool) -> Outcome:
+        if not sent:
+            refusal = await worker.load_for(job)
+            if refusal or job.reply.done():
+                return refusal or Refusal("client_gone", "Nobody waits for this any more.")
+            worker.send(job, self._threads(), self.queue.allowance + job.borrows)
+        worker.takes_next = True
+        self._dispatch()
+        return await worker.outcome(job)
+
+    def _retry(self, job: Job, error: Exception, innocent: bool) -> None:
+        job.lost_workers += not innocent
         if job.lost_workers < 2 and not job.reply.done():
             self.queue.add(job, first=True)
         elif isinstance(error, TimeoutError):
-            sentence = f"A worker took over {self._settings.worker_timeout:g} s on this, twice."
+            seconds = self._settings.worker_timeout
+            sentence = f"A worker took over {seconds:g} s on one image of this, twice."
             job.finish(Refusal("deadline_exceeded", sentence))
         else:
             job.finish(Refusal("worker_failed", "Two workers in turn ended while running this."))

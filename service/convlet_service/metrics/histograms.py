@@ -1,0 +1,77 @@
+"""Histograms that are cheap to fill and to print.
+
+Thirty models have some 45,000 buckets. prometheus_client makes objects for each at every scrape,
+which holds the interpreter's lock for half a second. These give its text from a template.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import accumulate
+
+import numpy as np
+from numpy.typing import NDArray
+from prometheus_client.utils import floatToGoString
+
+Labels = tuple[bytes, bytes]  # printed: those that sort before `le`, and those after
+_BEFORE, _AFTER = b"\xfe", b"\xff"  # bytes that UTF-8 never uses
+_ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
+
+
+class Family:
+    def __init__(self, name: str, meaning: str, bounds: Sequence[float]) -> None:
+        self.bounds = bounds
+        self.heading = f"# HELP {name} {meaning}\n# TYPE {name} histogram\n".encode()
+        before, after = _BEFORE.decode("latin-1"), _AFTER.decode("latin-1")
+        edges = map(floatToGoString, (*bounds, np.inf))
+        lines = [f'{name}_bucket{{{before}le="{edge}",{after}}} %d.0\n' for edge in edges]
+        lines += [f"{name}_count{{{before}{after}}} %d.0\n", f"{name}_sum{{{before}{after}}} %r\n"]
+        self._template = "".join(lines).encode("latin-1")
+
+    def text(self, labels: Labels, cumulative: Sequence[int], total: float) -> bytes:
+        numbers = self._template % (*cumulative, cumulative[-1], total)
+        return numbers.replace(_BEFORE, labels[0]).replace(_AFTER, labels[1])
+
+
+def _printed(labels: Mapping[str, str]) -> Labels:
+    pairs = {name: f'{name}="{labels[name].translate(_ESCAPES)}"' for name in sorted(labels)}
+    before = "".join(f"{pair}," for name, pair in pairs.items() if name < "le")
+    after = ",".join(pair for name, pair in pairs.items() if name > "le")
+    return before.encode(errors="replace"), after.encode(errors="replace")
+
+
+class Histogram:
+    """One series of a family."""
+
+    def __init__(self, family: Family, **labels: str) -> None:
+        self._family, self._labels = family, _printed(labels)
+        self._counts = [0] * (len(family.bounds) + 1)
+        self._sum = 0.0
+
+    def observe(self, value: float) -> None:
+        self._counts[bisect_left(self._family.bounds, value)] += 1
+        self._sum += value
+
+    def text(self) -> bytes:
+        return self._family.text(self._labels, list(accumulate(self._counts)), self._sum)
+
+
+class Histograms:
+    """Series that are always observed together, as a model's layers are, in one array."""
+
+    def __init__(self, family: Family, labels: Iterable[Mapping[str, str]]) -> None:
+        self._family, self._labels = family, list(map(_printed, labels))
+        self._bounds = np.array(family.bounds)
+        self._rows = np.arange(len(self._labels))
+        self._counts = np.zeros((len(self._rows), len(family.bounds) + 1), np.int64)
+        self.sums = np.zeros(len(self._rows))
+        self.count = 0
+
+    def observe(self, values: NDArray[np.float64]) -> None:
+        """Takes one value for each series."""
+        self._counts[self._rows, self._bounds.searchsorted(values)] += 1
+        self.sums += values
+        self.count += 1
+
+    def text(self) -> bytes:
+        cumulative, sums = self._counts.cumsum(1).tolist(), self.sums.tolist()
+        return b"".join(map(self._family.text, self._labels, cumulative, sums))
