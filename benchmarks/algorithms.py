@@ -15,7 +15,7 @@ from benchmarks.timing import in_turns, print_header, print_row
 from convlet.backends.cpu.compiler import compile_in_memory
 from convlet.backends.cpu.context import Context
 from convlet.backends.cpu.plan import Plan
-from convlet.backends.cpu.schedule import Schedule
+from convlet.backends.cpu.scheduling.schedules import Schedule
 from convlet.graph import Array, Builder
 
 

@@ -22,13 +22,13 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
 endif()
 
 add_library(convlet SHARED runtime/dispatch.c runtime/executor.c runtime/pool.c)
-file(GLOB kernels CONFIGURE_DEPENDS kernels/*.c)
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.c kernels/gemm/*.c)
 
 # Compiles the kernels over simd/<base>.h, with the flags that follow. A set that extends its base
 # shares the largest float kernels with it.
 function(instruction_set name base)
   if(NOT name STREQUAL base)
-    list(FILTER kernels EXCLUDE REGEX "/(gemm_f32|depthwise|winograd|fft)[.]c$")
+    list(FILTER kernels EXCLUDE REGEX "/(f32|activate|depthwise|winograd|fft)[.]c$")
   endif()
   add_library(${name} OBJECT ${kernels})
   target_compile_definitions(${name} PRIVATE ISA=${name} BASE_ISA=${base} ISA_HEADER="${base}.h")

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from convlet.backends.cpu.backend import CpuProgram
 from convlet.backends.cpu.compiler import Chooser, compile_in_memory
-from convlet.backends.cpu.schedule import Schedule
+from convlet.backends.cpu.scheduling.schedules import Schedule
 from convlet.errors import ConvletError
 from convlet.graph import Array, Builder, Shape, Value
 from convlet.graph.operators import Padding, Pair, Window

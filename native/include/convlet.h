@@ -13,8 +13,11 @@
 
 enum { CONVLET_NOWHERE, CONVLET_ARENA, CONVLET_CONSTANTS, CONVLET_INPUT, CONVLET_SCRATCH };
 
-/* What a GEMM multiplies. Both integer formats accumulate in int32. */
-enum { CONVLET_F32, CONVLET_I16, CONVLET_I8 };
+/* What a view's rows are made of. Signed bytes are kept as unsigned ones, 128 higher. */
+typedef enum { CONVLET_FLOAT32, CONVLET_UINT8, CONVLET_INT16 } convlet_element;
+
+/* What a GEMM multiplies. Each has a file in kernels/gemm. */
+typedef enum { CONVLET_F32, CONVLET_I16, CONVLET_I8 } convlet_format;
 
 enum {
     CONVLET_CLAMP,
@@ -48,14 +51,19 @@ enum {
 };
 
 /* Where a convolution's GEMM reads: the input itself, a padded copy of it, or whole patches. */
-enum { CONVLET_DIRECT, CONVLET_STAGED, CONVLET_IM2COL };
+typedef enum { CONVLET_DIRECT, CONVLET_STAGED, CONVLET_IM2COL } convlet_staging;
 
-/* Rows (pixels) of float32, or of uint8 that stand for (stored - zero) * scale. */
+/* How a depthwise or pooling layer makes one value of a window. */
+typedef enum { CONVLET_WEIGHTED, CONVLET_LARGEST } convlet_combine;
+
+typedef enum { CONVLET_WINOGRAD, CONVLET_FFT } convlet_transform;
+
+/* Rows (pixels) of reals, or of integers that stand for (stored - zero) * scale. */
 typedef struct {
     int64_t offset;
     int32_t space;
-    int32_t stride;    /* bytes from one row to the next */
-    int32_t quantized; /* 1; or 2 for int16 steps, which a block writes for its projection */
+    int32_t stride; /* bytes from one row to the next */
+    convlet_element element;
     int32_t zero;
     float scale;
 } convlet_view;
@@ -76,15 +84,16 @@ typedef struct {
 } convlet_window;
 
 /* Weights packed in panels of `vectors` vectors of columns; the last may be narrower. A panel
- * starts with a row of biases, and for integers a row of scales and a row of zero points. */
+ * starts with a header: rows of biases and whatever else its format needs for each column. */
 typedef struct {
     int64_t weights;
-    int32_t format, columns, vectors;
+    convlet_format format;
+    int32_t columns, vectors;
     int32_t depth;        /* bytes that a row holds for each tap */
     int32_t vector_bytes; /* of one vector of columns, from its bias to its last weight */
 } convlet_panels;
 
-/* A task is `block` pixels by `task_panels` panels of one group. */
+/* A task is `task_pixels` by `task_panels` panels of one group. */
 typedef struct {
     convlet_window window; /* `channels` counts one group's */
     convlet_panels panels;
@@ -92,10 +101,11 @@ typedef struct {
     convlet_activation activation;
     int64_t taps;  /* int32 offsets from a patch's first byte */
     int64_t picks; /* with `picked`: int32 offsets of the input's channels from its pixel */
-    int32_t tap_count, groups, staging, picked;
+    convlet_staging staging;
+    int32_t tap_count, groups, picked;
     int32_t pitch;    /* bytes from one staged pixel, or patch, to the next */
     int32_t row_sums; /* whether the weights have zero points to correct for */
-    int32_t block, task_panels;
+    int32_t task_pixels, task_panels;
     int64_t staged_at, rows_at, outs_at, sums_at;
 } convlet_conv;
 
@@ -108,13 +118,15 @@ typedef struct {
     convlet_activation activation;
     int64_t weights; /* for each vector of channels: bias, scale, then the taps */
     int64_t factors; /* with `has_factors`: a float for each output pixel */
-    int32_t maximum, has_factors, strip, chunk, task_chunks, tile;
+    convlet_combine combine;
+    int32_t has_factors, strip, chunk, task_chunks;
+    int32_t abreast; /* outputs of a row that are computed together: 7 or 8 */
     int32_t ring_rows, ring_chunks, ring_plane; /* the last in bytes */
-    int64_t ring_at, row_at, taps_at, totals_at;
+    int64_t ring_at, buffer_at, rows_at, totals_at;
 } convlet_block;
 
-/* Winograd or FFT: transform tiles, one GEMM for each of their positions, transform back.
- * A task is `block` tiles by `task_panels` panels. */
+/* Winograd or FFT: transform square cells of the image, do one GEMM for each of their
+ * positions, and transform back. A task is `task_cells` by `task_panels` panels. */
 typedef struct {
     convlet_window window;
     convlet_panels panels; /* bare ones, ordered by task, then position */
@@ -122,10 +134,12 @@ typedef struct {
     convlet_view spectra; /* in the arena if a step of its own fills it, else in scratch */
     convlet_activation activation;
     int64_t biases, scales, twiddles;
-    int32_t fft, size, tile_h, tile_w, positions, block, task_panels;
+    convlet_transform transform;
+    int32_t size, cell_h, cell_w; /* a cell's side in the input, and its outputs */
+    int32_t positions, task_cells, task_panels;
     int32_t spectra_step, products_step; /* bytes from one position to the next */
     int64_t products_at, rows_at, outs_at, work_at, blank_at;
-} convlet_tiled;
+} convlet_spectral;
 
 /* out = activation(a op b + c), over `shape` with the strides (in bytes) of a, b, c and out. */
 typedef struct {
@@ -165,7 +179,7 @@ typedef struct {
     union {
         convlet_conv conv;
         convlet_block block;
-        convlet_tiled tiled;
+        convlet_spectral spectral;
         convlet_elementwise elementwise;
         convlet_gather gather;
         convlet_reduce reduce;
@@ -173,14 +187,16 @@ typedef struct {
     };
 } convlet_step;
 
+/* A number format, as one instruction set multiplies it. */
 typedef struct {
-    const char *name;
-    int32_t lanes;        /* floats in a vector */
-    int32_t tile_rows[8]; /* the tallest GEMM tile that is 1 to 8 vectors wide */
-    int32_t i16_planar;   /* whether a vector of I16 weights is two rows, not pairs */
-    int32_t i8_group;     /* adjacent weights of one column in the I8 format, or 0 without it */
-    int32_t i8_signed;    /* whether that format takes its inputs less 128 */
-} convlet_isa_info;
+    convlet_element input; /* of the rows that it reads */
+    int32_t input_offset;  /* what it takes off unsigned bytes */
+    int32_t lanes;         /* columns in a vector */
+    int32_t tile_rows[8];  /* the tallest tile that is 1 to 8 vectors wide */
+    int32_t depth_unit;    /* a row's elements are taken this many at a time */
+    int32_t lane_run;      /* and this many weights of one column lie side by side */
+    float words_per_cycle; /* multiply-adds of a vector, on a core that issues two of floats */
+} convlet_format_info;
 
 typedef struct convlet_pool convlet_pool;
 
@@ -195,9 +211,12 @@ typedef struct {
 } convlet_job;
 
 /* Instruction sets are numbered from the slowest. Past the last one, these give NULL. */
-const convlet_isa_info *convlet_isa(int isa);
+const char *convlet_isa_name(int isa);
 const char *convlet_kernel_name(int kernel);
 int convlet_isa_supported(int isa);
+
+/* NULL if the instruction set lacks the format. */
+const convlet_format_info *convlet_describe_format(int isa, convlet_format format);
 
 convlet_pool *convlet_pool_new(void);
 void convlet_pool_free(convlet_pool *pool);
@@ -207,6 +226,6 @@ void convlet_run(convlet_pool *pool, const convlet_job *job);
 void convlet_resize(int isa, const convlet_resize_job *job);
 
 /* Multiply-adds per second of one core, with every operand in a register. */
-double convlet_peak(int isa, int format);
+double convlet_peak(int isa, convlet_format format);
 
 #endif

@@ -8,6 +8,9 @@
  * core does not look far enough ahead to overlap several by itself. */
 enum { TOGETHER = 4 };
 
+#define NO_ACTIVATION                                                                              \
+    ((convlet_activation){.kind = CONVLET_CLAMP, .alpha = -INFINITY, .beta = INFINITY})
+
 /* exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2. Saturates near the ends of the float range. */
 INLINE void v_exp_each(vf *x, int count) {
     static const float terms[] = {0.0418979293f, 0.166676362f, 0.499991495f, 0.999999702f, 1.0f};

@@ -3,8 +3,6 @@
  * The wide tensor in the middle exists only as a ring of rows in scratch space. The convolution
  * before it, or else a copy, fills the ring one chunk of channels at a time. A thread that gets
  * consecutive strips finds the rows that they share still there. */
-#include <float.h>
-
 #include "conv.h"
 #include "depthwise.h"
 
@@ -24,13 +22,13 @@ static int pixel_offset(const convlet_block *block, int y) {
 
 static row_range rows_needed(const convlet_window *w, int top, int bottom) {
     int end = (bottom - 1) * w->stride_h + (w->kernel_h - 1) * w->dilation_h + 1 - w->pad_top;
-    return (row_range){max(top * w->stride_h - w->pad_top, 0), min(end, w->height)};
+    return (row_range){.first = max(top * w->stride_h - w->pad_top, 0), .end = min(end, w->height)};
 }
 
 /* Later writes never touch the padding, so once in a step is enough. */
 static void pad_ring(const convlet_block *block, char *ring) {
     const convlet_window *w = &block->window;
-    vf blank = v_splat(block->maximum ? -FLT_MAX : 0);
+    vf blank = v_splat(block->combine == CONVLET_LARGEST ? LOWEST_REAL : 0);
     for (int plane = 0; plane < block->ring_chunks * block->chunk; plane++) {
         vf *row = (vf *)(ring + (ptrdiff_t)plane * block->ring_plane);
         for (int slot = 0; slot <= block->ring_rows; slot++, row += w->padded_width) {
@@ -43,8 +41,8 @@ static void pad_ring(const convlet_block *block, char *ring) {
     }
 }
 
-INLINE void copy_rows(bool quantized, const convlet_block *block, row_range rows, char *planes,
-                      int channel, int channels, const worker *self) {
+INLINE void copy_rows(convlet_element element, const convlet_block *block, row_range rows,
+                      char *planes, int channel, int channels, const worker *self) {
     const convlet_window *w = &block->window;
     ptrdiff_t stride = w->in.stride, plane = block->ring_plane;
     int width = w->width, zero = w->in.zero;
@@ -54,7 +52,7 @@ INLINE void copy_rows(bool quantized, const convlet_block *block, row_range rows
             vf *out = (vf *)(planes + c / LANES * plane + pixel_offset(block, y));
             int lanes = min(LANES, channels - c);
             _Pragma("GCC unroll 4") for (int x = 0; x < width; x++) out[x] =
-                load_steps(in + x * stride, lanes, quantized, zero);
+                load_steps(in + x * stride, lanes, element, zero);
         }
 }
 
@@ -71,39 +69,40 @@ static void stage_expansion(const convlet_block *block, row_range rows, worker *
 static void fill_ring(const convlet_block *block, row_range rows, char *planes, int channel,
                       int channels, const worker *self) {
     const convlet_conv *conv = &block->expand;
-    bool quantized = block->window.in.quantized;
+    bool quantized = block->window.in.element != REAL;
     if (conv->panels.columns) {
         gemm job = staged_gemm(conv, locate(self, &conv->window.in, 0, 0),
                                (rows.end - rows.first) * block->window.width, self);
         job.out = planes, job.out_step = block->ring_plane, job.whole_vectors = true;
-        job.store = quantized ? STORE_ROUNDED : STORE_FLOAT;
+        job.store = quantized ? STORE_ROUNDED : STORE_REAL;
         multiply(&job, &conv->panels, panel_at(&conv->panels, channel / LANES, self), channels);
     } else if (quantized) {
-        copy_rows(true, block, rows, planes, channel, channels, self);
+        copy_rows(CONVLET_UINT8, block, rows, planes, channel, channels, self);
     } else {
-        copy_rows(false, block, rows, planes, channel, channels, self);
+        copy_rows(REAL, block, rows, planes, channel, channels, self);
     }
 }
 
-static void slide_rows(const convlet_block *block, int strip, int bottom, const char *planes,
-                       int channel, int channels, const worker *self) {
+/* Notes where each input row of the strip from output row `top` on lies in a plane. */
+static void index_rows(const convlet_block *block, int top, int bottom, int32_t *rows) {
     const convlet_window *w = &block->window;
-    int top = strip * block->strip, vectors = ceil_div(channels, LANES);
-    int32_t *taps = scratch(self, block->taps_at);
-    char *sums = locate(self, &block->sums, strip, channel);
-    depthwise_row row = {.planes = planes, .rows = taps, .vectors = vectors, .channel = channel};
+    int count = (bottom - top - 1) * w->stride_h + (w->kernel_h - 1) * w->dilation_h + 1;
+    for (int i = 0; i < count; i++)
+        rows[i] = slot_offset(block, top * w->stride_h - w->pad_top + i);
+}
+
+static void slide_rows(const convlet_block *block, depthwise_strip *strip, const worker *self) {
+    /* A fused projection reads the strip from scratch space, where it starts at pixel 0. */
+    int pixel = block->project.panels.columns ? 0 : strip->top * block->window.out_width;
+    int vectors = ceil_div(strip->channels, LANES);
+    char *sums = locate(self, &block->sums, strip->top / block->strip, strip->channel);
     if (sums)
-        row.totals = memset(scratch(self, block->totals_at), 0, (size_t)vectors * VECTOR_BYTES);
-    for (int y = top; y < bottom; y++) {
-        for (int ky = 0; ky < w->kernel_h; ky++)
-            taps[ky] = slot_offset(block, y * w->stride_h + ky * w->dilation_h - w->pad_top);
-        row.pixel = y * w->out_width;
-        int origin = block->project.panels.columns ? top * w->out_width : 0;
-        row.out = locate(self, &block->out, row.pixel - origin, channel);
-        BASE_KERNEL(depthwise)(block, &row, self);
-    }
+        strip->totals = memset(scratch(self, block->totals_at), 0, (size_t)vectors * VECTOR_BYTES);
+    strip->out = locate(self, &block->out, pixel, strip->channel);
+    BASE_KERNEL(depthwise)(block, strip, self);
     for (int v = 0; sums && v < vectors; v++)
-        v_store_n(sums + v * VECTOR_BYTES, row.totals[v], min(LANES, channels - v * LANES));
+        v_store_n(sums + v * VECTOR_BYTES, strip->totals[v],
+                  min(LANES, strip->channels - v * LANES));
 }
 
 static uint64_t charge(worker *self, int phase, uint64_t since) {
@@ -116,33 +115,36 @@ void KERNEL(block)(const convlet_step *step, int task, worker *self) {
     const convlet_block *block = &step->block;
     const convlet_window *w = &block->window;
     const convlet_conv *project = &block->project;
-    int strips = ceil_div(w->out_height, block->strip), strip = task % strips;
-    int top = strip * block->strip, bottom = min(top + block->strip, w->out_height);
+    int strips = ceil_div(w->out_height, block->strip), top = task % strips * block->strip;
+    int bottom = min(top + block->strip, w->out_height);
     int width = block->chunk * LANES, first = task / strips * block->task_chunks * width;
     int end = min(first + block->task_chunks * width, w->channels);
-    int middle = block->expand.panels.columns > 0; /* the depthwise layer's phase */
+    bool expands = block->expand.panels.columns > 0;
+    int depthwise_phase = expands ? 1 : 0;
     char *ring = scratch(self, block->ring_at);
     uint64_t clock = ticks();
 
     row_range rows = rows_needed(w, top, bottom);
     if (self->previous < 0)
         pad_ring(block, ring);
-    else if (strip > 0 && self->previous == task - 1)
+    else if (top > 0 && self->previous == task - 1)
         rows.first = max(rows.first, rows_needed(w, top - block->strip, top).end);
-    if (middle && rows.first < rows.end && (strips > 1 || self->previous < 0))
+    if (expands && rows.first < rows.end && (strips > 1 || self->previous < 0))
         stage_expansion(block, rows, self);
+    depthwise_strip strip = {.rows = scratch(self, block->rows_at), .top = top, .bottom = bottom};
+    index_rows(block, top, bottom, scratch(self, block->rows_at));
 
     for (int channel = first, chunk = 0; channel < end; channel += width, chunk++) {
-        int channels = min(width, end - channel);
         char *planes =
             ring + (ptrdiff_t)(chunk % block->ring_chunks) * block->chunk * block->ring_plane;
+        strip.planes = planes, strip.channel = channel, strip.channels = min(width, end - channel);
         if (rows.first < rows.end)
-            fill_ring(block, rows, planes, channel, channels, self);
-        if (middle)
+            fill_ring(block, rows, planes, channel, strip.channels, self);
+        if (expands)
             clock = charge(self, 0, clock);
-        slide_rows(block, strip, bottom, planes, channel, channels, self);
-        if (middle || channel + width >= end)
-            clock = charge(self, middle, clock);
+        slide_rows(block, &strip, self);
+        if (expands || channel + width >= end)
+            clock = charge(self, depthwise_phase, clock);
     }
     if (project->panels.columns) {
         const char *in = locate(self, &block->out, 0, 0);
@@ -150,6 +152,6 @@ void KERNEL(block)(const convlet_step *step, int task, worker *self) {
         KERNEL(stage)(project, in, 0, count, self);
         KERNEL(convolve)(project, in, top * w->out_width, count, 0, 0, project->panels.columns,
                          self);
-        charge(self, middle + 1, clock);
+        charge(self, depthwise_phase + 1, clock);
     }
 }

@@ -8,8 +8,8 @@ void KERNEL(convolve)(const convlet_conv *conv, const char *in, int first, int c
     gemm job = staged_gemm(conv, in, count, self);
     fill_offsets(scratch(self, conv->outs_at), count, 0, conv->out.stride);
     job.out = locate(self, &conv->out, first, channel);
-    job.out_step = LANES * element_bytes(&conv->out);
-    job.store = conv->out.quantized ? STORE_BYTES : STORE_FLOAT;
+    job.out_step = LANES * element_bytes(conv->out.element);
+    job.store = conv->out.element == REAL ? STORE_REAL : STORE_BYTES;
     job.zero = conv->out.zero;
     job.residual = locate(self, &conv->residual, first, channel);
     job.residual_stride = conv->residual.stride;
@@ -23,8 +23,8 @@ void KERNEL(conv)(const convlet_step *step, int task, worker *self) {
     int width = conv->task_panels * conv->panels.vectors * LANES;
     int splits = ceil_div(conv->panels.columns, width);
     int patches = task / splits, column = task % splits * width;
-    int group = patches % conv->groups, first = patches / conv->groups * conv->block;
-    int count = min(conv->block, window->out_height * window->out_width - first);
+    int group = patches % conv->groups, first = patches / conv->groups * conv->task_pixels;
+    int count = min(conv->task_pixels, window->out_height * window->out_width - first);
     const char *in = locate(self, &window->in, 0, group * window->channels);
     if (self->staged != patches)
         KERNEL(stage)(conv, in, first, count, self);

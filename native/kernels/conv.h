@@ -14,7 +14,7 @@ INLINE gemm staged_gemm(const convlet_conv *conv, const char *in, int count, con
         .in = conv->staging == CONVLET_DIRECT ? in : scratch(self, conv->staged_at),
         .rows = scratch(self, conv->rows_at),
         .taps = constant(self, conv->taps),
-        .sums = conv->row_sums ? scratch(self, conv->sums_at) : NULL,
+        .row_sums = conv->row_sums ? scratch(self, conv->sums_at) : NULL,
         .count = count,
         .tap_count = conv->tap_count,
         .depth = conv->panels.depth,

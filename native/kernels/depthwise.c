@@ -1,177 +1,214 @@
-/* Depthwise convolution and pooling, seven or eight outputs at a time. */
+/* Depthwise convolution and pooling on a strip of rows.
+ *
+ * A layer that only clamps goes from the registers straight to its output. Any other goes through
+ * a buffer in scratch space, and `finish_row` does the rest. */
 #include "depthwise.h"
 
-#include <float.h>
-
 #include "activation.h"
+#include "depthwise_window.h"
 
-enum { MAX_TILE = 8, MAX_KERNEL = 7 };
-
-/* One vector of channels. Results are clamped, and stored `stride` bytes apart. */
+/* Some rows of some planes to slide over, and where their clamped results go. */
 typedef struct {
-    const char *plane;
-    const vf *weights;
+    window_source source; /* of the first row and plane */
+    int rows, planes;
+    ptrdiff_t plane_bytes, plane_constants;
     char *out;
-    ptrdiff_t stride;
+    ptrdiff_t out_stride, out_step; /* bytes to the next pixel, and to the next plane's channels */
+    convlet_element element;
+    int zero;
     float low, high;
-    int quantized, zero; /* as in the output's view */
-} pass;
+} sweep;
 
-INLINE void combine(bool maximum, vf *sums, int i, vf x, vf weight) {
-    PIN(sums[i], i);
-    sums[i] = maximum ? v_max(sums[i], x) : v_accumulate(sums[i], x, weight);
-}
-
-/* With a constant kernel width and stride, each input is loaded once for all its outputs. */
-INLINE void add_row(vf *sums, int tile, int width, int stride, bool maximum, const vf *in,
-                    const vf *taps) {
-    int reach = (tile - 1) * stride + width;
-    vf weights[MAX_KERNEL], values[2 * MAX_TILE + MAX_KERNEL];
-    EACH(k, width)
-        weights[k] = maximum ? v_splat(0) : taps[k];
-    EACH(x, reach) {
-        values[x] = in[x];
-        KEEP_IN_REGISTER(values[x]);
-        EACH(k, REGISTERS < 32 ? width : 0) { /* each input is used up at once */
-            int i = (x - k) / stride;
-            if (x >= k && (x - k) % stride == 0 && i < tile)
-                combine(maximum, sums, i, values[x], weights[k]);
-        }
-    }
-    EACH(k, REGISTERS < 32 ? 0 : width) /* no sum waits for the one before */
-        EACH(i, tile)
-            combine(maximum, sums, i, values[i * stride + k], weights[k]);
-}
-
-INLINE void store_tile(int tile, int quantized, const vf *sums, int x, int width, const pass *p) {
-    vf low = v_splat(p->low), high = v_splat(p->high), scale = p->weights[1];
-    ptrdiff_t stride = p->stride;
-    char *out = p->out + x * stride;
-    int zero = p->zero;
-    EACH(i, tile)
-        if (x + i < width) {
-            store_steps(out, v_clamp(quantized ? sums[i] * scale : sums[i], low, high), LANES,
-                        quantized, zero);
-            out += stride;
+/* `element` is a constant, and so is `count` for all but a row's last outputs. */
+INLINE void store_results(window_form form, convlet_element element, const vf *results, int count,
+                          char *out, vf scale, const sweep *s) {
+    vf low = v_splat(s->low), high = v_splat(s->high);
+    EACH(i, form.abreast)
+        if (i < count) {
+            vf x = element == REAL ? results[i] : results[i] * scale;
+            store_steps(out, v_clamp(x, low, high), LANES, element, s->zero);
+            out += s->out_stride;
+            OPAQUE(out);
         }
 }
 
-/* A `width` of 0 stands for any kernel width, stride and dilation. */
-INLINE void slide(int tile, int width, int stride, bool maximum, const convlet_window *window,
-                  const int32_t *rows, const pass *p) {
-    int out_width = window->out_width, kernel_h = window->kernel_h;
-    int step = width ? stride : window->stride_w;
-    const char *plane = p->plane;
-    const vf *weights = p->weights;
-    for (int x = 0; x < out_width; x += tile) {
-        vf sums[MAX_TILE];
-        EACH(i, tile)
-            sums[i] = maximum ? v_splat(-FLT_MAX) : weights[0];
-        const vf *taps = weights + 2;
-        int ky = 0;
-        do {
-            const vf *in = (const vf *)(plane + rows[ky]) + x * step;
-            if (width)
-                add_row(sums, tile, width, stride, maximum, in, taps);
-            for (int k = 0; !width && k < window->kernel_w; k++, in += window->dilation_w)
-                EACH(i, tile)
-                    combine(maximum, sums, i, in[i * step], taps[maximum ? 0 : k]);
-            taps += maximum ? 0 : width ? width : window->kernel_w;
-            EACH(i, tile)
-                PIN(sums[i], i);
-        } while (++ky < kernel_h);
-        if (!p->quantized)
-            store_tile(tile, 0, sums, x, out_width, p);
-        else if (p->quantized == 1)
-            store_tile(tile, 1, sums, x, out_width, p);
-        else
-            store_tile(tile, 2, sums, x, out_width, p);
+INLINE void slide_row(window_form form, const window_source *from, char *out,
+                      const convlet_window *w, const sweep *s) {
+    for (int x = 0; x < w->out_width; x += form.abreast, out += form.abreast * s->out_stride) {
+        vf results[MAX_ABREAST];
+        combine_windows(form, results, from, x, w);
+        int left = w->out_width - x;
+#define STORE(element)                                                                             \
+    left >= form.abreast                                                                           \
+        ? store_results(form, element, results, form.abreast, out, from->constants[SCALE], s)      \
+        : store_results(form, element, results, left, out, from->constants[SCALE], s)
+        FOR_STEPS(s->element, STORE)
     }
 }
 
-typedef void slider(const convlet_window *window, const int32_t *rows, const pass *p);
-
-/* Kernel width, stride and whether it is a maximum. The first that fits is used. */
-#define VARIANTS(X)                                                                                \
-    X(3, 1, 0)                                                                                     \
-    X(3, 2, 0) X(5, 1, 0) X(5, 2, 0) X(7, 1, 0) X(0, 0, 0) X(3, 1, 1) X(3, 2, 1) X(0, 0, 1)
-#define SLIDER(tile, width, stride, maximum)                                                       \
-    static void slide_##tile##_##width##_##stride##_##maximum(                                     \
-        const convlet_window *window, const int32_t *rows, const pass *p) {                        \
-        slide(tile, width, stride, maximum, window, rows, p);                                      \
+INLINE void slide(window_form form, const convlet_window *window, const sweep *whole) {
+    const convlet_window w = *window; /* copies that no store can alias */
+    const sweep s = *whole;
+    for (ptrdiff_t y = 0; y < s.rows; y++) {
+        window_source from = s.source;
+        from.rows += y * w.stride_h;
+        char *out = s.out + y * w.out_width * s.out_stride;
+        for (int plane = 0; plane < s.planes; plane++) {
+            slide_row(form, &from, out, &w, &s);
+            from.plane += s.plane_bytes, from.constants += s.plane_constants, out += s.out_step;
+        }
     }
-#define SLIDERS(width, stride, maximum)                                                            \
-    SLIDER(7, width, stride, maximum) SLIDER(8, width, stride, maximum)
-VARIANTS(SLIDERS)
+}
+
+typedef void slider(const convlet_window *window, const sweep *s);
+
+/* The forms that have loops of their own: how they combine, their size and their stride. */
+#define FORMS(X)                                                                                   \
+    X(WEIGHTED, 3, 1)                                                                              \
+    X(WEIGHTED, 3, 2)                                                                              \
+    X(WEIGHTED, 5, 1)                                                                              \
+    X(WEIGHTED, 5, 2)                                                                              \
+    X(WEIGHTED, 7, 1)                                                                              \
+    X(WEIGHTED, ANY_WINDOW, 0) X(LARGEST, 3, 1) X(LARGEST, 3, 2) X(LARGEST, ANY_WINDOW, 0)
+#define FORM(how, side, step, outputs)                                                             \
+    {.combine = CONVLET_##how, .size = side, .stride = step, .abreast = outputs}
+#define DEFINE_SLIDER(how, side, step, outputs)                                                    \
+    static void slide_##how##_##side##_##step##_##outputs(const convlet_window *w,                 \
+                                                          const sweep *s) {                        \
+        slide((window_form)FORM(how, side, step, outputs), w, s);                                  \
+    }
+#define LIST_SLIDER(how, side, step, outputs)                                                      \
+    {.form = FORM(how, side, step, outputs), .run = slide_##how##_##side##_##step##_##outputs},
+#define DEFINE_SLIDERS(...) DEFINE_SLIDER(__VA_ARGS__, 7) DEFINE_SLIDER(__VA_ARGS__, 8)
+#define LIST_SLIDERS(...) LIST_SLIDER(__VA_ARGS__, 7) LIST_SLIDER(__VA_ARGS__, 8)
+
+FORMS(DEFINE_SLIDERS)
+static const struct {
+    window_form form;
+    slider *run;
+} sliders[] = {FORMS(LIST_SLIDERS)};
+
+static bool fits(window_form form, const convlet_block *block) {
+    const convlet_window *w = &block->window;
+    bool same_square = w->kernel_h == form.size && w->kernel_w == form.size &&
+                       w->stride_w == form.stride && w->dilation_h == 1 && w->dilation_w == 1;
+    return form.combine == block->combine && form.abreast == block->abreast &&
+           (same_square || form.size == ANY_WINDOW);
+}
 
 static slider *choose_slider(const convlet_block *block) {
-    const convlet_window *w = &block->window;
-#define TRY(width, stride, is_maximum)                                                             \
-    if (block->maximum == is_maximum &&                                                            \
-        (!width || (w->kernel_w == width && w->stride_w == stride && w->dilation_w == 1)))         \
-        return block->tile == 7 ? slide_7_##width##_##stride##_##is_maximum                        \
-                                : slide_8_##width##_##stride##_##is_maximum;
-    VARIANTS(TRY)
-    return NULL;
+    int i = 0;
+    while (!fits(sliders[i].form, block))
+        i++;
+    return sliders[i].run;
 }
 
-/* Everything that `slide` leaves out. Gives the sum of what it stored. */
-INLINE vf finish(int kind, int quantized, bool plain, const convlet_block *block, const vf *sums,
-                 vf scale, const float *factors, char *out, int lanes) {
-    convlet_activation activation = block->activation;
-    ptrdiff_t stride = block->out.stride;
-    int zero = block->out.zero, width = block->window.out_width;
+/* One row of one plane, as `slide` left it in the buffer. */
+typedef struct {
+    const vf *sums;       /* with room for a whole last group of TOGETHER */
+    const float *factors; /* one for each pixel, or NULL */
+    vf scale;
+    char *out;
+    int lanes;
+} unfinished_row;
+
+/* PLAIN promises whole vectors of reals that need no scaling. */
+typedef enum { PLAIN, GENERAL } row_kind;
+
+/* Gives the sum of what it stored. */
+INLINE vf finish_row(row_kind row_kind, int kind, const convlet_block *block, unfinished_row row) {
+    const convlet_activation activation = block->activation;
+    const convlet_view out = block->out;
+    int width = block->window.out_width;
     vf total = v_splat(0);
-    for (int x = 0; x < width; x += TOGETHER) { /* `sums` has room for a whole last group */
+    for (int x = 0; x < width; x += TOGETHER) {
         vf values[TOGETHER];
         EACH(i, TOGETHER) {
-            values[i] =
-                !plain && factors && x + i < width ? sums[x + i] * factors[x + i] : sums[x + i];
-            values[i] = plain ? values[i] : values[i] * scale;
+            values[i] = row.sums[x + i];
+            if (row_kind == GENERAL && row.factors && x + i < width)
+                values[i] *= v_splat(row.factors[x + i]);
+            if (row_kind == GENERAL)
+                values[i] *= row.scale;
         }
         v_activate_each(values, TOGETHER, kind, &activation);
         EACH(i, TOGETHER)
             if (x + i < width) {
-                store_steps(out, values[i], plain ? LANES : lanes, quantized, zero);
-                total += values[i], out += stride;
+                if (row_kind == PLAIN)
+                    v_store(row.out, values[i]);
+                else
+                    store_steps(row.out, values[i], row.lanes, out.element, out.zero);
+                total += values[i], row.out += out.stride;
             }
     }
     return total;
 }
 
-void BASE_KERNEL(depthwise)(const convlet_block *block, const depthwise_row *row,
-                            const worker *self) {
-    const convlet_window *window = &block->window;
-    const convlet_activation *activation = &block->activation;
-    slider *run = choose_slider(block);
-    int per_vector = 2 + (block->maximum ? 0 : window->kernel_h * window->kernel_w);
-    const vf *weights = (vf *)constant(self, block->weights) + row->channel / LANES * per_vector;
-    const float *factors =
-        block->has_factors ? (float *)constant(self, block->factors) + row->pixel : NULL;
-    bool bytes = block->out.quantized, scaled = factors || window->in.quantized != bytes;
-    vf *sums = scratch(self, block->row_at);
-    for (int v = 0; v < row->vectors; v++, weights += per_vector) {
-        int lanes = min(LANES, window->channels - row->channel - v * LANES);
-        bool plain = lanes == LANES && !scaled;
-        const char *plane = row->planes + (ptrdiff_t)v * block->ring_plane;
-        char *out = row->out + v * LANES * element_bytes(&block->out);
-        if (plain && !row->totals && activation->kind == CONVLET_CLAMP) {
-            run(window, row->rows,
-                &(pass){plane, weights, out, block->out.stride, activation->alpha, activation->beta,
-                        block->out.quantized, block->out.zero});
-            continue;
+/* The planes that `direct` describes, from channel `channel` on, by way of the buffer. */
+static void slide_and_finish(slider *run, const sweep *direct, int channel,
+                             const convlet_block *block, const depthwise_strip *strip,
+                             const worker *self) {
+    const convlet_window *w = &block->window;
+    bool scaled = block->has_factors || w->in.element != REAL || block->out.element != REAL;
+    sweep buffered = *direct;
+    buffered.rows = 1, buffered.element = REAL, buffered.low = -INFINITY, buffered.high = INFINITY;
+    buffered.out = scratch(self, block->buffer_at), buffered.out_stride = VECTOR_BYTES;
+    buffered.out_step = (w->out_width + TOGETHER) * VECTOR_BYTES;
+    for (ptrdiff_t y = 0; y < direct->rows; y++, buffered.source.rows += w->stride_h) {
+        run(w, &buffered);
+        const float *factors = constant(self, block->factors);
+        for (int plane = 0; plane < direct->planes; plane++) {
+            int first = channel + plane * LANES;
+            unfinished_row row = {
+                .sums = (vf *)(buffered.out + plane * buffered.out_step),
+                .factors = block->has_factors ? factors + (strip->top + y) * w->out_width : NULL,
+                .scale = direct->source.constants[plane * direct->plane_constants + SCALE],
+                .out =
+                    direct->out + y * w->out_width * direct->out_stride + plane * direct->out_step,
+                .lanes = min(LANES, w->channels - first),
+            };
+            vf total;
+#define FINISH_PLAIN(kind) total = finish_row(PLAIN, kind, block, row)
+            if (scaled || row.lanes < LANES)
+                total = finish_row(GENERAL, block->activation.kind, block, row);
+            else
+                FOR_ACTIVATION(&block->activation, FINISH_PLAIN)
+            if (strip->totals)
+                strip->totals[(first - strip->channel) / LANES] += total;
         }
-        run(window, row->rows,
-            &(pass){plane, weights, (char *)sums, VECTOR_BYTES, -INFINITY, INFINITY, 0, 0});
-        vf total;
-#define FINISH(kind, bytes, plain)                                                                 \
-    total = finish(kind, bytes, plain, block, sums, weights[1], factors, out, lanes)
-#define FINISH_FLOATS(kind) FINISH(kind, 0, true)
-        if (!plain)
-            FINISH(activation->kind, block->out.quantized, false);
-        else
-            FOR_ACTIVATION(activation, FINISH_FLOATS)
-        if (row->totals)
-            row->totals[v] += total;
+    }
+}
+
+void BASE_KERNEL(depthwise)(const convlet_block *block, const depthwise_strip *strip,
+                            const worker *self) {
+    const convlet_window *w = &block->window;
+    int taps = block->combine == CONVLET_LARGEST ? 0 : w->kernel_h * w->kernel_w;
+    const vf *constants = constant(self, block->weights);
+    bool only_clamps = block->activation.kind == CONVLET_CLAMP && !block->has_factors &&
+                       !strip->totals && (w->in.element == REAL) == (block->out.element == REAL);
+    slider *run = choose_slider(block);
+    sweep s = {
+        .source = {.plane = strip->planes,
+                   .rows = strip->rows,
+                   .constants = constants + strip->channel / LANES * (FIRST_TAP + taps)},
+        .rows = strip->bottom - strip->top,
+        .planes = only_clamps ? strip->channels / LANES : 0,
+        .plane_bytes = block->ring_plane,
+        .plane_constants = FIRST_TAP + taps,
+        .out = strip->out,
+        .out_stride = block->out.stride,
+        .out_step = LANES * element_bytes(block->out.element),
+        .element = block->out.element,
+        .zero = block->out.zero,
+        .low = block->activation.alpha,
+        .high = block->activation.beta,
+    };
+    int done = s.planes;
+    if (done)
+        run(w, &s);
+    s.planes = ceil_div(strip->channels, LANES) - done;
+    if (s.planes) {
+        s.source.plane += done * s.plane_bytes, s.source.constants += done * s.plane_constants;
+        s.out += done * s.out_step;
+        slide_and_finish(run, &s, strip->channel + done * LANES, block, strip, self);
     }
 }

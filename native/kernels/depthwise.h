@@ -1,4 +1,4 @@
-/* One output row of a depthwise convolution or a pooling layer. */
+/* A strip of rows of a depthwise convolution or a pooling layer. */
 #ifndef CONVLET_DEPTHWISE_H
 #define CONVLET_DEPTHWISE_H
 
@@ -9,15 +9,14 @@
  * products and sums are exact. */
 typedef struct {
     const char *planes;
-    const int32_t *rows; /* for each row of the kernel, its input row's offset in a plane */
-    int vectors;         /* how many planes, from the one of `channel` on */
-    int channel;
-    int pixel;  /* the row's first, in the whole output */
-    char *out;  /* at that pixel and channel */
-    vf *totals; /* if set, the outputs of each vector are added here */
-} depthwise_row;
+    const int32_t *rows; /* where each input row is in a plane, from the strip's first on */
+    int top, bottom;     /* the output's rows */
+    int channel, channels;
+    char *out;  /* at the strip's first pixel and channel */
+    vf *totals; /* if set, the outputs of each vector of channels are added here */
+} depthwise_strip;
 
-void BASE_KERNEL(depthwise)(const convlet_block *block, const depthwise_row *row,
+void BASE_KERNEL(depthwise)(const convlet_block *block, const depthwise_strip *strip,
                             const worker *self);
 
 #endif

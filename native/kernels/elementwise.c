@@ -15,8 +15,8 @@ INLINE vf apply(int op, vf a, vf b) {
     case CONVLET_SUB: return a - b;
     case CONVLET_MUL: return a * b;
     case CONVLET_DIV: return a / b;
-    case CONVLET_MAX: return v_max(a, b);
-    case CONVLET_MIN: return v_min(a, b);
+    case CONVLET_MAX: return v_larger(a, b);
+    case CONVLET_MIN: return -v_larger(-a, -b);
     case CONVLET_POW: return KERNEL(power)(a, b);
     default: return v_select(a < 0, a * b, a);
     }
@@ -29,7 +29,7 @@ INLINE vf fetch(int types, const convlet_view *view, const char *row, int step, 
     if (types == ALL_FLOATS)
         return v_load_n(row + 4 * column, n);
     if (types == ALL_BYTES)
-        return load_steps(row + column, n, true, view->zero) * view->scale;
+        return load_steps(row + column, n, CONVLET_UINT8, view->zero) * view->scale;
     return step ? load_real(view, row + column * step, n) : v_splat(load_real(view, row, 1)[0]);
 }
 
@@ -44,7 +44,7 @@ INLINE void compute(int op, int kind, int types, const convlet_elementwise *e, c
     if (types == ALL_FLOATS)
         v_store_n(at[OUT] + 4 * column, x, n);
     else
-        store_real(&e->out, at[OUT] + column * element_bytes(&e->out), x, n);
+        store_real(&e->out, at[OUT] + column * element_bytes(e->out.element), x, n);
 }
 
 INLINE void sweep(int op, int kind, int types, const convlet_elementwise *layer, const patch *p) {

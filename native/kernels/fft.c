@@ -1,11 +1,11 @@
-/* The transforms of FFT convolution, on square tiles whose side is a power of two.
+/* The transforms of FFT convolution, on square cells whose side is a power of two.
  *
- * Tiles overlap in the input and each keeps the outputs that did not wrap around, so no two tasks
+ * Cells overlap in the input and each keeps the outputs that did not wrap around, so no two tasks
  * write the same pixel. Two real rows travel as one complex row, and only columns 0 to size / 2
  * of the spectrum exist. A complex product is three real ones: a frequency a + bi becomes the
  * positions a + b, a and b, which meet the weights c, d - c and c + d. */
 #include "activation.h"
-#include "tiled.h"
+#include "spectral.h"
 
 typedef struct {
     vf re, im;
@@ -46,7 +46,7 @@ static vf load_pixel(const convlet_window *w, const char *in, int y, int x, int 
     return inside ? v_load_n(in + ((ptrdiff_t)y * w->width + x) * w->in.stride, lanes) : v_splat(0);
 }
 
-void BASE_KERNEL(fft_forward)(const convlet_tiled *layer, int y, int x, char *spectrum,
+void BASE_KERNEL(fft_forward)(const convlet_spectral *layer, int y, int x, char *spectrum,
                               const worker *self) {
     const convlet_window *w = &layer->window;
     const twiddle *table = constant(self, layer->twiddles);
@@ -82,8 +82,8 @@ void BASE_KERNEL(fft_forward)(const convlet_tiled *layer, int y, int x, char *sp
     }
 }
 
-static void store_pixel(const convlet_tiled *layer, int y, int x, int channel, int lanes, vf value,
-                        const worker *self) {
+static void store_pixel(const convlet_spectral *layer, int y, int x, int channel, int lanes,
+                        vf value, const worker *self) {
     int pixel = y * layer->window.out_width + x;
     const char *residual = locate(self, &layer->residual, pixel, channel);
     value += v_load((float *)constant(self, layer->biases) + channel);
@@ -93,11 +93,11 @@ static void store_pixel(const convlet_tiled *layer, int y, int x, int channel, i
 }
 
 /* Until the last loop, `re` holds imaginary parts and `im` real ones. */
-void BASE_KERNEL(fft_inverse)(const convlet_tiled *layer, int y, int x, const char *products,
+void BASE_KERNEL(fft_inverse)(const convlet_spectral *layer, int y, int x, const char *products,
                               int channel, int channels, const worker *self) {
     const twiddle *table = constant(self, layer->twiddles);
-    int size = layer->size, rows = min(layer->tile_h, layer->window.out_height - y);
-    int width = min(layer->tile_w, layer->window.out_width - x);
+    int size = layer->size, rows = min(layer->cell_h, layer->window.out_height - y);
+    int width = min(layer->cell_w, layer->window.out_width - x);
     ptrdiff_t step = layer->products_step;
     complex_vector *line = scratch(self, layer->work_at), *columns = line + size;
     for (int c = 0; c < channels; c += LANES) {

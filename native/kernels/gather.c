@@ -14,8 +14,8 @@ void KERNEL(gather)(const convlet_step *step, int task, worker *self) {
         const char *in = rows[r] >= 0 ? locate(self, &g->in, 0, 0) + rows[r] : NULL;
         char *out = locate(self, &g->out, r, 0);
         if (in && g->contiguous)
-            memcpy(out, in + columns[0], (size_t)g->columns * (size_t)element_bytes(&g->in));
-        else if (g->in.quantized)
+            memcpy(out, in + columns[0], (size_t)g->columns * (size_t)element_bytes(g->in.element));
+        else if (g->in.element == CONVLET_UINT8)
             gather_row(1, out, in, columns, g->columns, g->fill);
         else
             gather_row(4, out, in, columns, g->columns, g->fill);

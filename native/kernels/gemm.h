@@ -8,16 +8,16 @@
 #include "kernel.h"
 
 typedef enum {
-    STORE_BARE,    /* the sums as they are, from panels without biases */
-    STORE_FLOAT,   /* activated floats */
+    STORE_BARE,    /* the sums as they are, from panels without a header */
+    STORE_REAL,    /* activated reals */
     STORE_ROUNDED, /* quantised steps, as floats for a depthwise layer to read */
     STORE_BYTES,
 } store_mode;
 
-typedef struct {
+typedef struct gemm {
     const char *in;
     const int32_t *rows, *taps; /* offsets in bytes */
-    const int32_t *sums;        /* of each row, where the weights have zero points */
+    const int32_t *row_sums;    /* where the weights have zero points */
     int count, tap_count, depth;
 
     char *out;           /* at the first column to compute */
@@ -31,24 +31,27 @@ typedef struct {
     int zero;
 } gemm;
 
-/* Computes `columns` columns, from the panel at `weights` on. */
-typedef void gemm_function(const gemm *job, const convlet_panels *panels, const char *weights,
-                           int columns);
-gemm_function BASE_KERNEL(gemm_f32), KERNEL(gemm_i16), KERNEL(gemm_i8);
-int64_t BASE_KERNEL(spin_f32)(int rounds), KERNEL(spin_i16)(int rounds),
-    KERNEL(spin_i8)(int rounds);
+extern const number_format BASE_KERNEL(format_f32), KERNEL(format_i16), KERNEL(format_i8);
 
+/* NULL if this instruction set lacks the format. */
+static inline const number_format *format_of(convlet_format format) {
+    switch (format) {
+    case CONVLET_F32: return &BASE_KERNEL(format_f32);
+    case CONVLET_I16: return &KERNEL(format_i16);
+    case CONVLET_I8: return I8_DEPTH_UNIT ? &KERNEL(format_i8) : NULL;
+    }
+    __builtin_unreachable();
+}
+
+/* Computes `columns` columns, from the panel at `weights` on. */
 INLINE void multiply(const gemm *job, const convlet_panels *panels, const char *weights,
                      int columns) {
-    if (panels->format == CONVLET_F32)
-        BASE_KERNEL(gemm_f32)(job, panels, weights, columns);
-#if I8_GROUP
-    else if (panels->format == CONVLET_I8)
-        KERNEL(gemm_i8)(job, panels, weights, columns);
-#endif
-    else
-        KERNEL(gemm_i16)(job, panels, weights, columns);
+    format_of(panels->format)->multiply(job, panels, weights, columns);
 }
+
+/* Activates the first `vectors` vectors of columns of a job's output, in place. */
+void BASE_KERNEL(activate_columns)(const gemm *job, const convlet_activation *activation,
+                                   int vectors, int last_lanes);
 
 INLINE void fill_offsets(int32_t *table, int count, int first, int step) {
     for (int i = 0; i < count; i++)

@@ -22,12 +22,12 @@ INLINE void each_row(row_function *function, const convlet_rowwise *layer, int t
         const char *in = locate(self, &source, r, 0);
         char *out = locate(self, &target, r, 0);
         for (int c = 0; c < columns; c += LANES)
-            v_store(row + c,
-                    load_real(&source, in + c * element_bytes(&source), min(LANES, columns - c)));
+            v_store(row + c, load_real(&source, in + c * element_bytes(source.element),
+                                       min(LANES, columns - c)));
         pad_row(row, columns, 0);
         function(layer, row);
         for (int c = 0; c < columns; c += LANES)
-            store_real(&target, out + c * element_bytes(&target), v_load(row + c),
+            store_real(&target, out + c * element_bytes(target.element), v_load(row + c),
                        min(LANES, columns - c));
     }
 }
@@ -51,7 +51,8 @@ static void softmax(const convlet_rowwise *layer, float *row) {
     float largest = row[0];
     for (int c = 1; c < columns; c++)
         largest = row[c] > largest ? row[c] : largest;
-    if (layer->out.quantized) /* the vector form differs in its last bit with and without FMA */
+    if (layer->out.element ==
+        CONVLET_UINT8) /* the vector form differs in its last bit with and without FMA */
         for (int c = 0; c < columns; c++)
             row[c] = expf(row[c] - largest);
     else

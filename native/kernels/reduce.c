@@ -5,18 +5,20 @@
  * every instruction set. */
 INLINE void reduce_vectors(int vectors, int lanes, const convlet_reduce *r, const char *in,
                            char *out) {
-    bool bytes = r->in.quantized, maximum = r->op == CONVLET_MAX;
-    int zero = r->in.zero, step = LANES * element_bytes(&r->in);
+    convlet_element element = r->in.element;
+    bool maximum = r->op == CONVLET_MAX;
+    int zero = r->in.zero, step = LANES * element_bytes(r->in.element);
     vf totals[4];
     EACH(v, vectors)
         totals[v] = v_splat(maximum ? -INFINITY : 0);
     for (ptrdiff_t row = 0; row < r->count; row++)
         EACH(v, vectors) {
-            vf x = load_steps(in + row * r->in.stride + v * step, lanes, bytes, zero);
-            totals[v] = maximum ? v_max(totals[v], x) : totals[v] + x;
+            vf x = load_steps(in + row * r->in.stride + v * step, lanes, element, zero);
+            totals[v] = maximum ? v_larger(totals[v], x) : totals[v] + x;
         }
     EACH(v, vectors)
-        store_real(&r->out, out + v * LANES * element_bytes(&r->out), totals[v] * r->factor, lanes);
+        store_real(&r->out, out + v * LANES * element_bytes(r->out.element), totals[v] * r->factor,
+                   lanes);
 }
 
 void KERNEL(reduce)(const convlet_step *step, int task, worker *self) {

@@ -5,40 +5,49 @@
  * squeeze-excite gate, undoes a channel shuffle, and interleaves an NCHW first layer's input. */
 #include "conv.h"
 
-/* `format` is a constant in all of these. */
-INLINE int staged_bytes(int format) {
-    return format == CONVLET_F32 ? 4 : format == CONVLET_I16 ? 2 : 1;
+/* How an element is copied. It is a constant in all of the INLINE functions. */
+typedef enum { KEEP_REAL, WIDEN_BYTE, OFFSET_BYTE } conversion;
+
+static conversion conversion_for(const convlet_conv *conv) {
+    switch (conv->panels.format) {
+    case CONVLET_F32: return KEEP_REAL;
+    case CONVLET_I16: return WIDEN_BYTE;
+    case CONVLET_I8: return OFFSET_BYTE;
+    }
+    __builtin_unreachable();
 }
 
-INLINE void put(int format, char *restrict out, ptrdiff_t i, const char *restrict in, int zero) {
-    if (format == CONVLET_F32)
-        ((float *)out)[i] = *(const float *)in;
-    else if (format == CONVLET_I16)
-        ((int16_t *)out)[i] = (int16_t)(*(const uint8_t *)in - zero);
-    else
-        ((uint8_t *)out)[i] = *(const uint8_t *)in ^ (I8_SIGNED ? 128 : 0);
+INLINE int source_bytes(conversion how) { return how == KEEP_REAL ? 4 : 1; }
+INLINE int staged_bytes(conversion how) { return how == KEEP_REAL ? 4 : how == WIDEN_BYTE ? 2 : 1; }
+
+INLINE void put(conversion how, char *restrict out, ptrdiff_t i, const char *restrict in,
+                int zero) {
+    switch (how) {
+    case KEEP_REAL: ((float *)out)[i] = *(const float *)in; break;
+    case WIDEN_BYTE: ((int16_t *)out)[i] = (int16_t)(*(const uint8_t *)in - zero); break;
+    case OFFSET_BYTE: ((uint8_t *)out)[i] = *(const uint8_t *)in ^ I8_INPUT_OFFSET; break;
+    }
 }
 
-INLINE void copy_run(int format, char *restrict out, const char *restrict in, ptrdiff_t count,
+INLINE void copy_run(conversion how, char *restrict out, const char *restrict in, ptrdiff_t count,
                      int zero) {
     for (ptrdiff_t i = 0; i < count; i++)
-        put(format, out, i, in + i * (format == CONVLET_F32 ? 4 : 1), zero);
+        put(how, out, i, in + i * source_bytes(how), zero);
 }
 
-INLINE void interleave(int format, char *restrict out, const char *restrict in, ptrdiff_t count,
+INLINE void interleave(conversion how, char *restrict out, const char *restrict in, ptrdiff_t count,
                        int channels, ptrdiff_t plane, int zero) {
     for (ptrdiff_t i = 0; i < count; i++)
         for (int c = 0; c < channels; c++)
-            put(format, out, i * channels + c, in + c * plane + i * (format == CONVLET_F32 ? 4 : 1),
-                zero);
+            put(how, out, i * channels + c, in + c * plane + i * source_bytes(how), zero);
 }
 
-INLINE void copy_pixels(int format, const convlet_conv *conv, char *out, const char *in, int count,
-                        const worker *self) {
+INLINE void copy_pixels(conversion how, const convlet_conv *conv, char *out, const char *in,
+                        int count, const worker *self) {
     const convlet_window *window = &conv->window;
     int channels = window->channels, zero = window->in.zero;
-    ptrdiff_t stride = window->in.stride, pitch = channels * staged_bytes(format);
-    const char *gate = format == CONVLET_F32 ? locate(self, &conv->gate, 0, 0) : NULL;
+    ptrdiff_t stride = window->in.stride, pitch = channels * staged_bytes(how);
+    const char *gate = how == KEEP_REAL ? locate(self, &conv->gate, 0, 0) : NULL;
     if (gate) {
         for (int i = 0; i < count; i++, in += stride, out += pitch)
             for (int c = 0; c < channels; c += LANES) {
@@ -49,16 +58,16 @@ INLINE void copy_pixels(int format, const convlet_conv *conv, char *out, const c
         const int32_t *picks = constant(self, conv->picks);
         for (int i = 0; i < count; i++, in += stride, out += pitch)
             for (int c = 0; c < channels; c++)
-                put(format, out, c, in + picks[c], zero);
+                put(how, out, c, in + picks[c], zero);
     } else if (window->plane && channels == 3) {
-        interleave(format, out, in, count, 3, window->plane, zero); /* vectorised for three */
+        interleave(how, out, in, count, 3, window->plane, zero); /* vectorised for three */
     } else if (window->plane) {
-        interleave(format, out, in, count, channels, window->plane, zero);
-    } else if (stride == channels * element_bytes(&window->in)) {
-        copy_run(format, out, in, (ptrdiff_t)count * channels, zero);
+        interleave(how, out, in, count, channels, window->plane, zero);
+    } else if (stride == channels * element_bytes(window->in.element)) {
+        copy_run(how, out, in, (ptrdiff_t)count * channels, zero);
     } else {
         for (int i = 0; i < count; i++)
-            copy_run(format, out + i * pitch, in + i * stride, channels, zero);
+            copy_run(how, out + i * pitch, in + i * stride, channels, zero);
     }
 }
 
@@ -66,9 +75,9 @@ INLINE void copy_pixels(int format, const convlet_conv *conv, char *out, const c
 NOINLINE void copy_span(const convlet_conv *conv, char *out, const char *in, int y, int x,
                         int count, const worker *self) {
     const convlet_window *window = &conv->window;
-    int format = conv->panels.format;
-    size_t pitch = (size_t)window->channels * (size_t)staged_bytes(format);
-    int blank = format == CONVLET_I8 ? window->in.zero ^ (I8_SIGNED ? 128 : 0) : 0;
+    conversion how = conversion_for(conv);
+    size_t pitch = (size_t)window->channels * (size_t)staged_bytes(how);
+    int blank = how == OFFSET_BYTE ? window->in.zero ^ I8_INPUT_OFFSET : 0;
     int before = y < 0 || y >= window->height ? count : min(max(-x, 0), count);
     int inside = max(min(count, window->width - x) - before, 0), after = count - before - inside;
     if (before)
@@ -79,19 +88,18 @@ NOINLINE void copy_span(const convlet_conv *conv, char *out, const char *in, int
         return;
     out += before * pitch;
     in += ((ptrdiff_t)y * window->width + x + before) * window->in.stride;
-    if (format == CONVLET_F32)
-        copy_pixels(CONVLET_F32, conv, out, in, inside, self);
-    else if (format == CONVLET_I16)
-        copy_pixels(CONVLET_I16, conv, out, in, inside, self);
-    else
-        copy_pixels(CONVLET_I8, conv, out, in, inside, self);
+    switch (how) {
+    case KEEP_REAL: copy_pixels(KEEP_REAL, conv, out, in, inside, self); break;
+    case WIDEN_BYTE: copy_pixels(WIDEN_BYTE, conv, out, in, inside, self); break;
+    case OFFSET_BYTE: copy_pixels(OFFSET_BYTE, conv, out, in, inside, self); break;
+    }
 }
 
 static void copy_patches(const convlet_conv *conv, const char *in, int first, int count,
                          const worker *self) {
     const convlet_window *w = &conv->window;
     int run = w->dilation_w == 1 ? w->kernel_w : 1;
-    int run_bytes = run * w->channels * staged_bytes(conv->panels.format);
+    int run_bytes = run * w->channels * staged_bytes(conversion_for(conv));
     for (int i = 0; i < count; i++) {
         char *out = (char *)scratch(self, conv->staged_at) + (ptrdiff_t)i * conv->pitch;
         int y = (first + i) / w->out_width * w->stride_h - w->pad_top;
@@ -134,7 +142,7 @@ void KERNEL(stage)(const convlet_conv *conv, const char *in, int first, int coun
             copy_patches(conv, in, first, count, self);
         fill_offsets(rows, count, 0, conv->pitch);
     }
-#if I8_GROUP
+#if I8_DEPTH_UNIT
     const int32_t *taps = constant(self, conv->taps);
     int32_t *sums = scratch(self, conv->sums_at);
     const char *patches = conv->staging == CONVLET_DIRECT ? in : staged;

@@ -1,10 +1,10 @@
-/* The transforms of Winograd's F(2, 3), F(4, 3) and F(6, 3), on tiles of 4, 6 and 8 pixels.
- * Their points are 0, 1, -1, 2, -2, 1/2, -1/2 and infinity; cpu/tiled.py has the weights' side.
+/* The transforms of Winograd's F(2, 3), F(4, 3) and F(6, 3), on cells of 4, 6 and 8 pixels.
+ * Their points are 0, 1, -1, 2, -2, 1/2, -1/2 and infinity; transforms.py has the weights' side.
  *
  * The first two also serve 8-bit layers, and exactly: inputs transform to integers within 16 bits,
  * and sums may wrap around on the way as long as the final one fits. */
 #include "activation.h"
-#include "tiled.h"
+#include "spectral.h"
 
 enum { MAX_SIZE = 8 };
 
@@ -76,17 +76,19 @@ INLINE vi unscale(int size, vf bits) {
     return size == 4 ? (vi)bits >> 2 : (vi)((vu)bits * 0x38e38e39u) >> 6;
 }
 
-INLINE void forward_vector(int size, bool integer, const char *const (*pixels)[MAX_SIZE],
+INLINE void forward_vector(int size, convlet_element element, const char *const (*pixels)[MAX_SIZE],
                            int channel, int lanes, int zero, char *out, ptrdiff_t step) {
     vf half[MAX_SIZE][MAX_SIZE], d[MAX_SIZE], t[MAX_SIZE];
     for (int i = 0; i < size; i++) {
         EACH(j, size)
-            d[j] = load_steps(pixels[i][j] + channel * (integer ? 1 : 4), lanes, integer, zero);
+            d[j] =
+                load_steps(pixels[i][j] + channel * element_bytes(element), lanes, element, zero);
         forward_line(size, d, t);
         EACH(j, size)
             half[j][i] = t[j];
     }
-    out += channel * (integer ? 2 : 4);
+    bool integer = element == CONVLET_UINT8;
+    out += channel * element_bytes(integer ? CONVLET_INT16 : REAL);
     for (int j = 0; j < size; j++) {
         forward_line(size, half[j], t);
         EACH(i, size) {
@@ -99,14 +101,14 @@ INLINE void forward_vector(int size, bool integer, const char *const (*pixels)[M
     }
 }
 
-INLINE void forward(int size, bool integer, const convlet_tiled *layer, int y, int x,
+INLINE void forward(int size, convlet_element element, const convlet_spectral *layer, int y, int x,
                     char *spectrum, const worker *self) {
     const convlet_window *w = &layer->window;
     const char *pixels[MAX_SIZE][MAX_SIZE], *in = locate(self, &w->in, 0, 0);
     char *blank = scratch(self, layer->blank_at);
     y -= w->pad_top, x -= w->pad_left;
     if (y < 0 || x < 0 || y + size > w->height || x + size > w->width)
-        memset(blank, integer ? w->in.zero : 0, (size_t)w->channels * (integer ? 1 : 4));
+        memset(blank, w->in.zero, (size_t)w->channels * element_bytes(element));
     for (int i = 0; i < size; i++)
         for (int j = 0; j < size; j++) {
             bool inside =
@@ -118,12 +120,12 @@ INLINE void forward(int size, bool integer, const convlet_tiled *layer, int y, i
     ptrdiff_t step = layer->spectra_step;
     const char *const(*table)[MAX_SIZE] = (const char *const(*)[MAX_SIZE])pixels;
     for (; c + LANES <= channels; c += LANES)
-        forward_vector(size, integer, table, c, LANES, zero, spectrum, step);
+        forward_vector(size, element, table, c, LANES, zero, spectrum, step);
     if (c < channels)
-        forward_vector(size, integer, table, c, channels - c, zero, spectrum, step);
+        forward_vector(size, element, table, c, channels - c, zero, spectrum, step);
 }
 
-/* Where one vector of a tile's outputs goes. */
+/* Where one vector of a cell's outputs goes. */
 typedef struct {
     char *out;
     const char *residual;
@@ -133,8 +135,10 @@ typedef struct {
 } target;
 
 /* `plain` promises a clamp and whole vectors. */
-INLINE void inverse_vector(int size, bool integer, bool plain, const char *products, ptrdiff_t step,
-                           vf bias, vf scale, const target *to, int offset, int lanes) {
+INLINE void inverse_vector(int size, convlet_element element, bool plain, const char *products,
+                           ptrdiff_t step, vf bias, vf scale, const target *to, int offset,
+                           int lanes) {
+    bool integer = element == CONVLET_UINT8;
     vf half[MAX_SIZE][MAX_SIZE], m[MAX_SIZE], y[MAX_SIZE];
     for (int j = 0; j < size; j++) {
         EACH(i, size)
@@ -154,50 +158,52 @@ INLINE void inverse_vector(int size, bool integer, bool plain, const char *produ
                     value += v_load_n(to->residual + pixel * to->residual_stride + offset, lanes);
                 int kind = plain || integer ? CONVLET_CLAMP : to->activation.kind;
                 store_steps(to->out + pixel * to->out_stride + offset,
-                            v_activate(value, kind, &to->activation), lanes, integer, to->zero);
+                            v_activate(value, kind, &to->activation), lanes, element, to->zero);
             }
     }
 }
 
-INLINE void inverse(int size, bool integer, const convlet_tiled *layer, int y, int x,
+INLINE void inverse(int size, convlet_element element, const convlet_spectral *layer, int y, int x,
                     const char *products, int channel, int channels, const worker *self) {
     const convlet_window *w = &layer->window;
     int pixel = y * w->out_width + x;
-    const target to = {locate(self, &layer->out, pixel, channel),
-                       locate(self, &layer->residual, pixel, channel),
-                       layer->out.stride,
-                       layer->residual.stride,
-                       min(size - 2, w->out_height - y),
-                       min(size - 2, w->out_width - x),
-                       w->out_width,
-                       layer->out.zero,
-                       layer->activation};
+    const target to = {.out = locate(self, &layer->out, pixel, channel),
+                       .residual = locate(self, &layer->residual, pixel, channel),
+                       .out_stride = layer->out.stride,
+                       .residual_stride = layer->residual.stride,
+                       .rows = min(size - 2, w->out_height - y),
+                       .columns = min(size - 2, w->out_width - x),
+                       .width = w->out_width,
+                       .zero = layer->out.zero,
+                       .activation = layer->activation};
     const float *biases = (float *)constant(self, layer->biases) + channel;
     const float *scales = (float *)constant(self, layer->scales) + channel;
     ptrdiff_t step = layer->products_step;
-    int c = 0, bytes = integer ? 1 : 4;
+    int c = 0, bytes = element_bytes(element);
     for (; c + LANES <= channels && layer->activation.kind == CONVLET_CLAMP; c += LANES)
-        inverse_vector(size, integer, true, products + 4 * c, step, v_load(biases + c),
+        inverse_vector(size, element, true, products + 4 * c, step, v_load(biases + c),
                        v_load(scales + c), &to, c * bytes, LANES);
     for (target rest = to; c < channels; c += LANES)
-        inverse_vector(size, integer, false, products + 4 * c, step, v_load(biases + c),
+        inverse_vector(size, element, false, products + 4 * c, step, v_load(biases + c),
                        v_load(scales + c), &rest, c * bytes, min(LANES, channels - c));
 }
 
 #define FOR_VARIANT(function, ...)                                                                 \
-    if (layer->panels.format != CONVLET_F32)                                                       \
-        layer->size == 4 ? function(4, true, __VA_ARGS__) : function(6, true, __VA_ARGS__);        \
+    if (layer->window.in.element == CONVLET_UINT8)                                                 \
+        layer->size == 4 ? function(4, CONVLET_UINT8, __VA_ARGS__)                                 \
+                         : function(6, CONVLET_UINT8, __VA_ARGS__);                                \
     else if (layer->size == 4)                                                                     \
-        function(4, false, __VA_ARGS__);                                                           \
+        function(4, REAL, __VA_ARGS__);                                                            \
     else                                                                                           \
-        layer->size == 6 ? function(6, false, __VA_ARGS__) : function(8, false, __VA_ARGS__)
+        layer->size == 6 ? function(6, REAL, __VA_ARGS__) : function(8, REAL, __VA_ARGS__)
 
-void BASE_KERNEL(winograd_forward)(const convlet_tiled *layer, int y, int x, char *spectrum,
+void BASE_KERNEL(winograd_forward)(const convlet_spectral *layer, int y, int x, char *spectrum,
                                    const worker *self) {
     FOR_VARIANT(forward, layer, y, x, spectrum, self);
 }
 
-void BASE_KERNEL(winograd_inverse)(const convlet_tiled *layer, int y, int x, const char *products,
-                                   int channel, int channels, const worker *self) {
+void BASE_KERNEL(winograd_inverse)(const convlet_spectral *layer, int y, int x,
+                                   const char *products, int channel, int channels,
+                                   const worker *self) {
     FOR_VARIANT(inverse, layer, y, x, products, channel, channels, self);
 }

@@ -47,8 +47,11 @@ const instruction_set *convlet_instruction_set(int isa) { return sets[isa].table
 int convlet_isa_supported(int isa) { return sets[isa].supported(); }
 void convlet_resize(int isa, const convlet_resize_job *job) { sets[isa].table->resize(job); }
 
-const convlet_isa_info *convlet_isa(int isa) {
-    return sets[isa].table ? &sets[isa].table->info : NULL;
+const char *convlet_isa_name(int isa) { return sets[isa].table ? sets[isa].table->name : NULL; }
+
+const convlet_format_info *convlet_describe_format(int isa, convlet_format format) {
+    const number_format *found = sets[isa].table->format(format);
+    return found ? &found->info : NULL;
 }
 
 const char *convlet_kernel_name(int kernel) {
@@ -57,11 +60,11 @@ const char *convlet_kernel_name(int kernel) {
     return names[kernel];
 }
 
-double convlet_peak(int isa, int format) {
+double convlet_peak(int isa, convlet_format format) {
     double best = 0;
     for (int attempt = 0; attempt < 20; attempt++) {
         int64_t start = nanoseconds();
-        double work = (double)sets[isa].table->spin[format](100000);
+        double work = (double)sets[isa].table->format(format)->spin(100000);
         double rate = work * 1e9 / (double)(nanoseconds() - start + 1);
         best = rate > best ? rate : best;
     }

@@ -11,7 +11,7 @@
 #define CONVLET_KERNELS(X)                                                                         \
     X(conv)                                                                                        \
     X(block)                                                                                       \
-    X(tiled)                                                                                       \
+    X(spectral)                                                                                    \
     X(spectra) X(elementwise) X(gather) X(reduce) X(softmax) X(layer_norm) X(local_response_norm)
 
 /* One thread's state within one step. */
@@ -24,11 +24,21 @@ typedef struct {
 
 typedef void kernel(const convlet_step *step, int task, worker *self);
 
+struct gemm;
+
 typedef struct {
-    convlet_isa_info info;
+    convlet_format_info info;
+    /* Computes `columns` columns, from the panel at `weights` on. */
+    void (*multiply)(const struct gemm *job, const convlet_panels *panels, const char *weights,
+                     int columns);
+    int64_t (*spin)(int rounds); /* gives the multiply-adds that it did */
+} number_format;
+
+typedef struct {
+    const char *name;
     kernel *const *kernels;
     void (*resize)(const convlet_resize_job *job);
-    int64_t (*spin[3])(int rounds); /* by GEMM format; gives the multiply-adds that it did */
+    const number_format *(*format)(convlet_format format); /* or NULL */
 } instruction_set;
 
 const instruction_set *convlet_instruction_set(int isa);

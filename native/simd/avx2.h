@@ -4,9 +4,10 @@
 #define LANES 8
 #define REGISTERS 16
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : (vectors) == 3 ? 4 : 1)
-#define I16_PLANAR 0
-#define I8_GROUP 0 /* vpmaddubsw saturates at 2 * 255 * 127, so 8-bit layers widen to I16 */
-#define I8_SIGNED 0
+#define I16_LANE_RUN 2
+#define I16_WORDS_PER_CYCLE 2 /* the addition after vpmaddwd has ports of its own */
+#define I8_DEPTH_UNIT 0 /* vpmaddubsw saturates at 2 * 255 * 127, so 8-bit layers widen to I16 */
+#define I8_INPUT_OFFSET 0
 VECTOR_TYPES;
 
 INLINE vf v_load(const void *p) { return _mm256_loadu_ps(p); }

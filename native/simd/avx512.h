@@ -8,8 +8,8 @@
 #define LANES 16
 #define REGISTERS 32
 #define TILE_ROWS(vectors) ((vectors) <= 3 ? 8 : (vectors) == 4 ? 6 : 1)
-#define I16_PLANAR 0
-#define I8_SIGNED 0
+#define I16_LANE_RUN 2
+#define I8_INPUT_OFFSET 0
 #define MASKED_BYTES
 VECTOR_TYPES;
 
@@ -22,6 +22,10 @@ INLINE vf v_max(vf a, vf b) { return _mm512_max_ps(a, b); }
 INLINE vf v_sqrt(vf x) { return _mm512_sqrt_ps(x); }
 INLINE vf v_round(vf x) { return _mm512_roundscale_ps(x, _MM_FROUND_NO_EXC); }
 INLINE vi v_to_int(vf x) { return (vi)_mm512_cvtps_epi32(x); }
+
+#ifndef EMULATE_AVX512
+#define v_larger(a, b) ((vf)_mm512_mask_max_ps(a, _mm512_cmpord_ps_mask(a, a), a, b))
+#endif
 
 INLINE __mmask16 first_lanes(int n) { return (__mmask16)((1u << n) - 1); }
 INLINE vf v_load_part(const void *p, int n) { return _mm512_maskz_loadu_ps(first_lanes(n), p); }
@@ -40,7 +44,9 @@ INLINE void v_narrow_part(void *p, vi x, int n) {
 }
 
 #ifdef WITH_VNNI
-#define I8_GROUP 4
+#define I16_WORDS_PER_CYCLE 2
+#define I8_WORDS_PER_CYCLE 2
+#define I8_DEPTH_UNIT 4
 
 INLINE int32_t sum_bytes(const char *p, int n) {
     __m512i sum = _mm512_setzero_si512(), ones = _mm512_set1_epi8(1);
@@ -50,7 +56,8 @@ INLINE int32_t sum_bytes(const char *p, int n) {
     return _mm512_reduce_add_epi32(sum);
 }
 #else
-#define I8_GROUP 0
+#define I16_WORDS_PER_CYCLE 1
+#define I8_DEPTH_UNIT 0
 #endif
 
 #ifdef EMULATE_AVX512

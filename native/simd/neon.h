@@ -4,8 +4,9 @@
 #define LANES 4
 #define REGISTERS 32
 #define TILE_ROWS(vectors) ((vectors) <= 2 ? 8 : (vectors) == 3 ? 6 : (vectors) == 4 ? 4 : 1)
-#define I16_PLANAR 1
-#define I8_SIGNED 1
+#define I16_LANE_RUN 1
+#define I16_WORDS_PER_CYCLE 1
+#define I8_INPUT_OFFSET 128 /* its byte multiplies are signed */
 #define LANE_MULTIPLY
 VECTOR_TYPES;
 
@@ -15,6 +16,7 @@ INLINE vf v_splat(float x) { return vdupq_n_f32(x); }
 INLINE vf v_fma(vf a, vf b, vf c) { return vfmaq_f32(c, a, b); }
 INLINE vf v_min(vf a, vf b) { return vminq_f32(a, b); }
 INLINE vf v_max(vf a, vf b) { return vmaxq_f32(a, b); }
+#define v_larger v_max
 INLINE vf v_sqrt(vf x) { return vsqrtq_f32(x); }
 INLINE vf v_round(vf x) { return vrndnq_f32(x); }
 INLINE vi v_to_int(vf x) { return vcvtnq_s32_f32(x); }
@@ -44,9 +46,9 @@ INLINE void v_narrow(void *p, vi x) {
 
 INLINE void v_narrow16(void *p, vi x) { vst1_s16(p, vmovn_s32(x)); }
 
-typedef int32x4_t quad;
-INLINE quad quad_load(const char *p) { return (quad)vld1q_s8((const int8_t *)p); }
-INLINE quad quad_load_first(const char *p) { return vdupq_n_s32(load_i32(p)); }
+typedef int32x4_t row_slice;
+INLINE row_slice slice_load(const char *p) { return (row_slice)vld1q_s8((const int8_t *)p); }
+INLINE row_slice slice_load_word(const char *p) { return vdupq_n_s32(load_i32(p)); }
 
 /* The multiply-adds of the hot loops are assembly. Given intrinsics, GCC splits a row's vector
  * into scalars and shuffles sums between registers. `kind` is the row's register class. */
@@ -68,28 +70,30 @@ INLINE vf v_accumulate(vf sum, vf a, vf b) {
     return sum;
 }
 
-INLINE vf v_fma_word(vf sum, vf weights, quad row, int i) {
+INLINE vf v_fma_word(vf sum, vf weights, row_slice row, int i) {
     BY_LANE(i, "fmla %0.4s, %1.4s, %2.s[%c3]", "w")
     return sum;
 }
 
 /* SMLAL reads its lane from the low sixteen registers only, and the rows fit there. */
-INLINE vi v_dot16_word(vi sum, vi weights, quad row, int i) {
+INLINE vi v_dot16_word(vi sum, vi weights, row_slice row, int i) {
     BY_LANE(i, "smlal %0.4s, %1.4h, %2.h[%c4]", "x")
     BY_LANE(i, "smlal2 %0.4s, %1.8h, %2.h[%c5]", "x")
     return sum;
 }
 
 #if defined(__ARM_FEATURE_MATMUL_INT8)
-#define I8_GROUP 8
+#define I8_DEPTH_UNIT 8
+#define I8_WORDS_PER_CYCLE 4
 #elif defined(__ARM_FEATURE_DOTPROD)
-#define I8_GROUP 4
+#define I8_DEPTH_UNIT 4
+#define I8_WORDS_PER_CYCLE 2
 #else
-#define I8_GROUP 0
+#define I8_DEPTH_UNIT 0
 #endif
 
-#if I8_GROUP
-INLINE vi v_dot8_word(vi sum, vi weights, quad row, int i) {
+#if I8_DEPTH_UNIT
+INLINE vi v_dot8_word(vi sum, vi weights, row_slice row, int i) {
     BY_LANE(i, "sdot %0.4s, %1.16b, %2.4b[%c3]", "w")
     return sum;
 }
@@ -98,7 +102,7 @@ INLINE vi v_dot8_word(vi sum, vi weights, quad row, int i) {
 INLINE int32_t sum_bytes(const char *p, int n) {
     int32x4_t sum = vdupq_n_s32(0);
     for (; n >= 16; n -= 16, p += 16)
-        sum = vdotq_s32(sum, (int8x16_t)quad_load(p), vdupq_n_s8(1));
+        sum = vdotq_s32(sum, (int8x16_t)slice_load(p), vdupq_n_s8(1));
     for (; n > 0; n -= 4, p += 4)
         sum = vdotq_s32(sum, (int8x16_t)(int32x4_t){load_i32(p)}, vdupq_n_s8(1));
     return vaddvq_s32(sum);

@@ -2,9 +2,10 @@
 #define LANES 4
 #define REGISTERS 16
 #define TILE_ROWS(vectors) ((vectors) <= 2 ? 4 : 1)
-#define I16_PLANAR 1
-#define I8_GROUP 0
-#define I8_SIGNED 0
+#define I16_LANE_RUN 1
+#define I16_WORDS_PER_CYCLE 1
+#define I8_DEPTH_UNIT 0
+#define I8_INPUT_OFFSET 0
 VECTOR_TYPES;
 
 typedef uint8_t four_bytes __attribute__((vector_size(4)));

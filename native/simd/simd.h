@@ -6,6 +6,7 @@
 #ifndef CONVLET_SIMD_H
 #define CONVLET_SIMD_H
 
+#include <float.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stddef.h>
@@ -23,6 +24,11 @@
 #define EACH(i, n) _Pragma("GCC unroll 32") for (int i = 0; i < (n); i++)
 #endif
 #define NOINLINE static __attribute__((noinline))
+#define NOT_UNROLLED _Pragma("GCC unroll 1")
+
+/* Hides how a counter advances. The compiler would give each address that depends on it a
+ * register of its own, and spend longer setting those up than a short loop takes. */
+#define OPAQUE(counter) __asm__("" : "+r"(counter))
 
 #define PASTE(a, b, c) a##b##_##c
 #define SUFFIXED(name, isa) PASTE(convlet_, name, isa)
@@ -50,13 +56,21 @@ INLINE int32_t load_i32(const void *p) {
 #define IN_THIS_ORDER(x) (void)(x)
 #endif
 
-enum { VECTOR_BYTES = 4 * LANES };
+/* The element that a vector's lanes hold, and its most negative value. */
+#define REAL CONVLET_FLOAT32
+#define LOWEST_REAL (-FLT_MAX)
+enum { VECTOR_BYTES = sizeof(vf) };
 
 INLINE vi v_load_int(const void *p) { return (vi)v_load(p); }
 INLINE vf v_to_float(vi x) { return __builtin_convertvector(x, vf); }
 
 /* In this order x86 keeps a NaN, as NEON does, and a broken model shows itself. */
 INLINE vf v_clamp(vf x, vf low, vf high) { return v_min(high, v_max(low, x)); }
+
+/* The maximum, but a NaN if either is one. On x86, v_max would drop a NaN in `a`. */
+#ifndef v_larger
+INLINE vf v_larger(vf a, vf b) { return (vf)((vi)v_max(a, b) | (a != a)); }
+#endif
 
 INLINE vf v_select(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
 
@@ -86,7 +100,8 @@ INLINE void v_narrow_part(void *p, vi x, int n) {
 }
 #endif
 
-/* Stores lanes that are already within 0 to 255 as bytes. With I8_SIGNED, -128 to 127 will do. */
+/* Stores lanes that are already within 0 to 255 as bytes. With I8_INPUT_OFFSET, -128 to 127 will
+ * do. */
 INLINE void v_narrow_n(void *p, vi x, int n) {
     if (n == LANES)
         v_narrow(p, x);
@@ -106,25 +121,26 @@ INLINE void v_store_u8_n(void *p, vf x, int n) {
 INLINE vf v_load_u8(const void *p) { return v_load_u8_n(p, LANES); }
 INLINE void v_store_u8(void *p, vf x) { v_store_u8_n(p, x, LANES); }
 
-/* A GEMM walks its rows in words of four bytes. A `quad` gives four words: by lane where the set
- * can multiply by one, and otherwise broadcast straight from memory. */
+/* A GEMM walks its rows in slices, and takes a slice's words in turn: by lane where the set can
+ * multiply by one, and otherwise broadcast straight from memory. */
+enum { SLICE_BYTES = 16 };
 #ifndef LANE_MULTIPLY
-typedef const char *quad;
-INLINE quad quad_load(const char *p) { return p; }
-INLINE quad quad_load_first(const char *p) { return p; }
+typedef const char *row_slice;
+INLINE row_slice slice_load(const char *p) { return p; }
+INLINE row_slice slice_load_word(const char *p) { return p; }
 
-INLINE vf v_fma_word(vf sum, vf weights, quad row, int i) {
+INLINE vf v_fma_word(vf sum, vf weights, row_slice row, int i) {
     float word;
     memcpy(&word, row + 4 * i, sizeof word);
     return v_accumulate(sum, v_splat(word), weights);
 }
 
-INLINE vi v_dot16_word(vi sum, vi weights, quad row, int i) {
+INLINE vi v_dot16_word(vi sum, vi weights, row_slice row, int i) {
     return v_dot16(sum, weights, load_i32(row + 4 * i));
 }
 
-#if I8_GROUP
-INLINE vi v_dot8_word(vi sum, vi weights, quad row, int i) {
+#if I8_DEPTH_UNIT
+INLINE vi v_dot8_word(vi sum, vi weights, row_slice row, int i) {
     return v_dot8(sum, weights, load_i32(row + 4 * i));
 }
 #endif

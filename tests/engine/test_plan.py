@@ -94,7 +94,7 @@ def test_tuning_results_are_kept_and_obeyed(tmp_path, monkeypatch):
 
     slowest = {}
     compile_in_memory(graph, lambda key, found: slowest.setdefault(key, found[-1]))
-    target.tuning_file().write_text(json.dumps({key: str(s) for key, s in slowest.items()}))
+    target.tuning_file().write_text(json.dumps({key: s.key for key, s in slowest.items()}))
     tuned = compile_in_memory(graph)
     assert (
         tuned.layers[0].schedule == str(next(iter(slowest.values()))) != untuned.layers[0].schedule

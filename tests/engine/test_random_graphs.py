@@ -8,7 +8,7 @@ from convlet.graph import operators as ops
 from convlet.graph import reference
 from convlet.passes import optimize
 from tests.data import assert_close
-from tests.kernels.harness import Case, GuardedContext
+from tests.kernels.harness import INT8, UINT8, Case, GuardedContext
 
 
 def grow(g, values):
@@ -73,3 +73,40 @@ def test_a_random_graph_with_random_schedules(seed):
     context.check_and_free(plan, np.inf)
     for actual, wanted in zip(outputs, expected, strict=True):
         assert_close(actual, wanted)
+
+
+def grow_bytes(g, values):
+    """A new 8-bit value, from operators whose results are exact on every instruction set."""
+
+    def pick(options):
+        return options[g.random.integers(len(options))]
+
+    x = pick(values[-2:] * 3 + values)
+    channels, k, step = x.shape[3], pick([1, 3, 3, 5]), pick([1, 1, 1, 2])
+    window = {"stride": (step, step), "padding": (k // 2,) * 4}
+    weights, alike = pick(["int8", "uint8"]), [v for v in values if v.shape[:3] == x.shape[:3]]
+    y = pick(
+        [
+            *[lambda: g.random_conv(x, pick([channels, 4, 10, 70]), weights=weights)] * 3,
+            lambda: g.random_conv(x, pick([channels, 9]), (k, k), weights, **window),
+            *[lambda: g.random_conv(x, channels, (k, k), weights, groups=channels, **window)] * 2,
+            lambda: g.clamp(g.random_conv(x, 12, weights=weights), 0, 1.5),
+            lambda: g.pool(x, "max", ops.Window((k, k), **window)),
+            lambda: g.concat([x, pick(alike)], 3),
+            lambda: g.take(x, 3, range(channels // 2, channels)),
+            lambda: g.take(x, 3, g.random.permutation(channels).tolist()),
+            lambda: g.pad(x, [(0, 0), (1, 0), (0, 2), (0, 0)]),
+            lambda: g.transpose(x, (0, 2, 1, 3)),
+        ]
+    )()
+    return g.encoded(y)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_random_8_bit_graph_with_random_schedules(seed):
+    g = Case((1, 3, 9, 10), (UINT8, INT8)[seed % 2], seed)
+    values = [g.encoded(g.random_conv(g.to_nhwc(g.x), 6))]
+    while len(values) < 10:
+        if 1 < (value := grow_bytes(g, values)).shape[3] <= 200:
+            values.append(value)
+    g.check(values[-1], lambda _, found: found[g.random.integers(len(found))], 1 + seed % 3)

@@ -3,7 +3,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from convlet.backends.cpu.lowering.block import BlockSchedule
+from convlet.backends.cpu.number_formats import F32
+from convlet.backends.cpu.scheduling.schedules import BlockSchedule
 from convlet.graph import operators as ops
 from tests.kernels.harness import INT8, UINT8, Case, edges, forced
 
@@ -61,7 +62,7 @@ def test_any_block(target, size, window, channels, strip, chunk, expand, project
     y = case.encoded(depthwise(case, y, window.kernel, **options))
     if project:
         y = case.encoded(case.random_conv(y, 11))
-    chunk = chunk if target.tile_rows[chunk - 1] > 1 else 2
+    chunk = chunk if target.formats[F32].tile_rows[chunk - 1] > 1 else 2
     chunks = channels if project else 2
     fields = {"strip": strip, "chunk": chunk, "task_chunks": chunks, "fuses_project": project}
     plan = case.check(y, forced(BlockSchedule, **fields), threads)

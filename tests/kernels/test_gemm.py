@@ -3,7 +3,8 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from convlet.backends.cpu.lowering.gemm import IM2COL, GemmSchedule
+from convlet.backends.cpu.number_formats import F32
+from convlet.backends.cpu.scheduling.schedules import GemmSchedule, Staging
 from convlet.graph import Quant
 from convlet.graph import operators as ops
 from tests.kernels.harness import INT8, UINT8, Case, edges, forced
@@ -15,12 +16,12 @@ each_type = pytest.mark.parametrize(("quant", "weights"), TYPES, ids=["f32", "in
 
 @each_type
 def test_every_tile_below_at_and_above_its_edges(target, quant, weights):
-    for vectors, tallest in enumerate(target.tile_rows, 1):
+    for vectors, tallest in enumerate(target.formats[F32].tile_rows, 1):
         for rows in [*range(1, tallest + 2), 2 * tallest + 1]:
             columns = vectors * target.lanes + (rows + vectors) % 3 - 1
             case = Case((1, 1, rows, 19), quant)
             y = case.encoded(case.random_conv(case.x, columns, weights=weights))
-            case.check(y, forced(GemmSchedule, vectors=vectors, block=rows))
+            case.check(y, forced(GemmSchedule, vectors=vectors, task_pixels=rows))
 
 
 @each_type
@@ -54,8 +55,8 @@ def test_any_geometry(
     case = Case((1, *size, groups * inputs), types[0])
     options = {"stride": stride, "dilation": dilation, "padding": padding, "groups": groups}
     y = case.random_conv(case.x, groups * outputs, kernel, types[1], **options)
-    staging = {"staging": IM2COL} if im2col else {}
-    choose = forced(GemmSchedule, block=block, task_panels=1, **staging)
+    staging = {"staging": Staging.IM2COL} if im2col else {}
+    choose = forced(GemmSchedule, task_pixels=block, task_panels=1, **staging)
     case.check(case.encoded(case.clamp(y, -1, 2)), choose, threads=3)
 
 

@@ -8,10 +8,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from convlet.backends.cpu.compiler import compile_in_memory
-from convlet.backends.cpu.lowering.tiled import TiledSchedule
-from convlet.graph import Quant
+from convlet.backends.cpu.scheduling.schedules import SpectralSchedule
+from convlet.graph import Quant, reference
 from convlet.graph import operators as ops
 from convlet.system import native
+from tests.data import assert_each_close
 from tests.kernels.harness import INT8, UINT8, Case, edges, forced, run
 
 pytestmark = pytest.mark.usefixtures("target")
@@ -26,7 +27,11 @@ def test_activations(target, kind):
         case.values *= spread
         if kind in ("log", "sqrt"):
             case.values = np.abs(case.values)
-        case.check(case.unary(case.x, kind, 0.2, 0.5), tolerance=3e-5)
+        graph = case.finish({"y": case.unary(case.x, kind, 0.2, 0.5)})
+        (expected,) = reference.run(graph, case.values)
+        # These four cross zero by a subtraction, which leaves an absolute error.
+        floor = 1e-6 if kind in ("gelu", "gelu_tanh", "erf", "elu") else 1e-30
+        assert_each_close(run(compile_in_memory(graph), case.values), expected, 3e-5, floor)
 
 
 def test_an_activation_of_bytes_is_a_table():
@@ -109,7 +114,7 @@ def test_parts_of_a_concatenation_are_written_in_place(quant):
         case.random_conv(case.x, 3),
     ]
     y = case.encoded(case.concat([case.encoded(part) for part in parts[::-1]], 3))
-    plan = case.check(y, forced(TiledSchedule))
+    plan = case.check(y, forced(SpectralSchedule))
     assert "concat" not in [layer.op for layer in plan.layers]
 
 
@@ -119,7 +124,7 @@ def test_every_listed_kernel_runs_in_one_graph():
     y = case.local_response_norm(y, ops.LocalResponseNorm(1, 1, 0.1, 0.75, 1))
     y = case.unary(case.layer_norm(case.pool(y, "max", ops.Window((2, 2))), 1e-5), "abs")
     y = case.softmax(case.reduce(case.take(y, 1, [3, 0]), "mean", (1, 2)))
-    plan = case.check(y, forced(TiledSchedule, shared=True))
+    plan = case.check(y, forced(SpectralSchedule, shared=True))
     used = {native.KERNELS[plan.steps[i].kernel] for i in range(plan.step_count)}
     assert used == set(native.KERNELS)
 
@@ -130,3 +135,24 @@ def test_not_a_number_is_not_clamped_away():
     case.values[0, 1, 1, 2] = np.nan
     output = run(compile_in_memory(case.finish({"y": y})), case.values)
     assert np.isnan(output[0, 1, 1]).all() and np.isnan(output).sum() == 4
+
+
+@pytest.mark.parametrize(
+    "largest",
+    [
+        lambda c: c.pool(c.x, "max", ops.Window((3, 3))),
+        lambda c: c.pool(c.x, "max", ops.Window((3, 3), (2, 2))),
+        lambda c: c.pool(c.x, "max", ops.Window((2, 3))),
+        lambda c: c.reduce(c.x, "max", (1, 2)),
+        lambda c: c.binary("max", c.x, c.take(c.x, 2, range(5)[::-1])),
+        lambda c: c.binary("min", c.x, c.take(c.x, 2, range(5)[::-1])),
+    ],
+)
+def test_a_maximum_keeps_not_a_number_wherever_it_stands(largest):
+    case = Case((1, 3, 5, 4))
+    graph = case.finish({"y": largest(case)})
+    plan = compile_in_memory(graph)
+    for y, x in np.ndindex(3, 5):
+        values = case.values.copy()
+        values[0, y, x, 1] = np.nan
+        np.testing.assert_array_equal(run(plan, values), reference.run(graph, values)[0])

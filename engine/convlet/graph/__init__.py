@@ -2,11 +2,12 @@
 
 from convlet.graph.builder import Builder
 from convlet.graph.core import Graph, Metadata, Node, Port, Value
-from convlet.graph.tensor import Array, Quant, Shape, Tensor
+from convlet.graph.tensor import Array, Element, Quant, Shape, Tensor
 
 __all__ = [
     "Array",
     "Builder",
+    "Element",
     "Graph",
     "Metadata",
     "Node",

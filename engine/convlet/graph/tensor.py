@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,6 +10,19 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
+
+
+class Element(StrEnum):
+    """What an array is made of, by NumPy's name for it."""
+
+    FLOAT32 = "float32"
+    INT16 = "int16"
+    UINT8 = "uint8"
+    INT8 = "int8"
+
+    @property
+    def bytes(self) -> int:
+        return np.dtype(self.value).itemsize
 
 
 @dataclass(frozen=True)
@@ -49,8 +63,12 @@ class Tensor:
     data: Array | None = None
 
     @property
+    def element(self) -> Element:
+        return Element(self.quant.dtype) if self.quant else Element.FLOAT32
+
+    @property
     def dtype(self) -> str:
-        return self.quant.dtype if self.quant else "float32"
+        return self.element.value
 
     @property
     def size(self) -> int:
@@ -58,4 +76,4 @@ class Tensor:
 
     @property
     def nbytes(self) -> int:
-        return self.size * (1 if self.quant else 4)
+        return self.size * self.element.bytes

@@ -19,7 +19,7 @@ def _until_null(entry: Callable[[int], Any]) -> Iterator[Any]:
     return itertools.takewhile(bool, map(entry, itertools.count()))
 
 
-ISAS = [ffi.string(info.name).decode() for info in _until_null(lib.convlet_isa)]
+ISAS = [ffi.string(name).decode() for name in _until_null(lib.convlet_isa_name)]
 KERNELS = [ffi.string(name).decode() for name in _until_null(lib.convlet_kernel_name)]
 _AVAILABLE = [name for index, name in enumerate(ISAS) if lib.convlet_isa_supported(index)]
 

@@ -1,21 +1,18 @@
 """Collects a plan's steps, constants and layers while a graph is lowered."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any, BinaryIO, TypeAlias
+from collections.abc import Sequence
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
+from convlet.backends.cpu import steps
 from convlet.backends.cpu.memory import Buffer, Placement, View, aligned, pack_arena, row_bytes
 from convlet.backends.cpu.target import Target
 from convlet.backends.interface import Layer, TensorInfo, unique_names
 from convlet.backends.planfile import Description, PlanWriter
 from convlet.errors import ConvletError
-from convlet.graph import Graph, Node, Quant, Tensor
-from convlet.graph import operators as ops
-from convlet.graph.arithmetic import limits_in_steps
+from convlet.graph import Element, Graph, Node, Quant, Tensor
 from convlet.system.native import KERNELS, ffi, lib
-
-Fields: TypeAlias = dict[str, Any]  # of a C struct; nested, and with Views for its views
 
 MAX_WORKING_BYTES = 1 << 30  # of the arena, and of one thread's scratch space
 
@@ -32,8 +29,23 @@ class Scratch:
             raise ConvletError(f"A layer needs more than {MAX_WORKING_BYTES >> 20} MiB to work in.")
         return offset
 
-    def view(self, size: int, stride: int, quant: Quant | None = None) -> View:
-        return View(Buffer(size, lib.CONVLET_SCRATCH, self.take(size)), stride, quant)
+    def view(self, size: int, stride: int, element: Element, quant: Quant | None = None) -> View:
+        return View(Buffer(size, lib.CONVLET_SCRATCH, self.take(size)), stride, element, quant)
+
+
+class _Step(NamedTuple):
+    kernel: str
+    tasks: int
+    layers: Sequence[int]  # that its phases' times go to
+    arguments: steps.Arguments
+
+    def initializer(self) -> dict[str, Any]:
+        return {
+            "kernel": KERNELS.index(self.kernel),
+            "tasks": self.tasks,
+            "layers": [*self.layers, -1, -1][:3],
+            type(self.arguments).__name__.lower(): steps.initializer(self.arguments),
+        }
 
 
 class Assembler:
@@ -44,7 +56,7 @@ class Assembler:
         self.layers: list[Layer] = []
         self._writer = PlanWriter(file)
         self.constant, self.append = self._writer.add, self._writer.append
-        self._steps: list[Fields] = []
+        self._steps: list[_Step] = []
         self._buffers: dict[Buffer, None] = {}
         self._scratch_bytes = 0
         for tensor in (t for node in graph.nodes for t in node.inputs if t.data is not None):
@@ -53,7 +65,7 @@ class Assembler:
     def view(self, tensor: Tensor) -> View:
         if tensor.data is not None and tensor not in self.placement.views:
             buffer = Buffer(tensor.nbytes, lib.CONVLET_CONSTANTS, self.constant(tensor.data))
-            self.placement.views[tensor] = View(buffer, row_bytes(tensor))
+            self.placement.views[tensor] = View(buffer, row_bytes(tensor), tensor.element)
         return self.placement.view(tensor)
 
     def layer(self, node: Node, algorithm: str, schedule: str = "", multiplies: int = -1) -> int:
@@ -66,16 +78,13 @@ class Assembler:
         kernel: str,
         tasks: int,
         layers: Sequence[int],
+        arguments: steps.Arguments,
         scratch: Scratch | None = None,
-        **arguments: Fields,
     ) -> None:
-        for view in _views(arguments):
+        for view in steps.views(arguments):
             self._use(view)
         self._scratch_bytes = max(self._scratch_bytes, scratch.size if scratch else 0)
-        slots = [*layers, -1, -1][:3]
-        self._steps.append(
-            {"kernel": KERNELS.index(kernel), "tasks": tasks, "layers": slots, **arguments}
-        )
+        self._steps.append(_Step(kernel, tasks, layers, arguments))
 
     def finish(self, graph: Graph, outputs: list[View], extra: dict[str, Any]) -> None:
         for view in outputs:
@@ -86,10 +95,10 @@ class Assembler:
                 f"The model's tensors need {arena_bytes >> 20} MiB at once, and the limit is "
                 f"{MAX_WORKING_BYTES >> 20}. Give it a smaller input."
             )
-        steps = ffi.new("convlet_step[]", [_resolved(step) for step in self._steps])
+        structs = ffi.new("convlet_step[]", [step.initializer() for step in self._steps])
         program = {
-            "steps_at": self.constant(np.frombuffer(ffi.buffer(steps), np.uint8)),
-            "step_count": len(steps),
+            "steps_at": self.constant(np.frombuffer(ffi.buffer(structs), np.uint8)),
+            "step_count": len(structs),
             "scratch_bytes": self._scratch_bytes,
             "output_offsets": [view.fields()["offset"] for view in outputs],
         }
@@ -103,23 +112,3 @@ class Assembler:
         if view.buffer.space == lib.CONVLET_ARENA:
             view.buffer.use(len(self._steps))
             self._buffers[view.buffer] = None
-
-
-def activation_fields(op: ops.Unary, steps: Quant | None = None) -> Fields:
-    """With `steps`, a clamp is given in steps of that encoding, and kept within its range."""
-    alpha, beta = limits_in_steps(op, steps)
-    return {"kind": getattr(lib, f"CONVLET_{op.kind.upper()}"), "alpha": alpha, "beta": beta}
-
-
-def _views(fields: Fields) -> Iterator[View]:
-    for value in fields.values():
-        if isinstance(value, View):
-            yield value
-        elif isinstance(value, dict):
-            yield from _views(value)
-
-
-def _resolved(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _resolved(item) for key, item in value.items() if item is not None}
-    return value.fields() if isinstance(value, View) else value

@@ -9,14 +9,19 @@ import numpy as np
 from convlet.backends.cpu import target as targets
 from convlet.backends.cpu.assembler import Assembler
 from convlet.backends.cpu.fusion import Block, Convolution, MultiplyAdd, fuse
-from convlet.backends.cpu.lowering.block import block_schedules
+from convlet.backends.cpu.lowering.block import lower_block
 from convlet.backends.cpu.lowering.elementwise import lower_arithmetic, lower_concat
-from convlet.backends.cpu.lowering.gemm import gemm_schedules
+from convlet.backends.cpu.lowering.gemm import lower_gemm
 from convlet.backends.cpu.lowering.rowwise import lower_gather, lower_normalization, lower_reduce
-from convlet.backends.cpu.lowering.tiled import tiled_schedules
+from convlet.backends.cpu.lowering.spectral import lower_spectral
 from convlet.backends.cpu.plan import Plan
-from convlet.backends.cpu.schedule import Schedule
-from convlet.backends.cpu.target import Target
+from convlet.backends.cpu.scheduling import sizing
+from convlet.backends.cpu.scheduling.schedules import (
+    BlockSchedule,
+    GemmSchedule,
+    Schedule,
+    SpectralSchedule,
+)
 from convlet.backends.planfile import unnamed_file
 from convlet.graph import Graph, Node, Tensor
 from convlet.graph import operators as ops
@@ -48,11 +53,11 @@ def compile_plan(
     room = min(MAX_GROWTH, target.memory // 16) if max_growth is None else max_growth
     for unit in fuse(graph, asm.placement):
         if isinstance(unit, Convolution | Block):
-            options = {str(s): s for s in _schedules(unit, target) if s.growth <= room}
-            chosen = choose(_signature(unit), sorted(options.values(), key=lambda s: s.cycles))
+            options = [s for s in sizing.schedules(unit, target) if s.growth <= room]
+            chosen = choose(_signature(unit), options)
             room -= chosen.growth
             first = len(asm.layers)
-            chosen.emit(asm)
+            _lower_schedule(asm, chosen)
             if emitted:
                 emitted(_signature(unit), chosen, range(first, len(asm.layers)))
         elif isinstance(unit, MultiplyAdd):
@@ -74,18 +79,9 @@ def compile_in_memory(
         return Plan.open(file.fileno())
 
 
-def _schedules(unit: Convolution | Block, target: Target) -> list[Schedule]:
-    if isinstance(unit, Convolution):
-        return [*gemm_schedules(unit, target), *tiled_schedules(unit, target)]
-    node, schedules = unit.node, block_schedules(unit, target)
-    if isinstance(node.op, ops.Conv) and not (unit.expand or unit.project):  # as tiny groups
-        return [*schedules, *gemm_schedules(Convolution(node, node.op, node.inputs[0]), target)]
-    return [*schedules]
-
-
 def _tuned_choice(winners: dict[str, str]) -> Chooser:
     def choose(signature: str, schedules: list[Schedule]) -> Schedule:
-        return next((s for s in schedules if str(s) == winners.get(signature)), schedules[0])
+        return next((s for s in schedules if s.key == winners.get(signature)), schedules[0])
 
     return choose
 
@@ -100,6 +96,16 @@ def _signature(unit: Convolution | Block | None) -> str:
     if isinstance(unit, Block):
         return f"[{_signature(unit.expand)}|{text}|{_signature(unit.project)}]"
     return f"{text} {unit.op.groups}"
+
+
+def _lower_schedule(asm: Assembler, schedule: Schedule) -> None:
+    match schedule:
+        case GemmSchedule():
+            lower_gemm(asm, schedule)
+        case BlockSchedule():
+            lower_block(asm, schedule)
+        case SpectralSchedule():
+            lower_spectral(asm, schedule)
 
 
 def _lower(asm: Assembler, node: Node) -> None:

@@ -33,8 +33,27 @@ class Convolution:
         return self.node.inputs[1] if len(self.node.inputs) > 1 else None
 
     @property
+    def outputs(self) -> int:
+        return len(self.op.weights.values)
+
+    @property
     def pixels(self) -> int:
-        return self.node.output.shape[1] * self.node.output.shape[2]
+        return self.node.output.size // self.outputs
+
+    @property
+    def columns(self) -> int:
+        """The outputs of one group."""
+        return self.outputs // self.op.groups
+
+    @property
+    def inputs(self) -> int:
+        """The channels of one group."""
+        return int(self.op.weights.values.shape[3])
+
+    @property
+    def depth(self) -> int:
+        """The products in each sum."""
+        return int(self.op.weights.values.size) // self.outputs
 
 
 @dataclass(frozen=True)

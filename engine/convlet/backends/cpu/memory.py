@@ -4,8 +4,9 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any
 
+from convlet.backends.cpu.number_formats import ELEMENT_CODES
 from convlet.backends.planfile import ALIGNMENT
-from convlet.graph import Graph, Node, Quant, Shape, Tensor
+from convlet.graph import Element, Graph, Node, Quant, Shape, Tensor
 from convlet.graph import operators as ops
 from convlet.system.native import lib
 
@@ -41,33 +42,30 @@ class View:
 
     buffer: Buffer
     stride: int
+    element: Element
     quant: Quant | None = None
     offset: int = 0
-
-    @property
-    def element(self) -> int:
-        return 1 if self.quant else 4
 
     def shifted(self, offset: int) -> "View":
         return replace(self, offset=self.offset + offset)
 
     def strides(self, shape: Shape) -> list[int]:
         outer = [self.stride * math.prod(shape[axis + 1 : -1]) for axis in range(len(shape) - 1)]
-        return [*outer, self.element][: len(shape)]
+        return [*outer, self.element.bytes][: len(shape)]
 
     def fields(self) -> dict[str, Any]:
         return {
             "space": self.buffer.space,
             "offset": self.buffer.offset + self.offset,
             "stride": self.stride,
-            "quantized": bool(self.quant),
+            "element": ELEMENT_CODES[self.element],
             "zero": self.quant.unsigned_zero if self.quant else 0,
             "scale": self.quant.scale if self.quant else 1.0,
         }
 
 
 def row_bytes(tensor: Tensor) -> int:
-    return math.prod(tensor.shape[-1:]) * (1 if tensor.quant else 4)
+    return math.prod(tensor.shape[-1:]) * tensor.element.bytes
 
 
 class Placement:
@@ -77,7 +75,7 @@ class Placement:
     def __init__(self, graph: Graph) -> None:
         source = graph.input.tensor
         whole = Buffer(source.nbytes, lib.CONVLET_INPUT)
-        self.views = {source: View(whole, row_bytes(source), source.quant)}
+        self.views = {source: View(whole, row_bytes(source), source.element, source.quant)}
         self._dense = {port.tensor for port in graph.outputs}
         self._parents: dict[Tensor, tuple[Tensor, int]] = {}  # and the offset in the parent's row
         self._reshaped: dict[Tensor, Tensor] = {}
@@ -94,7 +92,7 @@ class Placement:
                         indices == tuple(range(first, first + len(indices)))
                         and y not in self._dense
                     ):
-                        self._parents[y] = x, first * (1 if y.quant else 4)
+                        self._parents[y] = x, first * y.element.bytes
                 case ops.Concat(axis) if axis == len(y.shape) - 1:
                     self._nest(node)
 
@@ -117,7 +115,8 @@ class Placement:
         if tensor not in self.views:
             row = row_bytes(tensor)
             stride = row if tensor in self._dense else row_stride(row)
-            self.views[tensor] = View(Buffer(tensor.nbytes // row * stride), stride, tensor.quant)
+            buffer = Buffer(tensor.nbytes // row * stride)
+            self.views[tensor] = View(buffer, stride, tensor.element, tensor.quant)
         view = self.views[tensor]
         for tensor in reversed(chain):
             if tensor in self._reshaped:
@@ -133,7 +132,7 @@ class Placement:
             placed = part in self.views or part in self._parents or part in self._dense
             if not placed and part.data is None and part.quant == concat.output.quant:
                 self._parents[part] = concat.output, offset
-            offset += part.shape[-1] * (1 if concat.output.quant else 4)
+            offset += part.shape[-1] * concat.output.element.bytes
 
 
 def _needs_dense(node: Node) -> bool:

@@ -4,28 +4,55 @@ import functools
 import json
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import xxhash
 
+from convlet.backends.cpu.number_formats import F32, NumberFormat, formats_of
 from convlet.system import cache, native
+from convlet.system.memory import usable_memory
 
-F32, I16, I8 = native.lib.CONVLET_F32, native.lib.CONVLET_I16, native.lib.CONVLET_I8
 
-# Without a 16-bit dot product, one multiply-add of a word takes two issue slots. AVX2's second
-# instruction, an addition, has ports of its own.
-_SLOW_I16 = ("portable", "avx512", "neon", "neondot", "neoni8mm")
+@dataclass(frozen=True)
+class Costs:
+    """The cost model's constants, in cycles of a core that issues two vector multiply-adds and
+    two loads in each."""
+
+    # Bytes that arrive in a cycle. A whole model's run pushes its weights out of the caches.
+    memory_bytes: float = 5
+    shared_cache_bytes: float = 14
+    l2_bytes: float = 48
+    unhidden: float = 0.25  # the share of reading or computing that does not hide behind the other
+
+    sum_latency: float = 4
+    words_per_row_load: int = 1  # more where a multiply can pick a lane
+    load_drag: float = 0.1  # of a cycle of loads, even where they keep up
+    word: float = 0.2  # the GEMM's loop itself
+    tile: float = 10
+    panel: float = 30
+    rows_beyond_l1: float = 1.02  # a factor
+
+    staged_element: float = 1 / 8
+    patch_word: float = 1 / 4
+    patch_row: float = 25
+
+    ring_copy: float = 1.5  # of a vector
+    depthwise_row: float = 20
+    chunk: float = 80
+
+    # One vector of channels, either way. Winograd's go by the cell's size.
+    winograd_cell: Mapping[int, float] = field(default_factory=lambda: {4: 45, 6: 130, 8: 290})
+    fft_pixel: float = 14
 
 
 @dataclass(frozen=True)
 class Target:
     isa: str
-    lanes: int
-    tile_rows: tuple[int, ...]  # by width in vectors, from one
-    i16_planar: bool
-    i8_group: int
-    i8_signed: bool
+    formats: Mapping[int, NumberFormat]
+    costs: Costs
     l1: int  # bytes of data cache
     l2: int
     memory: int
@@ -35,21 +62,13 @@ class Target:
         return self.isa.startswith("neon")
 
     @property
-    def integer_format(self) -> int:
-        return int(I8 if self.i8_group else I16)
+    def lanes(self) -> int:
+        """Floats in a vector."""
+        return self.formats[F32].lanes
 
     @property
     def vector_bytes(self) -> int:
         return 4 * self.lanes
-
-    def vectors(self, channels: int) -> int:
-        return -(-channels // self.lanes)
-
-    def words_per_cycle(self, format: int) -> int:
-        """Vector multiply-adds on four bytes of each row."""
-        if format == I8 and self.i8_group == 8:
-            return 4
-        return 1 if format == I16 and self.isa in _SLOW_I16 else 2
 
 
 def current() -> Target:
@@ -75,25 +94,28 @@ def read_tuning() -> dict[str, str]:
 
 @functools.cache
 def _target(index: int) -> Target:
-    info, sizes = native.lib.convlet_isa(index), _cache_sizes()
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    isa, sizes = native.ISAS[index], cache_sizes()
     return Target(
-        native.ISAS[index],
-        info.lanes,
-        tuple(info.tile_rows),
-        bool(info.i16_planar),
-        info.i8_group,
-        bool(info.i8_signed),
+        isa,
+        formats_of(index),
+        Costs(words_per_row_load=4) if isa.startswith("neon") else Costs(),
         l1=sizes.get(1, 32 << 10),
         l2=sizes.get(2, 256 << 10),
-        memory=1 << memory.bit_length(),  # as sold, and steady across kernel updates
+        memory=1 << (usable_memory() - 1).bit_length(),  # as sold, and steady across updates
     )
 
 
-def _cache_sizes() -> dict[int, int]:
-    """One core's share of each level. Many boards do not tell."""
+def cache_sizes(cpus: Path = Path("/sys/devices/system/cpu")) -> dict[int, int]:
+    """One core's share of each level. Many boards do not tell.
+
+    Where cores differ, as an RK3588's do, the strongest does most of the work and so counts.
+    """
+    capacities = {cpus / "cpu0": 0}
+    for file in sorted(cpus.glob("cpu*/cpu_capacity")):
+        with suppress(OSError, ValueError):
+            capacities[file.parent] = int(file.read_text())
     sizes = {}
-    for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+    for index in max(capacities, key=capacities.__getitem__).glob("cache/index*"):
         try:
             kind, level, size, sharers = (
                 (index / name).read_text().strip()

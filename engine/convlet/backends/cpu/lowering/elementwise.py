@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from convlet.backends.cpu.assembler import Assembler, Fields, activation_fields
-from convlet.backends.cpu.cost import ceil_div
+from convlet.backends.cpu import steps
+from convlet.backends.cpu.assembler import Assembler
 from convlet.backends.cpu.memory import View
+from convlet.backends.cpu.scheduling.schedules import ceil_div
 from convlet.graph import Node, Shape, Tensor, reference
 from convlet.graph import operators as ops
 from convlet.system.native import lib
@@ -16,24 +18,31 @@ TASK_ELEMENTS = 16_384
 _AXES = 6
 
 
+class _Function(NamedTuple):
+    """What becomes of each element. By default it is copied."""
+
+    op: int = lib.CONVLET_COPY
+    activation: ops.Unary = ops.IDENTITY
+    table: int | None = None
+
+
 def lower_arithmetic(asm: Assembler, node: Node, operands: Sequence[Tensor]) -> None:
     """For Unary, Convert and Binary. Three operands make a * b + c of an addition."""
     op, y = node.op, node.output
-    fields: Fields = {}
+    function = _Function()
     if isinstance(op, ops.Binary):
         kind = "mul" if len(operands) == 3 else op.kind
-        fields["op"] = getattr(lib, f"CONVLET_{kind.upper()}")
-        fields["activation"] = activation_fields(op.activation)
+        function = _Function(getattr(lib, f"CONVLET_{kind.upper()}"), op.activation)
     elif (x := operands[0].quant) and y.quant:
         every_byte = np.arange(x.limits[0], x.limits[1] + 1).astype(x.dtype)
         each = Node("", op, (Tensor((256,), x),), Tensor((256,), y.quant))
         table = reference.evaluate_node(each, [every_byte]).astype(int) - y.quant.limits[0]
-        fields = {"has_table": True, "table": asm.constant(table.astype(np.uint8))}
+        function = _Function(table=asm.constant(table.astype(np.uint8)))
     elif isinstance(op, ops.Unary):
-        fields["activation"] = activation_fields(op)
-    layer = asm.layer(node, "table" if "table" in fields else "direct")
+        function = _Function(activation=op)
+    layer = asm.layer(node, "direct" if function.table is None else "table")
     out = asm.view(y)
-    _emit(asm, layer, operands, out, out.strides(y.shape), y.shape, fields)
+    _emit(asm, layer, operands, out, out.strides(y.shape), y.shape, function)
 
 
 def lower_concat(asm: Assembler, node: Node, axis: int) -> None:
@@ -43,7 +52,7 @@ def lower_concat(asm: Assembler, node: Node, axis: int) -> None:
     for part in node.inputs:
         if not asm.placement.is_inside(part, node.output, offset):
             layer = asm.layer(node, "copy") if layer is None else layer
-            _emit(asm, layer, [part], out.shifted(offset), strides, part.shape, {})
+            _emit(asm, layer, [part], out.shifted(offset), strides, part.shape, _Function())
         offset += part.shape[axis] * strides[axis]
 
 
@@ -54,7 +63,7 @@ def _emit(
     out: View,
     out_strides: list[int],
     shape: Shape,
-    fields: Fields,
+    function: _Function,
 ) -> None:
     views = [asm.view(tensor) for tensor in operands]
     strides = [
@@ -62,32 +71,36 @@ def _emit(
         for view, t in zip(views, operands, strict=True)
     ]
     strides += [[0] * len(shape)] * (3 - len(views)) + [out_strides]
-    elements = [view.element for view in views] + [0] * (3 - len(views)) + [out.element]
+    elements = [view.element.bytes for view in views] + [0] * (3 - len(views)) + [out.element.bytes]
     axes = _merged(list(zip(shape, zip(*strides, strict=True), strict=True)), elements)
     sizes = [size for size, _ in axes]
     columns = min(sizes[-1], TASK_ELEMENTS)
     rows = TASK_ELEMENTS // columns
-    fields = {
-        "activation": activation_fields(ops.IDENTITY),
-        **fields,
-        **dict(zip("abc", views, strict=False)),
-        "out": out,
-        "shape": sizes,
-        "strides": [[steps[operand] for _, steps in axes] for operand in range(4)],
-        "task_rows": rows,
-        "task_columns": columns,
-    }
+    arguments = steps.Elementwise(
+        a=views[0],
+        b=views[1] if len(views) > 1 else None,
+        c=views[2] if len(views) > 2 else None,
+        out=out,
+        activation=steps.Activation.of(function.activation),
+        table=function.table or 0,
+        op=function.op,
+        has_table=function.table is not None,
+        task_rows=rows,
+        task_columns=columns,
+        shape=sizes,
+        strides=[[each[operand] for _, each in axes] for operand in range(4)],
+    )
     tasks = math.prod(sizes[:-2]) * ceil_div(sizes[-2], rows) * ceil_div(sizes[-1], columns)
-    asm.step("elementwise", tasks, [layer], elementwise=fields)
+    asm.step("elementwise", tasks, [layer], arguments)
 
 
 def _merged(axes: list[tuple[int, Shape]], elements: list[int]) -> list[tuple[int, Shape]]:
     """Joins axes that every operand walks as one. Along the last, each is dense or repeats."""
     merged: list[tuple[int, Shape]] = []
-    for size, steps in (axis for axis in axes if axis[0] > 1):
-        if merged and merged[-1][1] == tuple(step * size for step in steps):
+    for size, strides in (axis for axis in axes if axis[0] > 1):
+        if merged and merged[-1][1] == tuple(stride * size for stride in strides):
             size *= merged.pop()[0]
-        merged.append((size, steps))
+        merged.append((size, strides))
     if not merged or any(s not in (0, e) for s, e in zip(merged[-1][1], elements, strict=True)):
         merged.append((1, tuple(elements)))
     nothing: tuple[int, Shape] = (1, (0, 0, 0, 0))

@@ -36,5 +36,8 @@ def layer_times(
 
 def peak_flops() -> dict[str, float]:
     """One core's measured operations per second, by precision."""
-    formats = {"f32": target.F32, "int8": target.current().integer_format}
-    return {k: 2 * native.lib.convlet_peak(native.isa_index(), f) for k, f in formats.items()}
+    peaks: dict[str, float] = {}
+    for format in target.current().formats.values():
+        rate = 2 * native.lib.convlet_peak(native.isa_index(), format.code)
+        peaks[format.arithmetic] = max(peaks.get(format.arithmetic, 0), rate)
+    return peaks

@@ -15,7 +15,8 @@ from convlet.backends.cpu import target
 from convlet.backends.cpu.compiler import compile_in_memory
 from convlet.backends.cpu.context import Context
 from convlet.backends.cpu.plan import Plan
-from convlet.backends.cpu.schedule import Schedule
+from convlet.backends.cpu.scheduling.cost import cycles
+from convlet.backends.cpu.scheduling.schedules import Schedule
 from convlet.backends.cpu.tuning.measure import layer_times
 from convlet.errors import ConvletError
 from convlet.graph import Graph
@@ -60,11 +61,12 @@ def _trial(graph: Graph, trial: int) -> tuple[Plan, dict[str, tuple[str, list[in
     choices: dict[str, tuple[str, list[int]]] = {}
 
     def choose(_: str, schedules: list[Schedule]) -> Schedule:
-        candidates = _varied([s for s in schedules if s.cycles <= _HOPELESS * schedules[0].cycles])
+        most = _HOPELESS * cycles(schedules[0], target.current())
+        candidates = _varied([s for s in schedules if cycles(s, target.current()) <= most])
         return candidates[trial % len(candidates)]
 
     def emitted(signature: str, schedule: Schedule, layers: range) -> None:
-        choices.setdefault(signature, (str(schedule), []))[1].extend(layers)
+        choices.setdefault(signature, (schedule.key, []))[1].extend(layers)
 
     return compile_in_memory(graph, choose, emitted=emitted), choices
 
@@ -74,9 +76,8 @@ def _varied(schedules: list[Schedule]) -> list[Schedule]:
     seen: defaultdict[str, int] = defaultdict(int)
     ranks = []
     for schedule in schedules:
-        form = str(schedule).rpartition(" x ")[0].rpartition(", ")[0]
-        ranks.append(min(seen[form], 1))
-        seen[form] += 1
+        ranks.append(min(seen[schedule.form], 1))
+        seen[schedule.form] += 1
     return [schedules[i] for i in sorted(range(len(schedules)), key=ranks.__getitem__)]
 
 

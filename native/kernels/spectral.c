@@ -1,34 +1,34 @@
-/* Convolution in a transformed domain, where each position of a tile is one GEMM over channels.
- * A block of tiles goes through transform, GEMM and inverse while it is in the cache. */
-#include "tiled.h"
+/* Convolution in a transformed domain, where each position of a cell is one GEMM over channels.
+ * A task's cells go through transform, GEMM and inverse while they are in the cache. */
+#include "spectral.h"
 
 #include "gemm.h"
 
-static int tiles_across(const convlet_tiled *layer) {
-    return ceil_div(layer->window.out_width, layer->tile_w);
+static int cells_across(const convlet_spectral *layer) {
+    return ceil_div(layer->window.out_width, layer->cell_w);
 }
 
-static void transform(const convlet_tiled *layer, int tile, int row, const worker *self) {
-    int across = tiles_across(layer);
-    (layer->fft ? BASE_KERNEL(fft_forward) : BASE_KERNEL(winograd_forward))(
-        layer, tile / across * layer->tile_h, tile % across * layer->tile_w,
+static void transform(const convlet_spectral *layer, int cell, int row, const worker *self) {
+    int across = cells_across(layer);
+    (layer->transform == CONVLET_FFT ? BASE_KERNEL(fft_forward) : BASE_KERNEL(winograd_forward))(
+        layer, cell / across * layer->cell_h, cell % across * layer->cell_w,
         locate(self, &layer->spectra, row, 0), self);
 }
 
 /* The forward transform as a step of its own, for layers whose tasks would all repeat it. */
 void KERNEL(spectra)(const convlet_step *step, int task, worker *self) {
-    transform(&step->tiled, task, task, self);
+    transform(&step->spectral, task, task, self);
 }
 
-void KERNEL(tiled)(const convlet_step *step, int task, worker *self) {
+void KERNEL(spectral)(const convlet_step *step, int task, worker *self) {
     static const int32_t one_tap[] = {0};
-    const convlet_tiled *layer = &step->tiled;
+    const convlet_spectral *layer = &step->spectral;
     const convlet_panels *panels = &layer->panels;
-    int across = tiles_across(layer);
-    int tiles = across * ceil_div(layer->window.out_height, layer->tile_h);
+    int across = cells_across(layer);
+    int cells = across * ceil_div(layer->window.out_height, layer->cell_h);
     int width = layer->task_panels * panels->vectors * LANES;
     int splits = ceil_div(panels->columns, width), column = task % splits * width;
-    int first = task / splits * layer->block, count = min(layer->block, tiles - first);
+    int first = task / splits * layer->task_cells, count = min(layer->task_cells, cells - first);
     int columns = min(width, panels->columns - column);
     bool shared = layer->spectra.space == CONVLET_ARENA;
 
@@ -58,8 +58,9 @@ void KERNEL(tiled)(const convlet_step *step, int task, worker *self) {
         weights += (ptrdiff_t)ceil_div(columns, LANES) * panels->vector_bytes;
     }
 
-    for (int i = 0, tile = first; i < count; i++, tile++)
-        (layer->fft ? BASE_KERNEL(fft_inverse) : BASE_KERNEL(winograd_inverse))(
-            layer, tile / across * layer->tile_h, tile % across * layer->tile_w, products + outs[i],
+    for (int i = 0, cell = first; i < count; i++, cell++)
+        (layer->transform == CONVLET_FFT ? BASE_KERNEL(fft_inverse)
+                                         : BASE_KERNEL(winograd_inverse))(
+            layer, cell / across * layer->cell_h, cell % across * layer->cell_w, products + outs[i],
             column, columns, self);
 }

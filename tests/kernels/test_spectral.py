@@ -3,7 +3,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from convlet.backends.cpu.lowering.tiled import TiledSchedule
+from convlet.backends.cpu.scheduling.schedules import SpectralSchedule
 from convlet.graph import Quant
 from convlet.graph import operators as ops
 from tests.kernels.harness import INT8, UINT8, Case, edges, forced
@@ -13,7 +13,9 @@ SAME = (1, 1, 1, 1)
 
 
 def form(fft, size, **fields):
-    return forced(TiledSchedule, lambda s: (s.fft, s.size) == (fft, size), **fields)
+    return forced(
+        SpectralSchedule, lambda s: (s.algorithm == "fft", s.size) == (fft, size), **fields
+    )
 
 
 @pytest.mark.parametrize(
@@ -26,7 +28,7 @@ def test_winograd_across_tile_and_vector_edges(target, size, quant, weights):
         for j, inputs in enumerate(channels):
             case = Case((1, side, sides[j], inputs), quant)
             y = case.random_conv(case.x, 2 * channels[i] + j, (3, 3), weights, padding=SAME)
-            choose = form(False, size, block=1 + i, task_panels=1, shared=j % 2 == 1)
+            choose = form(False, size, task_cells=1 + i, task_panels=1, shared=j % 2 == 1)
             plan = case.check(case.encoded(case.clamp(y, -1, 2)), choose)
             assert plan.layers[0].algorithm == "winograd"
 

@@ -1,16 +1,16 @@
-/* The transforms of one tile, for Winograd and for the FFT. They are vectorised over channels. */
-#ifndef CONVLET_TILED_H
-#define CONVLET_TILED_H
+/* The transforms of one cell, for Winograd and for the FFT. They are vectorised over channels. */
+#ifndef CONVLET_SPECTRAL_H
+#define CONVLET_SPECTRAL_H
 
 #include "kernel.h"
 
-/* Transforms the tile whose first output is (y, x). Each position's channels go to `spectrum`,
+/* Transforms the cell whose first output is (y, x). Each position's channels go to `spectrum`,
  * `spectra_step` bytes apart, in whole vectors. */
-typedef void forward_transform(const convlet_tiled *layer, int y, int x, char *spectrum,
+typedef void forward_transform(const convlet_spectral *layer, int y, int x, char *spectrum,
                                const worker *self);
 
 /* Transforms `channels` channels from `channel` on back, and finishes and stores the outputs. */
-typedef void inverse_transform(const convlet_tiled *layer, int y, int x, const char *products,
+typedef void inverse_transform(const convlet_spectral *layer, int y, int x, const char *products,
                                int channel, int channels, const worker *self);
 
 forward_transform BASE_KERNEL(winograd_forward), BASE_KERNEL(fft_forward);

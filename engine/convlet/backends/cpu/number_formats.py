@@ -1,0 +1,70 @@
+"""What a GEMM can multiply. Each format describes itself, in native/kernels/gemm."""
+
+from dataclasses import dataclass
+
+from convlet.graph import Element
+from convlet.system.native import lib
+
+# The library has one type of byte. It takes signed ones as unsigned, 128 higher.
+ELEMENT_CODES: dict[Element, int] = {
+    Element.FLOAT32: lib.CONVLET_FLOAT32,
+    Element.INT16: lib.CONVLET_INT16,
+    Element.UINT8: lib.CONVLET_UINT8,
+    Element.INT8: lib.CONVLET_UINT8,
+}
+
+F32, I16, I8 = lib.CONVLET_F32, lib.CONVLET_I16, lib.CONVLET_I8
+
+# The name that reports give each format's arithmetic, and the type of its packed weights.
+_FORMATS = {
+    F32: ("f32", Element.FLOAT32),
+    I16: ("int8", Element.INT16),
+    I8: ("int8", Element.INT8),
+}
+
+
+@dataclass(frozen=True)
+class NumberFormat:
+    """A `convlet_format_info`, which explains the fields."""
+
+    code: int
+    arithmetic: str
+    weights: Element
+    input: Element
+    input_offset: int
+    lanes: int
+    tile_rows: tuple[int, ...]
+    depth_unit: int
+    lane_run: int
+    words_per_cycle: float
+
+    def vectors(self, columns: int) -> int:
+        return -(-columns // self.lanes)
+
+    def padded_depth(self, count: int) -> int:
+        """Rounds a run of elements up to what the GEMM takes at once."""
+        return -(-count // self.depth_unit) * self.depth_unit
+
+    def words(self, count: int) -> int:
+        """How many vector multiply-adds a row of `count` elements takes."""
+        return -(-count * self.input.bytes // 4)
+
+
+def formats_of(isa: int) -> dict[int, NumberFormat]:
+    """Those that an instruction set has, by their codes."""
+    return {
+        code: NumberFormat(
+            code=code,
+            arithmetic=arithmetic,
+            weights=weights,
+            input=next(element for element, c in ELEMENT_CODES.items() if c == info.input),
+            input_offset=info.input_offset,
+            lanes=info.lanes,
+            tile_rows=tuple(info.tile_rows),
+            depth_unit=info.depth_unit,
+            lane_run=info.lane_run,
+            words_per_cycle=info.words_per_cycle,
+        )
+        for code, (arithmetic, weights) in _FORMATS.items()
+        if (info := lib.convlet_describe_format(isa, code))
+    }

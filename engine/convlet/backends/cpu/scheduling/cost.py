@@ -1,0 +1,173 @@
+"""The cost model: a schedule's cycles, from the constants in `target.Costs`.
+
+It only has to rank the schedules of one unit. `convlet tune` measures them instead.
+"""
+
+import math
+
+from convlet.backends.cpu.fusion import Convolution
+from convlet.backends.cpu.number_formats import NumberFormat
+from convlet.backends.cpu.scheduling.schedules import (
+    BlockSchedule,
+    GemmSchedule,
+    Schedule,
+    SpectralSchedule,
+    Staging,
+    ceil_div,
+    plain_weight_bytes,
+)
+from convlet.backends.cpu.target import Target
+
+_PER_CYCLE = 2  # vector multiply-adds of floats, and loads
+
+
+def cycles(schedule: Schedule, target: Target) -> float:
+    match schedule:
+        case GemmSchedule():
+            return _gemm(schedule, target)
+        case BlockSchedule():
+            return _block(schedule, target)
+        case SpectralSchedule():
+            return _spectral(schedule, target)
+
+
+def tiles(
+    rows: int, columns: int, depth: int, vectors: int, format: NumberFormat, target: Target
+) -> float:
+    """One GEMM's arithmetic, in panels of `vectors` vectors."""
+    costs, words = target.costs, format.words(depth)
+    panels, rest = divmod(format.vectors(columns), vectors)
+    total = 0.0
+    for count, width in ((panels, vectors), (1 if rest else 0, rest or 1)):
+        tile_count = ceil_div(rows, format.tile_rows[width - 1])
+        height = rows / tile_count
+        arithmetic = height * width / format.words_per_cycle
+        loads = (width + height / costs.words_per_row_load) / _PER_CYCLE
+        word = max(arithmetic, loads, costs.sum_latency) + costs.load_drag * loads + costs.word
+        total += count * (costs.panel + tile_count * (words * word + height * width + costs.tile))
+    return total
+
+
+def conv_tiles(
+    conv: Convolution, pixels: int, vectors: int, format: NumberFormat, target: Target
+) -> float:
+    """For `pixels` pixels of every group."""
+    return conv.op.groups * tiles(pixels, conv.columns, conv.depth, vectors, format, target)
+
+
+def panel_widths(rows: int, columns: int, format: NumberFormat) -> list[int]:
+    """The widths, in vectors, that are worth pricing."""
+    widest = len(format.tile_rows) if rows == 1 else sum(n > 1 for n in format.tile_rows)
+    widest = min(widest, format.vectors(columns))
+    return [widest] if rows == 1 else list(range(min(2, widest), widest + 1))
+
+
+def best_width(
+    conv: Convolution, pixels: int, format: NumberFormat, target: Target
+) -> tuple[float, int]:
+    """The cycles for `pixels` pixels, and the panel width that gives them."""
+    widths = panel_widths(pixels, conv.outputs, format)
+    return min((conv_tiles(conv, pixels, width, format, target), width) for width in widths)
+
+
+def _with_weights(computing: float, size: int, passes: int, target: Target) -> float:
+    """Adds the time to read `size` bytes of weights in each of `passes` equal parts of the work."""
+    costs, part = target.costs, computing / passes
+
+    def overlapped(reading: float) -> float:
+        return max(part, reading) + costs.unhidden * min(part, reading)
+
+    again = size / costs.shared_cache_bytes if size > target.l2 // 2 else 0
+    return overlapped(size / costs.memory_bytes) + (passes - 1) * overlapped(again)
+
+
+def _gemm(schedule: GemmSchedule, target: Target) -> float:
+    conv, format, costs = schedule.conv, schedule.format, target.costs
+    window, pixels = conv.op.window, schedule.task_pixels
+    total = conv_tiles(conv, pixels, schedule.vectors, format, target) * conv.pixels / pixels
+    if schedule.staging == Staging.IM2COL and window.kernel != (1, 1):
+        patch = format.words(conv.depth) * costs.patch_word + costs.patch_row * window.kernel[0]
+        total += conv.pixels * conv.op.groups * patch
+    elif schedule.staging == Staging.STAGED:
+        rows = (pixels / conv.node.output.shape[2] + 1) * window.stride[0] + window.span[0]
+        row = math.prod(conv.node.inputs[0].shape[2:]) * costs.staged_element
+        total += schedule.pixel_splits * rows * row
+    if pixels * schedule.pixel_bytes > target.l1 // 2:
+        total *= costs.rows_beyond_l1
+    return _with_weights(total, plain_weight_bytes(conv, format), schedule.pixel_splits, target)
+
+
+def filling(schedule: BlockSchedule, target: Target) -> float:
+    """A block's ring, by its expansion or else by a copy."""
+    expand, format, strips = schedule.block.expand, schedule.expand_format, schedule.strips
+    _, height, width, _ = schedule.block.node.inputs[0].shape
+    if not (expand and format):
+        return target.costs.ring_copy * schedule.vectors * height * width
+    pixels = ceil_div(height, strips) * width
+    computing = strips * conv_tiles(expand, pixels, schedule.chunk, format, target)
+    return _with_weights(computing, plain_weight_bytes(expand, format), strips, target)
+
+
+def sliding(schedule: BlockSchedule, target: Target) -> float:
+    """A block's depthwise or pooling layer."""
+    costs, taps = target.costs, math.prod(schedule.block.window.kernel)
+    _, height, width, _ = schedule.block.node.output.shape
+    row = width * (taps / _PER_CYCLE + 1) + costs.depthwise_row
+    return schedule.vectors * height * row + costs.chunk * schedule.strips * schedule.chunks
+
+
+def _block(schedule: BlockSchedule, target: Target) -> float:
+    block, project, strips, costs = schedule.block, schedule.project, schedule.strips, target.costs
+    _, in_height, in_width, _ = block.node.inputs[0].shape
+    fill = filling(schedule, target)
+    total = sliding(schedule, target) + fill
+    if project and schedule.fuses_project:
+        pixels = schedule.strip * block.node.output.shape[2]
+        computing = strips * best_width(project.conv, pixels, project.format, target)[0]
+        size = plain_weight_bytes(project.conv, project.format)
+        total += _with_weights(computing, size, strips, target)
+    else:
+        total += _gemm(project, target) if project else 0
+        if block.node.output.nbytes > target.l2 // 2:
+            total += block.node.output.nbytes / costs.shared_cache_bytes
+
+    # A chunk's rows should stay in the first-level cache, and a task's in the second.
+    chunk_bytes = schedule.ring_rows * in_width * schedule.chunk * target.vector_bytes
+    touched = schedule.vectors * in_height * in_width * target.vector_bytes
+    if chunk_bytes > target.l1 * 3 // 4:
+        total += touched / costs.l2_bytes
+    if chunk_bytes * schedule.ring_chunks > target.l2 // 2:
+        total += touched / costs.shared_cache_bytes
+    # Threads that share the strips each fill the overlap again, and end up to a task apart.
+    shared_rows = max(block.window.span[0] - block.window.stride[0], 0) if strips > 1 else 0
+    return total + (fill * (shared_rows / in_height) / 2 + total / schedule.tasks / 2)
+
+
+def products(schedule: SpectralSchedule, target: Target) -> float:
+    """The GEMMs between a spectral layer's transforms."""
+    conv, vectors, format = schedule.conv, schedule.vectors, schedule.format
+    whole, rest = divmod(schedule.cells, schedule.task_cells)
+    return schedule.positions * sum(
+        count * tiles(rows, conv.outputs, conv.inputs, vectors, format, target)
+        for count, rows in ((whole, schedule.task_cells), (1 if rest else 0, rest or 1))
+    )
+
+
+def product_bytes(schedule: SpectralSchedule, target: Target) -> int:
+    """Of one panel, for a task's cells."""
+    return schedule.positions * schedule.task_cells * schedule.vectors * target.vector_bytes
+
+
+def _spectral(schedule: SpectralSchedule, target: Target) -> float:
+    conv, format, costs = schedule.conv, schedule.format, target.costs
+    total, spectra = products(schedule, target), schedule.spectra_bytes
+    if spectra + schedule.task_panels * product_bytes(schedule, target) > target.l2 * 3 // 4:
+        reread = schedule.cell_splits * (schedule.panel_splits + 1) * spectra
+        total += costs.unhidden * reread / costs.shared_cache_bytes
+    total = _with_weights(total, schedule.weight_bytes, schedule.cell_splits, target)
+    if schedule.algorithm == "fft":
+        transform = costs.fft_pixel * schedule.size**2
+    else:
+        transform = costs.winograd_cell[schedule.size]
+    vectors = format.vectors(conv.inputs) + format.vectors(conv.outputs)
+    return total + schedule.cells * transform * vectors

@@ -1,0 +1,221 @@
+"""The ways to run a unit of work, as plain data. None changes what the unit computes.
+
+A schedule's `key` names it among the unit's others, and its `str` is for people. Its `form` is
+what it shares with those that differ from it only in their sizes.
+"""
+
+import math
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import ClassVar, Literal, TypeAlias
+
+from convlet.backends.cpu.fusion import Block, Convolution
+from convlet.backends.cpu.number_formats import NumberFormat
+from convlet.graph import operators as ops
+from convlet.system.native import lib
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+class Staging(IntEnum):
+    """Where a GEMM reads: the input itself, a padded copy of it, or whole patches."""
+
+    DIRECT = lib.CONVLET_DIRECT
+    STAGED = lib.CONVLET_STAGED
+    IM2COL = lib.CONVLET_IM2COL
+
+
+def natural_staging(conv: Convolution) -> Staging:
+    """The one that copies least."""
+    window = conv.op.window
+    if conv.plain and not conv.integer and window.padding == ops.NO_PADDING:
+        return Staging.DIRECT
+    return Staging.IM2COL if window.kernel == (1, 1) else Staging.STAGED
+
+
+def plain_weight_bytes(conv: Convolution, format: NumberFormat) -> int:
+    """Of the weights as they are, with no transform."""
+    return format.padded_depth(conv.depth) * format.weights.bytes * conv.outputs
+
+
+@dataclass(frozen=True)
+class GemmSchedule:
+    conv: Convolution
+    format: NumberFormat
+    staging: Staging
+    vectors: int  # in a panel
+    task_pixels: int
+    task_panels: int = 1
+    growth: ClassVar[int] = 0
+
+    @property
+    def algorithm(self) -> str:
+        if self.conv.op.window.kernel == (1, 1):
+            return "gemv" if self.conv.pixels == 1 else "gemm"
+        return "im2col" if self.staging == Staging.IM2COL else "indirect"
+
+    @property
+    def form(self) -> str:
+        return f"gemm {self.format.code} {self.staging.name}"
+
+    @property
+    def key(self) -> str:
+        return f"{self.form} {self.vectors} {self.task_pixels} {self.task_panels}"
+
+    def __str__(self) -> str:
+        panels = f"{self.task_panels}x{self.vectors} vectors"
+        return f"{self.algorithm}, {self.task_pixels} pixels x {panels}"
+
+    @property
+    def panels(self) -> int:
+        """Of one group."""
+        return ceil_div(self.format.vectors(self.conv.columns), self.vectors)
+
+    @property
+    def pixel_splits(self) -> int:
+        return ceil_div(self.conv.pixels, self.task_pixels)
+
+    @property
+    def tasks(self) -> int:
+        return self.pixel_splits * self.conv.op.groups * ceil_div(self.panels, self.task_panels)
+
+    @property
+    def pixel_bytes(self) -> int:
+        """How much staged input each further pixel of a task needs."""
+        window = self.conv.op.window
+        new = min(math.prod(window.stride) / math.prod(window.kernel), 1)
+        patch = 4 * self.format.words(self.conv.depth)
+        return int(patch * (1 if self.staging == Staging.IM2COL else new)) + 1
+
+
+@dataclass(frozen=True)
+class BlockSchedule:
+    block: Block
+    lanes: int  # channels in a vector
+    strip: int  # output rows in a task
+    chunk: int  # vectors of channels that go through the ring together
+    task_chunks: int
+    expand_format: NumberFormat | None
+    project: GemmSchedule | None  # as a step of its own. A fused one takes only its format
+    fuses_project: bool
+    algorithm: ClassVar[str] = "block"
+    growth: ClassVar[int] = 0
+
+    @property
+    def form(self) -> str:
+        formats = (self.expand_format, self.project and self.project.format)
+        return f"block {[format and format.code for format in formats]} {self.fuses_project}"
+
+    @property
+    def key(self) -> str:
+        return f"{self.form} {self.strip} {self.chunk} {self.task_chunks}"
+
+    def __str__(self) -> str:
+        tail = ", projected" if self.fuses_project else ""
+        return f"strips, {self.strip} rows x {self.task_chunks}x{self.chunk} vectors{tail}"
+
+    @property
+    def vectors(self) -> int:
+        return ceil_div(self.block.node.output.shape[3], self.lanes)
+
+    @property
+    def chunks(self) -> int:
+        return ceil_div(self.vectors, self.chunk)
+
+    @property
+    def strips(self) -> int:
+        return ceil_div(self.block.node.output.shape[1], self.strip)
+
+    @property
+    def tasks(self) -> int:
+        return self.strips * ceil_div(self.chunks, self.task_chunks)
+
+    @property
+    def strip_inputs(self) -> int:
+        """The input rows that a strip sees, padding included."""
+        window = self.block.window
+        return (self.strip - 1) * window.stride[0] + window.span[0]
+
+    @property
+    def ring_rows(self) -> int:
+        return min(self.strip_inputs, self.block.node.inputs[0].shape[1])
+
+    @property
+    def ring_chunks(self) -> int:
+        """A lone strip has no rows to keep for the next."""
+        return self.task_chunks if self.strips > 1 else 1
+
+
+@dataclass(frozen=True)
+class SpectralSchedule:
+    """Winograd or the FFT, on square cells of the image."""
+
+    conv: Convolution
+    format: NumberFormat
+    algorithm: Literal["winograd", "fft"]
+    size: int  # a cell's side, in the input
+    vectors: int = 1  # in a panel
+    task_cells: int = 1
+    task_panels: int = 1
+    shared: bool = False  # whether the forward transform is a step of its own
+
+    @property
+    def form(self) -> str:
+        return f"{self.algorithm} {self.format.code} {self.size}"
+
+    @property
+    def key(self) -> str:
+        return f"{self.form} {self.vectors} {self.task_cells} {self.task_panels}"
+
+    def __str__(self) -> str:
+        fft = self.algorithm == "fft"
+        name = f"fft {self.size}x{self.size}" if fft else f"winograd F({self.size - 2},3)"
+        return f"{name}, {self.task_cells} cells x {self.task_panels}x{self.vectors} vectors"
+
+    @property
+    def cell(self) -> tuple[int, int]:
+        """The outputs of one cell."""
+        rows, columns = self.conv.op.window.span
+        return self.size - rows + 1, self.size - columns + 1
+
+    @property
+    def cells(self) -> int:
+        _, height, width, _ = self.conv.node.output.shape
+        return ceil_div(height, self.cell[0]) * ceil_div(width, self.cell[1])
+
+    @property
+    def positions(self) -> int:
+        return 3 * self.size * (self.size // 2 + 1) if self.algorithm == "fft" else self.size**2
+
+    @property
+    def panels(self) -> int:
+        return ceil_div(self.format.vectors(self.conv.outputs), self.vectors)
+
+    @property
+    def cell_splits(self) -> int:
+        return ceil_div(self.cells, self.task_cells)
+
+    @property
+    def panel_splits(self) -> int:
+        return ceil_div(self.panels, self.task_panels)
+
+    @property
+    def spectra_bytes(self) -> int:
+        """Of a task's cells."""
+        return self.positions * self.task_cells * self.conv.inputs * self.format.input.bytes
+
+    @property
+    def weight_bytes(self) -> int:
+        format, conv = self.format, self.conv
+        columns = format.vectors(conv.outputs) * format.lanes
+        return self.positions * columns * format.padded_depth(conv.inputs) * format.weights.bytes
+
+    @property
+    def growth(self) -> int:
+        """Bytes that the transformed weights take beyond the plain ones."""
+        return max(self.weight_bytes - plain_weight_bytes(self.conv, self.format), 0)
+
+
+Schedule: TypeAlias = GemmSchedule | BlockSchedule | SpectralSchedule

@@ -1,0 +1,167 @@
+"""Lists a unit's schedules, each sized for the caches and split into tasks."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from convlet.backends.cpu.fusion import Block, Convolution
+from convlet.backends.cpu.number_formats import F32, I8, I16, NumberFormat
+from convlet.backends.cpu.scheduling import cost
+from convlet.backends.cpu.scheduling.schedules import (
+    BlockSchedule,
+    GemmSchedule,
+    Schedule,
+    SpectralSchedule,
+    Staging,
+    ceil_div,
+    natural_staging,
+    plain_weight_bytes,
+)
+from convlet.backends.cpu.target import Target
+from convlet.graph import operators as ops
+
+TASK_CYCLES = 20_000  # less than this is not worth a task of its own
+WANTED_TASKS = 16  # enough for the cores of a board to end a step together
+_LONG_TASK_CYCLES = 12 * TASK_CYCLES
+
+_L2_SHARES = (2, 4, 16)  # a GEMM task's pixels fill one of so many parts of the cache
+_TASK_PIXELS = range(48, 512 + 1)
+_STRIP_ROWS = (1, 2, 4, 7, 14, 28)
+_ENOUGH_STRIPS = 7  # to share among threads without also splitting the channels
+_TASK_TILES = (2, 4, 9)  # a spectral task's cells fill so many GEMM tiles
+_FEW_CELL_SPLITS = 4  # below this, several tasks would transform the same cells
+_MAX_SHARED_SPECTRA = 16 << 20
+
+_WINOGRAD_SIZES = (4, 6, 8)
+_FFT_SIZES = (8, 16, 32, 64, 128, 256)
+_EXACT_LIMITS = {4: 2**29, 6: 2**25}  # sums that survive the integer transform's scaling
+
+
+def schedules(unit: Convolution | Block, target: Target) -> list[Schedule]:
+    """Cheapest first."""
+    found: list[Schedule]
+    if isinstance(unit, Convolution):
+        found = [*_gemm_schedules(unit, target), *_spectral_schedules(unit, target)]
+    else:
+        node, found = unit.node, [*_block_schedules(unit, target)]
+        if isinstance(node.op, ops.Conv) and not (unit.expand or unit.project):  # as tiny groups
+            found += _gemm_schedules(Convolution(node, node.op, node.inputs[0]), target)
+    return sorted({s.key: s for s in found}.values(), key=lambda s: cost.cycles(s, target))
+
+
+def _even_split(total: int, most: int, unit: int = 1) -> int:
+    """The size of the fewest near-equal parts of at most about `most`, in multiples of `unit`."""
+    parts = ceil_div(total, max(most, unit))
+    return min(ceil_div(ceil_div(total, parts), unit) * unit, total)
+
+
+def _wanted_tasks(cycles: float) -> int:
+    """Long layers get more tasks, for machines with more cores."""
+    most = max(WANTED_TASKS, int(cycles) // _LONG_TASK_CYCLES)
+    return max(1, min(most, int(cycles) // TASK_CYCLES))
+
+
+def _format(conv: Convolution, target: Target) -> NumberFormat:
+    if conv.integer:
+        return target.formats.get(I8) or target.formats[I16]
+    return target.formats[F32]
+
+
+def _gemm_schedules(conv: Convolution, target: Target) -> Iterable[GemmSchedule]:
+    format = _format(conv, target)
+    return (
+        _sized_gemm(GemmSchedule(conv, format, staging, vectors, 1), share, target)
+        for staging in dict.fromkeys((natural_staging(conv), Staging.IM2COL))
+        for vectors in cost.panel_widths(conv.pixels, conv.columns, format)
+        for share in _L2_SHARES
+    )
+
+
+def _sized_gemm(form: GemmSchedule, share: int, target: Target) -> GemmSchedule:
+    """A task's pixels take 1 / `share` of the second-level cache, and meet every panel."""
+    conv, format, groups = form.conv, form.format, form.conv.op.groups
+    size = plain_weight_bytes(conv, format)
+    computing = cost.conv_tiles(conv, conv.pixels, form.vectors, format, target)
+    tasks = _wanted_tasks(max(computing, size / 4))
+    most = min(target.l2 // share // form.pixel_bytes, _TASK_PIXELS[-1])
+    if size < target.l2 // 2:  # weights stay in the cache, so the work is best split by pixels
+        most = min(most, max(ceil_div(conv.pixels * groups, tasks), _TASK_PIXELS[0]))
+    pixels = _even_split(conv.pixels, most, format.tile_rows[form.vectors - 1])
+    panel_splits = ceil_div(tasks, ceil_div(conv.pixels, pixels) * groups)
+    task_panels = _even_split(form.panels, form.panels // panel_splits)
+    return replace(form, task_pixels=pixels, task_panels=task_panels)
+
+
+def _block_schedules(block: Block, target: Target) -> Iterable[BlockSchedule]:
+    _, height, _, channels = block.node.output.shape
+    expand = _format(block.expand, target) if block.expand else None
+    ring = target.formats[F32]
+    apart = _gemm_schedules(block.project, target) if block.project else ()
+    project = min(apart, key=lambda s: cost.cycles(s, target), default=None)
+    return (
+        _sized_block(
+            BlockSchedule(block, ring.lanes, strip, chunk, 1, expand, project, fuses), target
+        )
+        for strip in dict.fromkeys(_even_split(height, rows) for rows in _STRIP_ROWS)
+        for chunk in cost.panel_widths(2, channels, expand or ring)
+        for fuses in ((False, True) if project else (False,))
+    )
+
+
+def _sized_block(form: BlockSchedule, target: Target) -> BlockSchedule:
+    """A projection needs every channel, so a task that fuses one takes them all."""
+    if form.fuses_project or form.strips >= _ENOUGH_STRIPS:
+        return replace(form, task_chunks=form.chunks)
+    tasks = _wanted_tasks(cost.sliding(form, target) + cost.filling(form, target))
+    most = form.chunks // ceil_div(tasks, form.strips)
+    return replace(form, task_chunks=_even_split(form.chunks, most))
+
+
+def _spectral_schedules(conv: Convolution, target: Target) -> Iterable[SpectralSchedule]:
+    return (
+        _sized_spectral(replace(form, vectors=vectors, task_cells=cells), target)
+        for form in _spectral_forms(conv, target)
+        for vectors in cost.panel_widths(form.cells, conv.outputs, form.format)
+        for rows in [form.format.tile_rows[vectors - 1]]
+        for cells in dict.fromkeys(_even_split(form.cells, rows * n, rows) for n in _TASK_TILES)
+    )
+
+
+def _spectral_forms(conv: Convolution, target: Target) -> Iterable[SpectralSchedule]:
+    window = conv.op.window
+    if not conv.plain or conv.op.groups > 1 or window.stride != (1, 1) or window.kernel == (1, 1):
+        return
+    format = target.formats[I16 if conv.integer else F32]
+    if window.kernel == (3, 3) and window.dilation == (1, 1):
+        for size in _exact_sizes(conv) if conv.integer else _WINOGRAD_SIZES:
+            yield SpectralSchedule(conv, format, "winograd", size)
+    if not conv.integer:
+        whole = max(window.padded_size(*conv.source.shape[1:3]))
+        for size in _FFT_SIZES:
+            if size > max(window.span) and (size == _FFT_SIZES[0] or size // 2 < whole):
+                yield SpectralSchedule(conv, format, "fft", size)
+
+
+def _exact_sizes(conv: Convolution) -> list[int]:
+    """The sizes of integer Winograd on which no input can overflow."""
+    x = conv.source.quant
+    if not (x and conv.node.output.quant):
+        return []
+    weights = np.abs(conv.op.weights.centred())
+    largest = max(x.unsigned_zero, 255 - x.unsigned_zero) * weights.sum((1, 2, 3), np.int64).max()
+    fits = {4: True, 6: 12 * 12 * int(weights.max()) < 2**15}
+    return [size for size, limit in _EXACT_LIMITS.items() if fits[size] and largest < limit]
+
+
+def _sized_spectral(form: SpectralSchedule, target: Target) -> SpectralSchedule:
+    """The products of a task should stay in the cache until they are transformed back."""
+    tasks = _wanted_tasks(cost.products(form, target))
+    most = min(
+        target.l2 // 4 // cost.product_bytes(form, target),
+        form.panels // ceil_div(tasks, form.cell_splits),
+    )
+    sized = replace(form, task_panels=_even_split(form.panels, most))
+    repeated = sized.panel_splits > 1 and sized.cell_splits < _FEW_CELL_SPLITS
+    small = sized.cell_splits * sized.spectra_bytes < _MAX_SHARED_SPECTRA
+    return replace(sized, shared=repeated and small)

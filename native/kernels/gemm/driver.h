@@ -1,0 +1,108 @@
+/* Covers a GEMM with tiles, panel by panel. A number format's file includes this last, after
+ * defining:
+ *
+ *   NAMED(x)                         x with the format's name behind it
+ *   vsum, tile                       a vector of sums, and a tile of those
+ *   begin, accumulate, finish        a tile's three stages
+ *   header_rows(store)               how many rows a panel has before its weights
+ *   fuses(kind)                      whether `finish` applies that activation
+ *   multiply_add, WORD_PRODUCTS      its instruction, and the products in one lane of it */
+
+INLINE void run_tiles(tile_shape shape, int first, int end, const gemm *job, panel *p) {
+    for (; first < end; first += shape.rows) {
+        OPAQUE(first);
+        tile sums;
+        const char *in[MAX_ROWS];
+        begin(sums, shape, first, job, p);
+        EACH(r, shape.rows)
+            in[r] = job->in + job->rows[first + r];
+        accumulate(sums, shape, in, job, p);
+        finish(sums, shape, first, job, p);
+    }
+}
+
+/* One function for each shape that fits the registers. A tile of one row is the GEMV. */
+typedef void tile_function(int first, int end, const gemm *job, panel *p);
+
+#define HEIGHTS(X, v) X(1, v) X(2, v) X(3, v) X(4, v) X(5, v) X(6, v) X(7, v) X(8, v)
+#define SHAPES(X)                                                                                  \
+    HEIGHTS(X, 1) HEIGHTS(X, 2) HEIGHTS(X, 3) HEIGHTS(X, 4) X(1, 5) X(1, 6) X(1, 7) X(1, 8)
+#define DEFINE_TILE(r, v)                                                                          \
+    static void NAMED(tile_##r##x##v)(int first, int end, const gemm *job, panel *p) {             \
+        if (r <= TILE_ROWS(v))                                                                     \
+            run_tiles((tile_shape){.rows = r, .vectors = v}, first, end, job, p);                  \
+    }
+#define LIST_TILE(r, v) [v][r] = NAMED(tile_##r##x##v),
+SHAPES(DEFINE_TILE)
+static tile_function *const tiles[MAX_VECTORS + 1][MAX_ROWS + 1] = {SHAPES(LIST_TILE)};
+
+/* Rows are shared evenly: two tiles of five beat one of eight and one of two. */
+typedef struct {
+    int vectors, tiles;
+    int rows;      /* of the shorter tiles */
+    int tall_rows; /* how many come first, in tiles that are one row taller */
+} row_split;
+
+INLINE row_split split_rows(int count, int vectors) {
+    int tile_count = ceil_div(count, TILE_ROWS(vectors)), rows = count / tile_count;
+    return (row_split){.vectors = vectors,
+                       .tiles = tile_count,
+                       .rows = rows,
+                       .tall_rows = count % tile_count * (rows + 1)};
+}
+
+static void NAMED(multiply)(const gemm *whole, const convlet_panels *panels, const char *weights,
+                            int columns) {
+    gemm job = *whole;
+    bool fused = fuses(job.activation.kind);
+    if (!fused)
+        job.activation = NO_ACTIVATION;
+    row_split split = {0};
+    panel p = {0};
+    for (int width = panels->vectors * LANES; columns > 0; columns -= width) {
+        int vectors = ceil_div(min(columns, width), LANES);
+        if (vectors != split.vectors) {
+            split = split_rows(job.count, vectors);
+            int slice_weights = SLICE_BYTES / WORD_BYTES * vectors * VECTOR_BYTES;
+            p.ahead_step = min(64, slice_weights / prefetches(vectors) / split.tiles + 1);
+        }
+        p.header = weights;
+        p.weights = weights + header_rows(job.store) * vectors * VECTOR_BYTES;
+        p.last_lanes = job.whole_vectors ? LANES : min(columns, width) - (vectors - 1) * LANES;
+        weights += (ptrdiff_t)vectors * panels->vector_bytes;
+        p.ahead = (uintptr_t)weights;
+        if (split.tall_rows)
+            tiles[vectors][split.rows + 1](0, split.tall_rows, &job, &p);
+        tiles[vectors][split.rows](split.tall_rows, job.count, &job, &p);
+        if (!fused)
+            BASE_KERNEL(activate_columns)(&job, &whole->activation, vectors, p.last_lanes);
+        if (columns > width) {
+            job.out += vectors * job.out_step;
+            job.residual = job.residual ? job.residual + vectors * VECTOR_BYTES : NULL;
+        }
+    }
+}
+
+/* Nothing but independent multiply-adds: the peak that layers are compared with. */
+static int64_t NAMED(spin)(int rounds) {
+    enum { CHAINS = 12 };
+    static volatile vsum sink;
+    vsum sums[CHAINS], input = sink;
+    row_slice slice = slice_load((const char *)&input);
+    EACH(i, CHAINS)
+        sums[i] = sink;
+    for (int round = 0; round < rounds; round++)
+        EACH(i, CHAINS)
+            sums[i] = multiply_add(sums[i], sums[i], slice, 0);
+    EACH(i, CHAINS)
+        sink = sums[i];
+    return (int64_t)rounds * CHAINS * LANES * WORD_PRODUCTS;
+}
+
+/* A format's entry, given the fields of `convlet_format_info` that only it knows. */
+#define NUMBER_FORMAT(...)                                                                         \
+    {.info = {.lanes = LANES,                                                                      \
+              .tile_rows = {TILE_ROWS(1), TILE_ROWS(2), TILE_ROWS(3), TILE_ROWS(4), 1, 1, 1, 1},   \
+              __VA_ARGS__},                                                                        \
+     .multiply = NAMED(multiply),                                                                  \
+     .spin = NAMED(spin)}

@@ -1,0 +1,47 @@
+"""The cost model's choices on typical layers, for a core with the caches of a small server."""
+
+from dataclasses import replace
+
+import pytest
+
+from convlet.backends.cpu import target as targets
+from convlet.backends.cpu.compiler import compile_in_memory
+from convlet.passes import optimize
+from convlet.system import native
+from tests.kernels.harness import Case
+
+
+@pytest.fixture(autouse=True, params=native.available_isas()[1:] or ["portable"])
+def fixed_caches(request, monkeypatch):
+    monkeypatch.setenv("CONVLET_ISA", request.param)
+    target = replace(targets.current(), l1=32 << 10, l2=512 << 10, memory=4 << 30)
+    monkeypatch.setattr(targets, "current", lambda: target)
+
+
+def layers_of(case, y):
+    return compile_in_memory(optimize(case.finish({"y": y}))).layers
+
+
+@pytest.mark.parametrize(
+    ("side", "inputs", "outputs", "kernel", "stride", "expected"),
+    [
+        (224, 3, 32, 3, 2, ["indirect"]),
+        (56, 64, 64, 3, 1, ["winograd F(4,3)", "winograd F(6,3)"]),
+        (7, 512, 512, 3, 1, ["winograd F(2,3)"]),  # larger cells would wait for their weights
+        (56, 64, 128, 3, 2, ["indirect"]),
+        (56, 64, 64, 7, 1, ["fft 16x16", "fft 32x32"]),
+        (14, 256, 1024, 1, 1, ["gemm"]),
+        (1, 1280, 1000, 1, 1, ["gemv"]),
+    ],
+)
+def test_a_convolution(side, inputs, outputs, kernel, stride, expected):
+    case = Case((1, side, side, inputs))
+    options = {"stride": (stride, stride), "padding": (kernel // 2,) * 4}
+    (layer,) = layers_of(case, case.random_conv(case.x, outputs, (kernel, kernel), **options))
+    assert layer.schedule.startswith(tuple(expected))
+
+
+def test_a_large_inverted_residual_never_stores_its_wide_tensor():
+    case = Case((1, 56, 56, 24))
+    y = case.random_conv(case.random_conv(case.x, 144), 144, (3, 3), groups=144, padding=(1,) * 4)
+    assert all("projected" in layer.schedule for layer in layers_of(case, case.random_conv(y, 24)))
