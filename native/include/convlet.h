@@ -17,7 +17,10 @@ enum { CONVLET_NOWHERE, CONVLET_ARENA, CONVLET_CONSTANTS, CONVLET_INPUT, CONVLET
 typedef enum { CONVLET_FLOAT32, CONVLET_UINT8, CONVLET_INT16 } convlet_element;
 
 /* What a GEMM multiplies. Each has a file in kernels/gemm. */
-typedef enum { CONVLET_F32, CONVLET_I16, CONVLET_I8 } convlet_format;
+typedef enum { CONVLET_F32, CONVLET_I16, CONVLET_I8, CONVLET_SCALED_I16 } convlet_format;
+
+/* The length that CONVLET_SCALED_I16 gives a row. It leaves room for errors in measuring. */
+enum { CONVLET_INPUT_LENGTH = 32700 };
 
 enum {
     CONVLET_CLAMP,
@@ -106,7 +109,10 @@ typedef struct {
     int32_t pitch;    /* bytes from one staged pixel, or patch, to the next */
     int32_t row_sums; /* whether the weights have zero points to correct for */
     int32_t task_pixels, task_panels;
-    int64_t staged_at, rows_at, outs_at, sums_at;
+    int32_t scaled_pitch; /* with CONVLET_SCALED_I16: `pitch` for the rows at `scaled_at` */
+    int32_t one_scale;    /* whether it measures the whole input, and not what a task sees */
+    int64_t staged_at, scaled_at, rows_at, outs_at;
+    int64_t row_facts_at; /* the sum or the scale of each row */
 } convlet_conv;
 
 /* Depthwise convolution or pooling, with the convolutions before and after it if they have
@@ -138,6 +144,7 @@ typedef struct {
     int32_t size, cell_h, cell_w; /* a cell's side in the input, and its outputs */
     int32_t positions, task_cells, task_panels;
     int32_t spectra_step, products_step; /* bytes from one position to the next */
+    int32_t cell_scales; /* with CONVLET_SCALED_I16: bytes from a position's rows to their scales */
     int64_t products_at, rows_at, outs_at, work_at, blank_at;
 } convlet_spectral;
 
@@ -170,8 +177,30 @@ typedef struct {
     convlet_view in, out;
     int32_t rows, columns, task_rows, before, after;
     float alpha, beta, bias;
+    int32_t affine;
+    int64_t scales, biases; /* with `affine`: a float for each column, in whole vectors */
     int64_t row_at;
 } convlet_rowwise;
+
+/* The right side of a product of computed matrices. A task packs it into scratch space. */
+typedef struct {
+    convlet_view in;
+    convlet_panels panels; /* bare ones, whose `weights` are in scratch space */
+    int32_t depth;         /* in elements */
+    int32_t transposed;    /* whether a row of `in` is a column of the product */
+    int64_t work_at;
+} convlet_factor;
+
+/* out = left x right; or, where `values` has columns, softmax(scale * that + bias) x values.
+ * A task is `task_rows` rows of one matrix. */
+typedef struct {
+    convlet_view left, bias, out;
+    convlet_factor right, values;
+    int64_t offsets; /* for each matrix, int32 offsets into left, right, values, bias and out */
+    int32_t rows, task_rows;
+    float scale;
+    int64_t products_at, mixed_at, scaled_at, rows_at, outs_at, scales_at, factors_at;
+} convlet_product;
 
 typedef struct {
     int32_t kernel, tasks;
@@ -180,6 +209,7 @@ typedef struct {
         convlet_conv conv;
         convlet_block block;
         convlet_spectral spectral;
+        convlet_product product;
         convlet_elementwise elementwise;
         convlet_gather gather;
         convlet_reduce reduce;

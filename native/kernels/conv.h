@@ -10,11 +10,16 @@ void KERNEL(stage)(const convlet_conv *conv, const char *in, int first, int coun
 
 /* A GEMM on those patches. The caller says where it stores. */
 INLINE gemm staged_gemm(const convlet_conv *conv, const char *in, int count, const worker *self) {
+    if (conv->panels.format == CONVLET_SCALED_I16)
+        in = scratch(self, conv->scaled_at);
+    else if (conv->staging != CONVLET_DIRECT)
+        in = scratch(self, conv->staged_at);
     return (gemm){
-        .in = conv->staging == CONVLET_DIRECT ? in : scratch(self, conv->staged_at),
+        .in = in,
         .rows = scratch(self, conv->rows_at),
         .taps = constant(self, conv->taps),
-        .row_sums = conv->row_sums ? scratch(self, conv->sums_at) : NULL,
+        .row_sums = conv->row_sums ? scratch(self, conv->row_facts_at) : NULL,
+        .row_scales = scratch(self, conv->row_facts_at),
         .count = count,
         .tap_count = conv->tap_count,
         .depth = conv->panels.depth,

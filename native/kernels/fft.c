@@ -47,11 +47,10 @@ static vf load_pixel(const convlet_window *w, const char *in, int y, int x, int 
 }
 
 void BASE_KERNEL(fft_forward)(const convlet_spectral *layer, int y, int x, char *spectrum,
-                              const worker *self) {
+                              ptrdiff_t step, const worker *self) {
     const convlet_window *w = &layer->window;
     const twiddle *table = constant(self, layer->twiddles);
     int size = layer->size;
-    ptrdiff_t step = layer->spectra_step;
     complex_vector *line = scratch(self, layer->work_at), *columns = line + size;
     y -= w->pad_top, x -= w->pad_left;
     for (int c = 0; c < w->channels; c += LANES) {

@@ -8,7 +8,7 @@
 #include "kernel.h"
 
 typedef enum {
-    STORE_BARE,    /* the sums as they are, from panels without a header */
+    STORE_BARE,    /* the sums as they are, from panels without biases */
     STORE_REAL,    /* activated reals */
     STORE_ROUNDED, /* quantised steps, as floats for a depthwise layer to read */
     STORE_BYTES,
@@ -18,6 +18,7 @@ typedef struct gemm {
     const char *in;
     const int32_t *rows, *taps; /* offsets in bytes */
     const int32_t *row_sums;    /* where the weights have zero points */
+    const float *row_scales;    /* with CONVLET_SCALED_I16 */
     int count, tap_count, depth;
 
     char *out;           /* at the first column to compute */
@@ -31,7 +32,8 @@ typedef struct gemm {
     int zero;
 } gemm;
 
-extern const number_format BASE_KERNEL(format_f32), KERNEL(format_i16), KERNEL(format_i8);
+extern const number_format BASE_KERNEL(format_f32), KERNEL(format_i16), KERNEL(format_i8),
+    KERNEL(format_scaled_i16);
 
 /* NULL if this instruction set lacks the format. */
 static inline const number_format *format_of(convlet_format format) {
@@ -39,6 +41,11 @@ static inline const number_format *format_of(convlet_format format) {
     case CONVLET_F32: return &BASE_KERNEL(format_f32);
     case CONVLET_I16: return &KERNEL(format_i16);
     case CONVLET_I8: return I8_DEPTH_UNIT ? &KERNEL(format_i8) : NULL;
+#ifdef WITH_SCALED_I16
+    case CONVLET_SCALED_I16: return &KERNEL(format_scaled_i16);
+#else
+    case CONVLET_SCALED_I16: return NULL;
+#endif
     }
     __builtin_unreachable();
 }

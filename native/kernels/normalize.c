@@ -7,9 +7,8 @@ enum { ROW_UNIT = 16 };
 
 /* Fills a row up to a multiple of ROW_UNIT, in whole stores that later loads can follow. */
 INLINE void pad_row(float *row, int count, float value) {
-    static const int32_t lanes[ROW_UNIT] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
     for (int c = count / LANES * LANES; c < ceil_div(count, ROW_UNIT) * ROW_UNIT; c += LANES)
-        v_store(row + c, v_select(v_load_int(lanes) < count - c, v_load(row + c), v_splat(value)));
+        v_store(row + c, v_select(v_lane_numbers() < count - c, v_load(row + c), v_splat(value)));
 }
 
 /* The copy is padded with zeros, and has as much room again behind it. */
@@ -17,6 +16,8 @@ INLINE void each_row(row_function *function, const convlet_rowwise *layer, int t
                      const worker *self) {
     float *row = scratch(self, layer->row_at);
     const convlet_view source = layer->in, target = layer->out; /* which no store can alias */
+    const float *scales = layer->affine ? constant(self, layer->scales) : NULL;
+    const float *biases = constant(self, layer->biases);
     int columns = layer->columns, end = min((task + 1) * layer->task_rows, layer->rows);
     for (int r = task * layer->task_rows; r < end; r++) {
         const char *in = locate(self, &source, r, 0);
@@ -26,22 +27,29 @@ INLINE void each_row(row_function *function, const convlet_rowwise *layer, int t
                                        min(LANES, columns - c)));
         pad_row(row, columns, 0);
         function(layer, row);
-        for (int c = 0; c < columns; c += LANES)
-            store_real(&target, out + c * element_bytes(target.element), v_load(row + c),
+        for (int c = 0; c < columns; c += LANES) {
+            vf x = v_load(row + c);
+            if (scales)
+                x = x * v_load(scales + c) + v_load(biases + c);
+            store_real(&target, out + c * element_bytes(target.element), x,
                        min(LANES, columns - c));
+        }
     }
 }
 
 /* Of a row that is padded with `centre`. There are sixteen partial sums whatever the vector
  * width, so that every instruction set agrees. */
 INLINE float total(const float *row, int count, float centre, bool squares) {
-    typedef float four __attribute__((vector_size(16)));
-    four sums[4] = {0};
+    union {
+        vf vectors[ROW_UNIT / LANES];
+        four fours[4];
+    } partial = {0};
     for (int c = 0; c < count; c += ROW_UNIT)
-        EACH(i, 4) {
-            four x = ((const four *)(row + c))[i] - centre;
-            sums[i] += squares ? x * x : x;
+        EACH(i, ROW_UNIT / LANES) {
+            vf x = v_load(row + c + i * LANES) - centre;
+            partial.vectors[i] += squares ? x * x : x;
         }
+    const four *sums = partial.fours;
     four sum = (sums[0] + sums[1]) + (sums[2] + sums[3]);
     return (sum[0] + sum[1]) + (sum[2] + sum[3]);
 }

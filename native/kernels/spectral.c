@@ -3,16 +3,49 @@
 #include "spectral.h"
 
 #include "gemm.h"
+#include "scaling.h"
 
 static int cells_across(const convlet_spectral *layer) {
     return ceil_div(layer->window.out_width, layer->cell_w);
 }
 
+static float *cell_scale(const convlet_spectral *layer, ptrdiff_t position, int row,
+                         const worker *self) {
+    char *rows = locate(self, &layer->spectra, 0, 0) + position * layer->spectra_step;
+    return (float *)(rows + layer->cell_scales) + row;
+}
+
+#ifdef WITH_SCALED_I16
+/* Transforms in floats, and then scales each position by itself. */
+static void transform_and_scale(const convlet_spectral *layer, int y, int x, int row,
+                                const worker *self) {
+    int32_t positions[64];
+    int step = (ceil_div(layer->window.channels, LANES) | 1) * VECTOR_BYTES;
+    char *work = scratch(self, layer->work_at);
+    BASE_KERNEL(winograd_forward)(layer, y, x, work, step, self);
+    fill_offsets(positions, layer->positions, 0, step);
+    BASE_KERNEL(scale_rows)(&(rows_to_scale){.in = work,
+                                             .rows = positions,
+                                             .count = layer->positions,
+                                             .depth = layer->window.channels,
+                                             .out = locate(self, &layer->spectra, row, 0),
+                                             .out_stride = layer->spectra_step,
+                                             .scales = (char *)cell_scale(layer, 0, row, self),
+                                             .scales_step = layer->spectra_step});
+}
+#endif
+
 static void transform(const convlet_spectral *layer, int cell, int row, const worker *self) {
     int across = cells_across(layer);
+    int y = cell / across * layer->cell_h, x = cell % across * layer->cell_w;
+#ifdef WITH_SCALED_I16
+    if (layer->panels.format == CONVLET_SCALED_I16) {
+        transform_and_scale(layer, y, x, row, self);
+        return;
+    }
+#endif
     (layer->transform == CONVLET_FFT ? BASE_KERNEL(fft_forward) : BASE_KERNEL(winograd_forward))(
-        layer, cell / across * layer->cell_h, cell % across * layer->cell_w,
-        locate(self, &layer->spectra, row, 0), self);
+        layer, y, x, locate(self, &layer->spectra, row, 0), layer->spectra_step, self);
 }
 
 /* The forward transform as a step of its own, for layers whose tasks would all repeat it. */
@@ -53,6 +86,7 @@ void KERNEL(spectral)(const convlet_step *step, int task, worker *self) {
                 .store = STORE_BARE};
     for (ptrdiff_t position = 0; position < layer->positions; position++) {
         job.in = spectra + position * layer->spectra_step;
+        job.row_scales = cell_scale(layer, position, shared ? first : 0, self);
         job.out = products + position * layer->products_step;
         multiply(&job, panels, weights, columns);
         weights += (ptrdiff_t)ceil_div(columns, LANES) * panels->vector_bytes;

@@ -5,9 +5,9 @@
 #include "kernel.h"
 
 /* Transforms the cell whose first output is (y, x). Each position's channels go to `spectrum`,
- * `spectra_step` bytes apart, in whole vectors. */
+ * `step` bytes apart, in whole vectors. */
 typedef void forward_transform(const convlet_spectral *layer, int y, int x, char *spectrum,
-                               const worker *self);
+                               ptrdiff_t step, const worker *self);
 
 /* Transforms `channels` channels from `channel` on back, and finishes and stores the outputs. */
 typedef void inverse_transform(const convlet_spectral *layer, int y, int x, const char *products,

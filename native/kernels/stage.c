@@ -4,13 +4,15 @@
  * and leaves the inner loop without a branch. The same copy widens bytes, applies a
  * squeeze-excite gate, undoes a channel shuffle, and interleaves an NCHW first layer's input. */
 #include "conv.h"
+#include "scaling.h"
 
 /* How an element is copied. It is a constant in all of the INLINE functions. */
 typedef enum { KEEP_REAL, WIDEN_BYTE, OFFSET_BYTE } conversion;
 
 static conversion conversion_for(const convlet_conv *conv) {
     switch (conv->panels.format) {
-    case CONVLET_F32: return KEEP_REAL;
+    case CONVLET_F32:
+    case CONVLET_SCALED_I16: return KEEP_REAL; /* to be scaled afterwards */
     case CONVLET_I16: return WIDEN_BYTE;
     case CONVLET_I8: return OFFSET_BYTE;
     }
@@ -121,35 +123,99 @@ static void index_patches(const convlet_window *w, int32_t *rows, int first, int
     }
 }
 
+/* The input rows that some patches cover, counted with the padding. */
+typedef struct {
+    int top, count;
+} padded_rows;
+
+static padded_rows rows_under(const convlet_window *w, int first, int count) {
+    int top = first / w->out_width * w->stride_h;
+    int last = (first + count - 1) / w->out_width * w->stride_h;
+    return (padded_rows){.top = top, .count = last - top + (w->kernel_h - 1) * w->dilation_h + 1};
+}
+
+#ifdef WITH_SCALED_I16
+/* Rows that are whole patches each get a scale of their own. */
+static void scale_patches(const convlet_conv *conv, const char *patches, int count,
+                          const worker *self) {
+    const convlet_window *w = &conv->window;
+    int32_t *rows = scratch(self, conv->rows_at);
+    BASE_KERNEL(scale_rows)(&(rows_to_scale){.in = patches,
+                                             .rows = rows,
+                                             .count = count,
+                                             .depth = w->kernel_h * w->kernel_w * w->channels,
+                                             .out = scratch(self, conv->scaled_at),
+                                             .out_stride = conv->scaled_pitch,
+                                             .scales = scratch(self, conv->row_facts_at),
+                                             .scales_step = 4});
+    fill_offsets(rows, count, 0, conv->scaled_pitch);
+}
+
+/* Patches that overlap share a scale, from the longest pixel in any of them. In a block, which
+ * patches are staged together depends on the threads, so there it is the longest of all. */
+static void scale_padded_copy(const convlet_conv *conv, const char *in, int first, int count,
+                              worker *self) {
+    const convlet_window *w = &conv->window;
+    padded_rows under = rows_under(w, first, count);
+    int top = conv->one_scale ? 0 : min(max(under.top - w->pad_top, 0), w->height - 1);
+    int end = conv->one_scale ? w->height : min(under.top + under.count - w->pad_top, w->height);
+    if (!conv->one_scale || self->longest < 0)
+        self->longest =
+            BASE_KERNEL(longest_pixel)(w, in, top * w->width, max(end - top, 0) * w->width);
+    float step = BASE_KERNEL(scale_run)(scratch(self, conv->staged_at),
+                                        (ptrdiff_t)under.count * w->padded_width * w->channels,
+                                        self->longest * sqrt(w->kernel_h * w->kernel_w));
+    int32_t *rows = scratch(self, conv->rows_at);
+    float *scales = scratch(self, conv->row_facts_at);
+    for (int i = 0; i < count; i++)
+        rows[i] /= 2, scales[i] = step;
+}
+#endif
+
+#if I8_DEPTH_UNIT
+static void sum_patches(const convlet_conv *conv, const char *patches, int count,
+                        const worker *self) {
+    const int32_t *taps = constant(self, conv->taps), *rows = scratch(self, conv->rows_at);
+    int32_t *sums = scratch(self, conv->row_facts_at);
+    for (int i = 0; i < count; i++) {
+        sums[i] = 0;
+        for (int tap = 0; tap < conv->tap_count; tap++)
+            sums[i] += sum_bytes(patches + rows[i] + taps[tap], conv->panels.depth);
+    }
+}
+#endif
+
 void KERNEL(stage)(const convlet_conv *conv, const char *in, int first, int count, worker *self) {
     const convlet_window *w = &conv->window;
     int32_t *rows = scratch(self, conv->rows_at);
     char *staged = scratch(self, conv->staged_at);
-    if (conv->staging == CONVLET_DIRECT) {
-        index_patches(w, rows, first, count, 0, w->width, w->in.stride);
-    } else if (conv->staging == CONVLET_STAGED) {
-        int top = first / w->out_width * w->stride_h;
-        int last = (first + count - 1) / w->out_width * w->stride_h;
-        for (int y = top; y <= last + (w->kernel_h - 1) * w->dilation_h; y++)
-            copy_span(conv, staged + (ptrdiff_t)(y - top) * w->padded_width * conv->pitch, in,
-                      y - w->pad_top, -w->pad_left, w->padded_width, self);
-        index_patches(w, rows, first, count, top, w->padded_width, conv->pitch);
-    } else {
+    switch (conv->staging) {
+    case CONVLET_DIRECT: index_patches(w, rows, first, count, 0, w->width, w->in.stride); break;
+    case CONVLET_STAGED: {
+        padded_rows under = rows_under(w, first, count);
+        for (ptrdiff_t i = 0; i < under.count; i++)
+            copy_span(conv, staged + i * w->padded_width * conv->pitch, in,
+                      under.top + (int)i - w->pad_top, -w->pad_left, w->padded_width, self);
+        index_patches(w, rows, first, count, under.top, w->padded_width, conv->pitch);
+        break;
+    }
+    case CONVLET_IM2COL:
         /* A pointwise layer comes as one long row, and its patches are its pixels. */
         if (w->height * w->kernel_h * w->kernel_w * w->stride_w == 1 && w->out_height == 1)
             copy_span(conv, staged, in, -w->pad_top, first - w->pad_left, count, self);
         else
             copy_patches(conv, in, first, count, self);
         fill_offsets(rows, count, 0, conv->pitch);
+        break;
     }
+#ifdef WITH_SCALED_I16
+    if (conv->panels.format == CONVLET_SCALED_I16 && conv->staging == CONVLET_STAGED)
+        scale_padded_copy(conv, in, first, count, self);
+    else if (conv->panels.format == CONVLET_SCALED_I16)
+        scale_patches(conv, conv->staging == CONVLET_DIRECT ? in : staged, count, self);
+#endif
 #if I8_DEPTH_UNIT
-    const int32_t *taps = constant(self, conv->taps);
-    int32_t *sums = scratch(self, conv->sums_at);
-    const char *patches = conv->staging == CONVLET_DIRECT ? in : staged;
-    for (int i = 0; i < count && conv->row_sums; i++) {
-        sums[i] = 0;
-        for (int tap = 0; tap < conv->tap_count; tap++)
-            sums[i] += sum_bytes(patches + rows[i] + taps[tap], conv->panels.depth);
-    }
+    if (conv->row_sums)
+        sum_patches(conv, conv->staging == CONVLET_DIRECT ? in : staged, count, self);
 #endif
 }

@@ -102,7 +102,7 @@ INLINE void forward_vector(int size, convlet_element element, const char *const 
 }
 
 INLINE void forward(int size, convlet_element element, const convlet_spectral *layer, int y, int x,
-                    char *spectrum, const worker *self) {
+                    char *spectrum, ptrdiff_t step, const worker *self) {
     const convlet_window *w = &layer->window;
     const char *pixels[MAX_SIZE][MAX_SIZE], *in = locate(self, &w->in, 0, 0);
     char *blank = scratch(self, layer->blank_at);
@@ -117,7 +117,6 @@ INLINE void forward(int size, convlet_element element, const convlet_spectral *l
                 inside ? in + ((ptrdiff_t)(y + i) * w->width + x + j) * w->in.stride : blank;
         }
     int c = 0, channels = w->channels, zero = w->in.zero;
-    ptrdiff_t step = layer->spectra_step;
     const char *const(*table)[MAX_SIZE] = (const char *const(*)[MAX_SIZE])pixels;
     for (; c + LANES <= channels; c += LANES)
         forward_vector(size, element, table, c, LANES, zero, spectrum, step);
@@ -198,8 +197,8 @@ INLINE void inverse(int size, convlet_element element, const convlet_spectral *l
         layer->size == 6 ? function(6, REAL, __VA_ARGS__) : function(8, REAL, __VA_ARGS__)
 
 void BASE_KERNEL(winograd_forward)(const convlet_spectral *layer, int y, int x, char *spectrum,
-                                   const worker *self) {
-    FOR_VARIANT(forward, layer, y, x, spectrum, self);
+                                   ptrdiff_t step, const worker *self) {
+    FOR_VARIANT(forward, layer, y, x, spectrum, step, self);
 }
 
 void BASE_KERNEL(winograd_inverse)(const convlet_spectral *layer, int y, int x,

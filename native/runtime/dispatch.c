@@ -7,9 +7,21 @@
 static bool has_portable(void) { return true; }
 
 #if defined(__x86_64__)
+#include <cpuid.h>
+
 /* The compiler's check reads cpuid, and xgetbv for what the operating system saves. */
 #define HAS(feature) __builtin_cpu_supports(feature)
 static bool has_avx2(void) { return HAS("avx2") && HAS("fma"); }
+
+static bool has_avxvnni(void) {
+#ifdef EVEX_AVXVNNI
+    return HAS("avx512vl") && HAS("avx512vnni");
+#else /* which older compilers cannot ask for by name */
+    unsigned features, unused;
+    return has_avx2() && __get_cpuid_count(7, 1, &features, &unused, &unused, &unused) &&
+           features & 1 << 4;
+#endif
+}
 
 #ifdef EMULATE_AVX512
 static bool has_avx512(void) { return has_avx2(); }

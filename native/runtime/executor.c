@@ -40,6 +40,7 @@ static void run_step(const convlet_job *job, int index, kernel *run, int thread,
     control_line *progress = control(job, index);
     int count = 0, threads = job->threads;
     self->previous = self->staged = -1;
+    self->longest = -1;
     memset(self->ticks, 0, sizeof self->ticks);
     for (int turn = 0; turn < threads; turn++) {
         int owner = (thread + turn) % threads;

@@ -12,13 +12,15 @@
     X(conv)                                                                                        \
     X(block)                                                                                       \
     X(spectral)                                                                                    \
-    X(spectra) X(elementwise) X(gather) X(reduce) X(softmax) X(layer_norm) X(local_response_norm)
+    X(spectra)                                                                                     \
+    X(product) X(elementwise) X(gather) X(reduce) X(softmax) X(layer_norm) X(local_response_norm)
 
 /* One thread's state within one step. */
 typedef struct {
     char *spaces[CONVLET_SCRATCH + 1];
     int previous;      /* the task that this thread ran last, or -1 */
     int staged;        /* a kernel's own note of what its scratch space holds, or -1 */
+    double longest;    /* of the input's pixels, once it has measured them, or -1 */
     uint64_t ticks[3]; /* spent in each phase of a fused step */
 } worker;
 

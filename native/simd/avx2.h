@@ -1,4 +1,4 @@
-/* x86-64 with AVX2 and FMA: sixteen registers of eight floats. */
+/* x86-64 with AVX2 and FMA, and optionally AVX-VNNI: sixteen registers of eight floats. */
 #include <immintrin.h>
 
 #define LANES 8
@@ -6,7 +6,7 @@
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : (vectors) == 3 ? 4 : 1)
 #define I16_LANE_RUN 2
 #define I16_WORDS_PER_CYCLE 2 /* the addition after vpmaddwd has ports of its own */
-#define I8_DEPTH_UNIT 0 /* vpmaddubsw saturates at 2 * 255 * 127, so 8-bit layers widen to I16 */
+#define WITH_SCALED_I16
 #define I8_INPUT_OFFSET 0
 VECTOR_TYPES;
 
@@ -50,5 +50,30 @@ INLINE void v_narrow16(void *p, vi x) { _mm_storeu_si128(p, to_shorts(x)); }
 INLINE void v_narrow(void *p, vi x) {
     _mm_storeu_si64(p, _mm_packus_epi16(to_shorts(x), to_shorts(x)));
 }
+
+INLINE vu v_max_unsigned(vu a, vu b) { return (vu)_mm256_max_epu32((__m256i)a, (__m256i)b); }
+
+/* Stores two vectors, times `factor`, as 16-bit integers. */
+INLINE void v_scale_two(void *p, vf a, vf b, vf factor) {
+    __m256i mixed =
+        _mm256_packs_epi32((__m256i)v_to_int(a * factor), (__m256i)v_to_int(b * factor));
+    _mm256_storeu_si256(p, _mm256_permute4x64_epi64(mixed, 0xd8));
+}
+
+#ifdef WITH_VNNI
+#define I8_DEPTH_UNIT 4
+#define I8_WORDS_PER_CYCLE 2
+
+/* `n` is a multiple of four. */
+INLINE int32_t sum_bytes(const char *p, int n) {
+    __m256i sum = _mm256_setzero_si256(), zero = sum;
+    for (; n >= 32; n -= 32, p += 32)
+        sum = _mm256_add_epi64(sum, _mm256_sad_epu8(_mm256_loadu_si256((const void *)p), zero));
+    sum = _mm256_add_epi64(sum, _mm256_sad_epu8((__m256i)v_load_part(p, n / 4), zero));
+    return (int32_t)(sum[0] + sum[1] + sum[2] + sum[3]);
+}
+#else
+#define I8_DEPTH_UNIT 0 /* vpmaddubsw saturates at 2 * 255 * 127, so 8-bit layers widen to I16 */
+#endif
 
 #include "x86.h"

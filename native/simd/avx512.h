@@ -11,6 +11,7 @@
 #define I16_LANE_RUN 2
 #define I8_INPUT_OFFSET 0
 #define MASKED_BYTES
+#define WITH_SCALED_I16
 VECTOR_TYPES;
 
 INLINE vf v_load(const void *p) { return _mm512_loadu_ps(p); }
@@ -41,6 +42,17 @@ INLINE vi v_widen_part(const void *p, int n) {
 
 INLINE void v_narrow_part(void *p, vi x, int n) {
     _mm_mask_storeu_epi8(p, first_lanes(n), _mm512_cvtepi32_epi8((__m512i)x));
+}
+
+INLINE vu v_max_unsigned(vu a, vu b) { return (vu)_mm512_max_epu32((__m512i)a, (__m512i)b); }
+
+/* Stores two vectors, times `factor`, as 16-bit integers. Adding 1.5 * 2^23 leaves each rounded in
+ * the low half of its lane. */
+INLINE void v_scale_two(void *p, vf a, vf b, vf factor) {
+    vu even_halves = (vu){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15} * 0x40004 + 0x20000;
+    __m512i first = (__m512i)v_fma(a, factor, v_splat(12582912.0f));
+    __m512i second = (__m512i)v_fma(b, factor, v_splat(12582912.0f));
+    _mm512_storeu_si512(p, _mm512_permutex2var_epi16(first, (__m512i)even_halves, second));
 }
 
 #ifdef WITH_VNNI

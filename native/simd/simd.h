@@ -74,6 +74,8 @@ INLINE vf v_larger(vf a, vf b) { return (vf)((vi)v_max(a, b) | (a != a)); }
 
 INLINE vf v_select(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
 
+#include "across.h"
+
 /* The `_n` forms touch only the first n lanes of memory, where 0 < n <= LANES. */
 INLINE vf v_load_n(const void *p, int n) { return n == LANES ? v_load(p) : v_load_part(p, n); }
 

@@ -41,14 +41,20 @@ INLINE vf v_accumulate(vf sum, vf a, vf b) {
     return sum;
 }
 
+#ifdef VEX_VNNI
+#define VNNI "%{vex%} "
+#else
+#define VNNI ""
+#endif
+
 #ifdef WITH_VNNI
 INLINE vi v_dot16(vi sum, vi weights, int32_t word) {
-    ACCUMULATE("vpdpwssd", sum, (vi){0} + word, weights);
+    ACCUMULATE(VNNI "vpdpwssd", sum, (vi){0} + word, weights);
     return sum;
 }
 
 INLINE vi v_dot8(vi sum, vi weights, int32_t word) {
-    ACCUMULATE("vpdpbusd", sum, (vi){0} + word, weights);
+    ACCUMULATE(VNNI "vpdpbusd", sum, (vi){0} + word, weights);
     return sum;
 }
 #else

@@ -9,9 +9,10 @@ import pytest
 
 from convlet import ConvletError, formats
 from convlet.backends.cpu import target
-from convlet.backends.cpu.compiler import MAX_GROWTH, compile_in_memory, compile_plan
+from convlet.backends.cpu.compiler import compile_in_memory, compile_plan
 from convlet.backends.cpu.context import Context
 from convlet.backends.cpu.plan import Plan
+from convlet.backends.cpu.scheduling.budget import MAX_GROWTH
 from convlet.backends.cpu.tuning import tuner
 from convlet.errors import DamagedPlan
 from convlet.loading.prepare import prepare

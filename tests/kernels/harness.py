@@ -65,8 +65,9 @@ def run(plan, x, threads=1):
 class Case(Builder):
     """A Builder with an input, and seeded values for everything."""
 
-    def __init__(self, shape, quant=None, seed=0):
+    def __init__(self, shape, quant=None, seed=0, precision="exact"):
         super().__init__()
+        self.precision = precision
         self.random = np.random.default_rng(seed)
         self.x = self.input("x", shape, quant.dtype if quant else "float32", quant)
         self.values = self.bytes(shape, quant.dtype) if quant else self.normal(*shape)
@@ -94,7 +95,7 @@ class Case(Builder):
         return self.convert(y, quant and Quant(0.021, quant.limits[0] + 119, quant.dtype))
 
     def execute(self, graph, choose, threads):
-        plan = compile_in_memory(graph, choose, 1 << 40)
+        plan = compile_in_memory(graph, choose, 1 << 40, precision=self.precision)
         return plan, run(plan, self.values, threads)
 
     def check(self, y, choose=None, threads=2, tolerance=2e-5):

@@ -123,6 +123,7 @@ def test_every_listed_kernel_runs_in_one_graph():
     y = case.random_conv(case.random_conv(case.x, 8, (3, 3)), 8)
     y = case.local_response_norm(y, ops.LocalResponseNorm(1, 1, 0.1, 0.75, 1))
     y = case.unary(case.layer_norm(case.pool(y, "max", ops.Window((2, 2))), 1e-5), "abs")
+    y = case.matmul(y, y, transpose_b=True)
     y = case.softmax(case.reduce(case.take(y, 1, [3, 0]), "mean", (1, 2)))
     plan = case.check(y, forced(SpectralSchedule, shared=True))
     used = {native.KERNELS[plan.steps[i].kernel] for i in range(plan.step_count)}

@@ -10,7 +10,7 @@ import numpy as np
 
 from convlet.errors import ConvletError
 from convlet.graph.core import Node, Port
-from convlet.graph.operators import Conv
+from convlet.graph.operators import Attention, Conv, MatMul
 from convlet.graph.tensor import Array, Quant, Shape
 
 
@@ -58,7 +58,7 @@ class Layer:
     algorithm: str
     shape: Shape  # of the output, NHWC
     flops: int  # as a direct computation counts them: two per multiply-add
-    precision: str  # "f32" or "int8"
+    precision: str  # what really runs: "f32", "int16", "fp16" or "int8"
     multiplies: int = 0  # that the chosen algorithm performs
     schedule: str = ""  # tiles and strips, for people to read
 
@@ -69,6 +69,10 @@ class Layer:
         if isinstance(node.op, Conv):
             direct = node.output.size * node.op.weights.values[0].size
             integer &= node.op.weights.scale is not None
+        elif isinstance(node.op, MatMul):
+            direct = node.output.size * node.inputs[0].shape[-1]
+        elif isinstance(node.op, Attention):
+            direct = (node.inputs[0].size + node.output.size) * node.inputs[1].shape[1]
         multiplies = direct if multiplies < 0 else multiplies
         shape, precision = node.output.shape, "int8" if integer else "f32"
         return cls(

@@ -5,7 +5,7 @@
  *   vsum, tile                       a vector of sums, and a tile of those
  *   begin, accumulate, finish        a tile's three stages
  *   header_rows(store)               how many rows a panel has before its weights
- *   fuses(kind)                      whether `finish` applies that activation
+ *   fuses(job)                       whether `finish` applies the job's activation
  *   multiply_add, WORD_PRODUCTS      its instruction, and the products in one lane of it */
 
 INLINE void run_tiles(tile_shape shape, int first, int end, const gemm *job, panel *p) {
@@ -54,7 +54,7 @@ INLINE row_split split_rows(int count, int vectors) {
 static void NAMED(multiply)(const gemm *whole, const convlet_panels *panels, const char *weights,
                             int columns) {
     gemm job = *whole;
-    bool fused = fuses(job.activation.kind);
+    bool fused = fuses(&job);
     if (!fused)
         job.activation = NO_ACTIVATION;
     row_split split = {0};

@@ -7,7 +7,7 @@ typedef vsum tile[MAX_ROWS][MAX_VECTORS];
 enum { BIASES, SCALES, ZERO_POINTS, HEADER_ROWS };
 
 INLINE int header_rows(store_mode store) { return store == STORE_BARE ? 0 : HEADER_ROWS; }
-INLINE bool fuses(int kind) { return kind == CONVLET_CLAMP; }
+INLINE bool fuses(const gemm *job) { return job->activation.kind == CONVLET_CLAMP; }
 
 INLINE void begin(tile sums, tile_shape shape, int first, const gemm *job, const panel *p) {
     EACH(v, shape.vectors) {

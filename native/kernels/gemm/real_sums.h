@@ -5,7 +5,10 @@ typedef vf vsum;
 typedef vsum tile[MAX_ROWS][MAX_VECTORS];
 
 INLINE int header_rows(store_mode store) { return store == STORE_BARE ? 0 : 1; }
-INLINE bool fuses(int kind) { return kind == CONVLET_CLAMP || kind == CONVLET_HARD_SWISH; }
+INLINE bool fuses(const gemm *job) {
+    int kind = job->activation.kind;
+    return kind == CONVLET_CLAMP || kind == CONVLET_HARD_SWISH;
+}
 
 INLINE void begin(tile sums, tile_shape shape, int first, const gemm *job, const panel *p) {
     EACH(v, shape.vectors) {

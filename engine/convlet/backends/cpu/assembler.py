@@ -1,12 +1,14 @@
 """Collects a plan's steps, constants and layers while a graph is lowered."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
 from convlet.backends.cpu import steps
 from convlet.backends.cpu.memory import Buffer, Placement, View, aligned, pack_arena, row_bytes
+from convlet.backends.cpu.number_formats import NumberFormat
 from convlet.backends.cpu.target import Target
 from convlet.backends.interface import Layer, TensorInfo, unique_names
 from convlet.backends.planfile import Description, PlanWriter
@@ -68,9 +70,17 @@ class Assembler:
             self.placement.views[tensor] = View(buffer, row_bytes(tensor), tensor.element)
         return self.placement.view(tensor)
 
-    def layer(self, node: Node, algorithm: str, schedule: str = "", multiplies: int = -1) -> int:
+    def layer(
+        self,
+        node: Node,
+        algorithm: str,
+        schedule: str = "",
+        multiplies: int = -1,
+        format: NumberFormat | None = None,
+    ) -> int:
         """Registers a node for timing, and gives its index."""
-        self.layers.append(Layer.of(node, algorithm, schedule, multiplies))
+        layer = Layer.of(node, algorithm, schedule, multiplies)
+        self.layers.append(replace(layer, precision=format.arithmetic) if format else layer)
         return len(self.layers) - 1
 
     def step(

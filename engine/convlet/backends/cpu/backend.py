@@ -48,7 +48,7 @@ class Cpu:
     ) -> None:
         from convlet.backends.cpu.compiler import compile_plan
 
-        compile_plan(graph, file, extra)
+        compile_plan(graph, file, extra, precision=choices.get("precision", "exact"))
 
     def open(self, plan: PlanFile) -> CpuProgram:
         return CpuProgram(Plan(plan.file))

@@ -8,17 +8,20 @@ import numpy as np
 
 from convlet.backends.cpu import target as targets
 from convlet.backends.cpu.assembler import Assembler
-from convlet.backends.cpu.fusion import Block, Convolution, MultiplyAdd, fuse
+from convlet.backends.cpu.fusion import Block, MultiplyAdd, Product, Scheduled, fuse
 from convlet.backends.cpu.lowering.block import lower_block
 from convlet.backends.cpu.lowering.elementwise import lower_arithmetic, lower_concat
 from convlet.backends.cpu.lowering.gemm import lower_gemm
+from convlet.backends.cpu.lowering.product import lower_product
 from convlet.backends.cpu.lowering.rowwise import lower_gather, lower_normalization, lower_reduce
 from convlet.backends.cpu.lowering.spectral import lower_spectral
 from convlet.backends.cpu.plan import Plan
 from convlet.backends.cpu.scheduling import sizing
+from convlet.backends.cpu.scheduling.budget import Budget
 from convlet.backends.cpu.scheduling.schedules import (
     BlockSchedule,
     GemmSchedule,
+    ProductSchedule,
     Schedule,
     SpectralSchedule,
 )
@@ -26,9 +29,6 @@ from convlet.backends.planfile import unnamed_file
 from convlet.graph import Graph, Node, Tensor
 from convlet.graph import operators as ops
 from convlet.system.native import lib
-
-# Transformed weights may make a plan larger by this much, or by a sixteenth of a smaller memory.
-MAX_GROWTH = 64 << 20
 
 # Picks one of a unit's schedules, given the unit's signature and the schedules, cheapest first.
 Chooser: TypeAlias = Callable[[str, list[Schedule]], Schedule]
@@ -44,22 +44,27 @@ def compile_plan(
     choose: Chooser | None = None,
     max_growth: int | None = None,
     emitted: Observer | None = None,
+    precision: str = "exact",
 ) -> None:
     """Writes the plan of an optimised graph. `extra` is JSON that travels with it."""
-    target = targets.current()
-    asm = Assembler(graph, target, file)
+    exact = targets.current()
+    target = replace(exact, precision=precision)
+    asm, budget = Assembler(graph, target, file), Budget(target, max_growth)
     choose = choose or _tuned_choice(targets.read_tuning())
-    # First come, first served: early layers have the most pixels for each weight.
-    room = min(MAX_GROWTH, target.memory // 16) if max_growth is None else max_growth
     for unit in fuse(graph, asm.placement):
-        if isinstance(unit, Convolution | Block):
-            options = [s for s in sizing.schedules(unit, target) if s.growth <= room]
-            chosen = choose(_signature(unit), options)
-            room -= chosen.growth
+        if isinstance(unit, Scheduled):
+            signature = f"{precision} {_signature(unit)}"
+            options = budget.exact(sizing.schedules(unit, exact))
+            if precision == "fast":
+                chosen = choose(signature, budget.fast(sizing.schedules(unit, target), options[0]))
+                budget.spend(chosen, options[0])
+            else:
+                chosen = choose(signature, options)
+                budget.spend(chosen, chosen)
             first = len(asm.layers)
             _lower_schedule(asm, chosen)
             if emitted:
-                emitted(_signature(unit), chosen, range(first, len(asm.layers)))
+                emitted(signature, chosen, range(first, len(asm.layers)))
         elif isinstance(unit, MultiplyAdd):
             lower_arithmetic(asm, unit.node, unit.operands)
         else:
@@ -73,9 +78,10 @@ def compile_in_memory(
     choose: Chooser | None = None,
     max_growth: int | None = None,
     emitted: Observer | None = None,
+    precision: str = "exact",
 ) -> Plan:
     with unnamed_file() as file:
-        compile_plan(graph, file, None, choose, max_growth, emitted)
+        compile_plan(graph, file, None, choose, max_growth, emitted, precision)
         return Plan.open(file.fileno())
 
 
@@ -86,11 +92,13 @@ def _tuned_choice(winners: dict[str, str]) -> Chooser:
     return choose
 
 
-def _signature(unit: Convolution | Block | None) -> str:
+def _signature(unit: Scheduled | None) -> str:
     """Equal for units that take equally long, in whichever model."""
     if unit is None:
         return ""
     x, y = unit.node.inputs[0], unit.node.output
+    if isinstance(unit, Product):
+        return f"{unit.node.kind} {x.shape} {unit.node.inputs[1].shape} {y.shape} {unit.matrices}"
     window = unit.window if isinstance(unit, Block) else unit.op.window
     text = f"{unit.node.kind} {x.dtype} {x.shape} {y.shape} {tuple(vars(window).values())}"
     if isinstance(unit, Block):
@@ -106,6 +114,8 @@ def _lower_schedule(asm: Assembler, schedule: Schedule) -> None:
             lower_block(asm, schedule)
         case SpectralSchedule():
             lower_spectral(asm, schedule)
+        case ProductSchedule():
+            lower_product(asm, schedule)
 
 
 def _lower(asm: Assembler, node: Node) -> None:

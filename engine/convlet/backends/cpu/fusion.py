@@ -1,5 +1,6 @@
 """Decides which nodes run together."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
@@ -37,8 +38,14 @@ class Convolution:
         return len(self.op.weights.values)
 
     @property
+    def images(self) -> int:
+        """Each takes a step of its own. A pointwise layer has only pixels."""
+        return 1 if self.op.window == ops.Window() else self.node.output.shape[0]
+
+    @property
     def pixels(self) -> int:
-        return self.node.output.size // self.outputs
+        """Of one image."""
+        return self.node.output.size // self.outputs // self.images
 
     @property
     def columns(self) -> int:
@@ -75,7 +82,29 @@ class MultiplyAdd:
     operands: tuple[Tensor, ...]
 
 
-Unit: TypeAlias = Convolution | Block | MultiplyAdd | Node
+@dataclass(frozen=True)
+class Product:
+    """`matrices` products of `rows` x `depth` and `depth` x `columns`. In attention, the result's
+    softmax then meets `columns` x `mixed` values."""
+
+    node: Node
+    matrices: int
+    rows: int
+    depth: int
+    columns: int
+    mixed: int = 0
+
+    @classmethod
+    def of(cls, node: Node) -> "Product":
+        left, (*batch, rows, width) = node.inputs[0], node.output.shape
+        if isinstance(node.op, ops.Attention):
+            heads, keys = node.op.heads, node.inputs[1].shape[1]
+            return cls(node, batch[0] * heads, rows, left.shape[2] // heads, keys, width // heads)
+        return cls(node, math.prod(batch), rows, left.shape[-1], width)
+
+
+Scheduled: TypeAlias = Convolution | Block | Product  # the units that can run in several ways
+Unit: TypeAlias = Scheduled | MultiplyAdd | Node
 
 
 @dataclass
@@ -100,7 +129,7 @@ class _Units:
     def convolution(self, node: Node, op: ops.Conv) -> Convolution:
         x = node.inputs[0]
         conv, before = Convolution(node, op, x), self.units.get(x)
-        if op.groups > 1 or not isinstance(before, Node):
+        if op.groups > 1 or not (isinstance(before, Node) and _one_image(x)):
             return conv
         match before.op:
             case ops.Transpose((0, 2, 3, 1)) if x.shape[3] <= 4:
@@ -117,6 +146,8 @@ class _Units:
         return conv
 
     def block(self, node: Node, window: ops.Window) -> Block:
+        if not _one_image(node.output):
+            return Block(node, window)
         expand = self.only_for(node.inputs[0])
         if isinstance(expand, Convolution) and _can_expand(expand):
             self.bypass(node.inputs[0])
@@ -134,10 +165,14 @@ class _Units:
             block = self.only_for(node.inputs[0])
             if not (isinstance(block, Block) and op.pointwise and conv.plain):
                 return conv
-            if block.project or (self.feeds_window(node.output) and _can_expand(conv)):
+            if block.project or not _one_image(node.output):
+                return conv
+            if self.feeds_window(node.output) and _can_expand(conv):
                 return conv
             self.bypass(node.inputs[0])
             return replace(block, project=conv)
+        if isinstance(op, ops.MatMul | ops.Attention):
+            return Product.of(node)
         if isinstance(op, ops.Binary) and op.kind == "add" and not node.inputs[0].quant:
             product = self.only_for(node.inputs[0])
             if isinstance(product, Node) and product.op == ops.Binary("mul"):
@@ -149,6 +184,10 @@ class _Units:
         reader, *others = self.readers[tensor]
         op = reader.op if reader and not others else None
         return isinstance(op, ops.Pool) or (isinstance(op, ops.Conv) and op.depthwise)
+
+
+def _one_image(tensor: Tensor) -> bool:
+    return len(tensor.shape) == 4 and tensor.shape[0] == 1
 
 
 def _can_expand(conv: Convolution) -> bool:

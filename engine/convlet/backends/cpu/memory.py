@@ -49,6 +49,13 @@ class View:
     def shifted(self, offset: int) -> "View":
         return replace(self, offset=self.offset + offset)
 
+    def repeated(self) -> "View":
+        """Its first row, as every row."""
+        return replace(self, stride=0)
+
+    def below(self, rows: int) -> "View":
+        return self.shifted(rows * self.stride)
+
     def strides(self, shape: Shape) -> list[int]:
         outer = [self.stride * math.prod(shape[axis + 1 : -1]) for axis in range(len(shape) - 1)]
         return [*outer, self.element.bytes][: len(shape)]

@@ -14,12 +14,14 @@ ELEMENT_CODES: dict[Element, int] = {
 }
 
 F32, I16, I8 = lib.CONVLET_F32, lib.CONVLET_I16, lib.CONVLET_I8
+SCALED_I16 = lib.CONVLET_SCALED_I16
 
 # The name that reports give each format's arithmetic, and the type of its packed weights.
 _FORMATS = {
     F32: ("f32", Element.FLOAT32),
     I16: ("int8", Element.INT16),
     I8: ("int8", Element.INT8),
+    SCALED_I16: ("int16", Element.INT16),
 }
 
 
@@ -37,6 +39,11 @@ class NumberFormat:
     depth_unit: int
     lane_run: int
     words_per_cycle: float
+
+    @property
+    def staged(self) -> Element:
+        """Of the copy that staging makes. Floats are scaled only after that."""
+        return Element.FLOAT32 if self.code == SCALED_I16 else self.input
 
     def vectors(self, columns: int) -> int:
         return -(-columns // self.lanes)

@@ -4,7 +4,7 @@ No field has a default, so a forgotten one is an error. `None` stands for an abs
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from typing import Any, Self, TypeAlias
 
 from convlet.backends.cpu.memory import View
@@ -69,6 +69,10 @@ class Window:
             padded_width=window.padded_size(height, width)[1],
         )
 
+    def of_image(self, index: int) -> Self:
+        """The same window on a later image of a batch."""
+        return replace(self, in_=self.in_.below(index * self.height * self.width))
+
 
 @dataclass(frozen=True, kw_only=True)
 class Panels:
@@ -98,10 +102,13 @@ class Conv:
     row_sums: bool
     task_pixels: int
     task_panels: int
+    scaled_pitch: int
+    one_scale: bool
     staged_at: int
+    scaled_at: int
     rows_at: int
     outs_at: int
-    sums_at: int
+    row_facts_at: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -149,11 +156,41 @@ class Spectral:
     task_panels: int
     spectra_step: int
     products_step: int
+    cell_scales: int
     products_at: int
     rows_at: int
     outs_at: int
     work_at: int
     blank_at: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Factor:
+    in_: View
+    panels: Panels
+    depth: int
+    transposed: bool
+    work_at: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Product:
+    left: View
+    bias: View | None
+    out: View
+    right: Factor
+    values: Factor | None
+    offsets: int
+    rows: int
+    task_rows: int
+    scale: float
+    products_at: int
+    mixed_at: int
+    scaled_at: int
+    rows_at: int
+    outs_at: int
+    scales_at: int
+    factors_at: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -208,11 +245,14 @@ class Rowwise:
     alpha: float
     beta: float
     bias: float
+    affine: bool
+    scales: int
+    biases: int
     row_at: int
 
 
 # Each is the member of `convlet_step` that has its name.
-Arguments: TypeAlias = Conv | Block | Spectral | Elementwise | Gather | Reduce | Rowwise
+Arguments: TypeAlias = Conv | Block | Spectral | Product | Elementwise | Gather | Reduce | Rowwise
 
 
 def views(struct: object) -> Iterator[View]:

@@ -2,7 +2,6 @@
 
 import functools
 import json
-import os
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -13,6 +12,7 @@ import xxhash
 
 from convlet.backends.cpu.number_formats import F32, NumberFormat, formats_of
 from convlet.system import cache, native
+from convlet.system.build import engine_stamp
 from convlet.system.memory import usable_memory
 
 
@@ -39,6 +39,13 @@ class Costs:
     patch_word: float = 1 / 4
     patch_row: float = 25
 
+    # Scaled 16-bit integers: measuring and converting inputs, and undoing the scales.
+    scaled_vector: float = 2.5
+    scaled_row: float = 5
+    unscaled_vector: float = 1
+
+    packed_vector: float = 2  # of a computed matrix
+
     ring_copy: float = 1.5  # of a vector
     depthwise_row: float = 20
     chunk: float = 80
@@ -56,6 +63,7 @@ class Target:
     l1: int  # bytes of data cache
     l2: int
     memory: int
+    precision: str = "exact"
 
     @property
     def arm(self) -> bool:
@@ -77,7 +85,7 @@ def current() -> Target:
 
 def fingerprint() -> str:
     """Differs whenever the same model would compile to another plan."""
-    return xxhash.xxh3_64_hexdigest(f"{current()} {_engine_stamp()} {read_tuning()}".encode())
+    return xxhash.xxh3_64_hexdigest(f"{current()} {engine_stamp()} {read_tuning()}".encode())
 
 
 def tuning_file() -> Path:
@@ -127,11 +135,3 @@ def cache_sizes(cpus: Path = Path("/sys/devices/system/cpu")) -> dict[int, int]:
         except (OSError, ValueError):
             continue
     return sizes
-
-
-@functools.cache
-def _engine_stamp() -> str:
-    """Any new build or edit of the engine changes this, with or without a new version number."""
-    root = Path(__file__).parents[2]
-    files = [*sorted(root.rglob("*.py")), *sorted(root.rglob("*.wgsl")), Path(native.LIBRARY)]
-    return str([(stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, files)])

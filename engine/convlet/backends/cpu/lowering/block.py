@@ -15,7 +15,7 @@ from convlet.backends.cpu.scheduling.schedules import (
     ceil_div,
     natural_staging,
 )
-from convlet.graph import Element, Quant
+from convlet.graph import Quant
 from convlet.graph import operators as ops
 from convlet.graph.arithmetic import channel_constants, pixel_factors
 from convlet.system.native import lib
@@ -25,22 +25,24 @@ _TOGETHER = 4  # vectors that the kernels activate at once
 
 def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
     block, node, scratch = schedule.block, schedule.block.node, Scratch()
-    x, (_, _, width, channels) = node.inputs[0], node.output.shape
+    x, (_, height, width, channels) = node.inputs[0], node.output.shape
     expand = project = sums = None
     layers = []
 
     if block.expand and (format := schedule.expand_format):
-        pixels, staging = schedule.ring_rows * x.shape[2], natural_staging(block.expand)
+        pixels, staging = schedule.ring_rows * x.shape[2], natural_staging(block.expand, format)
         gemm = GemmSchedule(block.expand, format, staging, schedule.chunk, pixels)
         expand = conv_arguments(asm, gemm, scratch, asm.view(block.expand.source), None)
-        layers.append(asm.layer(block.expand.node, gemm.algorithm, str(schedule)))
+        layers.append(
+            asm.layer(block.expand.node, gemm.algorithm, str(schedule), format=gemm.format)
+        )
     source = scratch.view(0, 0, x.element, x.quant) if expand else asm.view(x)
     layers.append(asm.layer(node, "direct", str(schedule)))
     if schedule.project and schedule.fuses_project:
         gemm = _on_strips(schedule.project, schedule.strip * width, asm)
         out = _handover(gemm, scratch)
         project = conv_arguments(asm, gemm, scratch, out, asm.view(gemm.conv.node.output))
-        layers.append(asm.layer(gemm.conv.node, gemm.algorithm, str(schedule)))
+        layers.append(asm.layer(gemm.conv.node, gemm.algorithm, str(schedule), format=gemm.format))
     else:
         out = asm.view(node.output)
     if block.sums:
@@ -81,20 +83,25 @@ def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
         rows_at=scratch.take(4 * schedule.strip_inputs),
         totals_at=scratch.take(schedule.chunk * vector),
     )
-    asm.step("block", schedule.tasks, layers, arguments, scratch)
+    for image in range(node.output.shape[0]):
+        moved = replace(
+            arguments, window=window.of_image(image), out=out.below(image * height * width)
+        )
+        asm.step("block", schedule.tasks, layers, moved, scratch)
     if schedule.project and not project:
         lower_gemm(asm, schedule.project)
 
 
 def _on_strips(project: GemmSchedule, pixels: int, asm: Assembler) -> GemmSchedule:
-    _, vectors = cost.best_width(project.conv, pixels, project.format, asm.target)
-    return GemmSchedule(project.conv, project.format, Staging.DIRECT, vectors, pixels)
+    conv, format = project.conv, project.format
+    _, vectors = cost.best_panel(pixels, conv.outputs, conv.depth, format, asm.target)
+    return GemmSchedule(conv, format, Staging.DIRECT, vectors, pixels)
 
 
 def _handover(project: GemmSchedule, scratch: Scratch) -> View:
     """The strip between the depthwise layer and the projection, in the GEMM's own format."""
     x, format = project.conv.source, project.format
-    element: Element = format.input
+    element = format.staged
     stride = row_stride(format.vectors(x.shape[3]) * format.lanes * element.bytes)
     quant = x.quant and Quant(x.quant.scale, x.quant.unsigned_zero - format.input_offset)
     return scratch.view(project.task_pixels * stride + OVERREAD, stride, element, quant)

@@ -8,8 +8,9 @@ from convlet.backends.cpu import steps
 from convlet.backends.cpu.assembler import Assembler, Scratch
 from convlet.backends.cpu.fusion import Convolution
 from convlet.backends.cpu.lowering.packing import pack_panels, pad_axis
-from convlet.backends.cpu.memory import View
-from convlet.backends.cpu.number_formats import I8, NumberFormat
+from convlet.backends.cpu.lowering.scaling import scaled_weights
+from convlet.backends.cpu.memory import View, row_stride
+from convlet.backends.cpu.number_formats import I8, SCALED_I16, NumberFormat
 from convlet.backends.cpu.scheduling.schedules import GemmSchedule, Staging, ceil_div
 from convlet.graph import Array
 from convlet.graph import operators as ops
@@ -22,13 +23,22 @@ def lower_gemm(asm: Assembler, schedule: GemmSchedule) -> None:
     conv, scratch = schedule.conv, Scratch()
     source, out = asm.view(conv.source), asm.view(conv.node.output)
     arguments = conv_arguments(asm, schedule, scratch, source, out)
-    layer = asm.layer(conv.node, schedule.algorithm, str(schedule))
-    asm.step("conv", schedule.tasks, [layer], arguments, scratch)
+    layer = asm.layer(conv.node, schedule.algorithm, str(schedule), format=schedule.format)
+    for image in range(conv.images):
+        before = image * conv.pixels
+        moved = replace(
+            arguments,
+            window=arguments.window.of_image(image),
+            out=out.below(before),
+            residual=arguments.residual.below(before) if arguments.residual else None,
+        )
+        asm.step("conv", schedule.tasks, [layer], moved, scratch)
 
 
 def conv_arguments(
     asm: Assembler, schedule: GemmSchedule, scratch: Scratch, source: View, out: View | None
 ) -> steps.Conv:
+    """Without `out`, for the expansion that fills a block's ring."""
     conv, op, format, pixels = (
         schedule.conv,
         schedule.conv.op,
@@ -36,7 +46,7 @@ def conv_arguments(
         schedule.task_pixels,
     )
     window = _window(conv, source)
-    pixel = window.channels * format.input.bytes
+    pixel = window.channels * format.staged.bytes
     match schedule.staging:
         case Staging.IM2COL:
             pitch = pixel * window.kernel_h * window.kernel_w
@@ -47,6 +57,15 @@ def conv_arguments(
             staged = (rows * window.stride_h + op.window.span[0]) * window.padded_width * pitch
         case Staging.DIRECT:
             pitch, taps, staged = 0, _taps(op.window, window.width, source.stride, pixel), 0
+
+    # Scaling works on two whole vectors at a time.
+    staged_at = scaled_at = scratch.take(staged + 2 * asm.target.vector_bytes)
+    scaled_pitch = 0
+    if format.code == SCALED_I16 and schedule.staging == Staging.STAGED:
+        taps //= 2  # the copy is scaled in place
+    elif format.code == SCALED_I16:
+        scaled_pitch = row_stride(format.vectors(conv.depth) * format.lanes * format.input.bytes)
+        scaled_at = scratch.take(pixels * scaled_pitch)
 
     matrix, header, row_sums = _matrix(conv, format, len(taps))
     packed = pack_panels(
@@ -79,10 +98,13 @@ def conv_arguments(
         row_sums=row_sums,
         task_pixels=pixels,
         task_panels=schedule.task_panels,
-        staged_at=scratch.take(staged + OVERREAD),
+        scaled_pitch=scaled_pitch,
+        one_scale=out is None,
+        staged_at=staged_at,
+        scaled_at=scaled_at,
         rows_at=scratch.take(4 * pixels),
         outs_at=scratch.take(4 * pixels),
-        sums_at=scratch.take(4 * pixels),
+        row_facts_at=scratch.take(4 * pixels),
     )
 
 
@@ -109,6 +131,9 @@ def _matrix(conv: Convolution, format: NumberFormat, taps: int) -> tuple[Array, 
     op, x = conv.op, conv.source.quant
     runs = (op.weights.centred() if x else op.weights.values).reshape(conv.outputs, taps, -1)
     matrix = pad_axis(runs, 2, format.padded_depth(runs.shape[2])).reshape(conv.outputs, -1)
+    if format.code == SCALED_I16:
+        matrix, step = scaled_weights(matrix)
+        return matrix, np.stack([step, op.bias.astype(np.float32)]), False
     if not x:
         return matrix, op.bias.astype(np.float32)[None], False
     bias, scale = requantization(conv.node, op)

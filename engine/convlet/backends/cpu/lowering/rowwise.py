@@ -8,6 +8,7 @@ import numpy as np
 from convlet.backends.cpu import steps
 from convlet.backends.cpu.assembler import Assembler, Scratch
 from convlet.backends.cpu.lowering.elementwise import TASK_ELEMENTS
+from convlet.backends.cpu.lowering.packing import pad_axis
 from convlet.backends.cpu.memory import aligned
 from convlet.backends.cpu.scheduling.schedules import ceil_div
 from convlet.graph import Node, Tensor
@@ -82,6 +83,16 @@ def lower_normalization(
     local = (
         op if isinstance(op, ops.LocalResponseNorm) else ops.LocalResponseNorm(0, 0, 0, 0, epsilon)
     )
+    affine = isinstance(op, ops.LayerNorm) and not (op.scale is None and op.bias is None)
+    scales = biases = 0
+    if isinstance(op, ops.LayerNorm) and affine:
+        room = aligned(4 * columns) // 4
+        scales, biases = (
+            asm.constant(
+                pad_axis(np.full(columns, default if given is None else given, np.float32), 0, room)
+            )
+            for given, default in ((op.scale, 1), (op.bias, 0))
+        )
     scratch = Scratch()
     arguments = steps.Rowwise(
         in_=asm.view(node.inputs[0]),
@@ -94,6 +105,9 @@ def lower_normalization(
         alpha=local.alpha,
         beta=local.beta,
         bias=local.bias,
+        affine=affine,
+        scales=scales,
+        biases=biases,
         row_at=scratch.take(2 * aligned(4 * columns) + 4 * (local.before + local.after)),
     )
     asm.step(node.kind, ceil_div(rows, task_rows), [asm.layer(node, "direct")], arguments, scratch)

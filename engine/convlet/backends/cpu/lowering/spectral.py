@@ -7,8 +7,10 @@ import numpy as np
 from convlet.backends.cpu import steps
 from convlet.backends.cpu.assembler import Assembler, Scratch
 from convlet.backends.cpu.lowering.packing import pack_panels, pad_axis
+from convlet.backends.cpu.lowering.scaling import scaled_weights
 from convlet.backends.cpu.lowering.transforms import fft_twiddles, fft_weights, winograd_weights
 from convlet.backends.cpu.memory import Buffer, View, row_stride, staggered
+from convlet.backends.cpu.number_formats import SCALED_I16
 from convlet.backends.cpu.scheduling.schedules import SpectralSchedule
 from convlet.graph import Array
 from convlet.graph.arithmetic import requantization
@@ -25,7 +27,8 @@ def lower_spectral(asm: Assembler, schedule: SpectralSchedule) -> None:
     fft, size, positions = schedule.algorithm == "fft", schedule.size, schedule.positions
     _, height, width, _ = conv.source.shape
     stride = row_stride(format.vectors(conv.inputs) * format.lanes * format.input.bytes)
-    spectra_step = staggered((schedule.cells if schedule.shared else schedule.task_cells) * stride)
+    rows = schedule.cells if schedule.shared else schedule.task_cells
+    spectra_step = staggered(rows * (stride + (4 if format.code == SCALED_I16 else 0)))
     products_step = staggered(
         schedule.task_cells * schedule.task_panels * schedule.vectors * vector
     )
@@ -53,19 +56,28 @@ def lower_spectral(asm: Assembler, schedule: SpectralSchedule) -> None:
         task_panels=schedule.task_panels,
         spectra_step=spectra_step,
         products_step=products_step,
+        cell_scales=rows * stride,
         products_at=scratch.take(positions * products_step),
         rows_at=scratch.take(4 * schedule.task_cells),
         outs_at=scratch.take(4 * schedule.task_cells),
         blank_at=scratch.take(4 * conv.inputs),
-        work_at=scratch.take(size * (size + 4) * vector if fft else 0),
+        work_at=scratch.take(_work_vectors(schedule) * vector),
     )
     multiplies = schedule.cells * positions * conv.inputs * conv.outputs
-    layers = [asm.layer(conv.node, schedule.algorithm, str(schedule), multiplies)]
+    layers = [asm.layer(conv.node, schedule.algorithm, str(schedule), multiplies, format)]
     if schedule.shared:
         asm.step("spectra", schedule.cells, layers, forward, scratch)
     residual = asm.view(conv.residual) if conv.residual else None
     whole = replace(forward, out=asm.view(conv.node.output), residual=residual)
     asm.step("spectral", schedule.cell_splits * schedule.panel_splits, layers, whole, scratch)
+
+
+def _work_vectors(schedule: SpectralSchedule) -> int:
+    """The FFT's columns, or a cell's spectrum before it is scaled."""
+    if schedule.algorithm == "fft":
+        return schedule.size * (schedule.size + 4)
+    scaled = schedule.format.code == SCALED_I16
+    return schedule.positions * (schedule.format.vectors(schedule.conv.inputs) | 1) if scaled else 0
 
 
 def _biases_and_scales(schedule: SpectralSchedule) -> tuple[Array, Array]:
@@ -90,12 +102,16 @@ def _panels(asm: Assembler, schedule: SpectralSchedule) -> steps.Panels:
             matrices = fft_weights(part, schedule.size, conv.op.window.dilation)
         else:
             matrices = winograd_weights(part, schedule.size)
-        asm.append(pack_panels(pad_axis(matrices, 2, depth), None, format, schedule.vectors))
+        header = None
+        if format.code == SCALED_I16:
+            matrices, step = scaled_weights(matrices)
+            header = step[:, None]
+        asm.append(pack_panels(pad_axis(matrices, 2, depth), header, format, schedule.vectors))
     return steps.Panels(
         weights=start,
         format=format.code,
         columns=conv.outputs,
         vectors=schedule.vectors,
         depth=depth * format.input.bytes,
-        vector_bytes=depth * format.weights.bytes * format.lanes,
+        vector_bytes=(depth * format.weights.bytes + (0 if header is None else 4)) * format.lanes,
     )

@@ -6,14 +6,16 @@ It only has to rank the schedules of one unit. `convlet tune` measures them inst
 import math
 
 from convlet.backends.cpu.fusion import Convolution
-from convlet.backends.cpu.number_formats import NumberFormat
+from convlet.backends.cpu.number_formats import SCALED_I16, NumberFormat
 from convlet.backends.cpu.scheduling.schedules import (
     BlockSchedule,
     GemmSchedule,
+    ProductSchedule,
     Schedule,
     SpectralSchedule,
     Staging,
     ceil_div,
+    natural_staging,
     plain_weight_bytes,
 )
 from convlet.backends.cpu.target import Target
@@ -29,6 +31,8 @@ def cycles(schedule: Schedule, target: Target) -> float:
             return _block(schedule, target)
         case SpectralSchedule():
             return _spectral(schedule, target)
+        case ProductSchedule():
+            return _product(schedule, target)
 
 
 def tiles(
@@ -37,6 +41,7 @@ def tiles(
     """One GEMM's arithmetic, in panels of `vectors` vectors."""
     costs, words = target.costs, format.words(depth)
     panels, rest = divmod(format.vectors(columns), vectors)
+    storing = 1 + (costs.unscaled_vector if format.code == SCALED_I16 else 0)
     total = 0.0
     for count, width in ((panels, vectors), (1 if rest else 0, rest or 1)):
         tile_count = ceil_div(rows, format.tile_rows[width - 1])
@@ -44,7 +49,8 @@ def tiles(
         arithmetic = height * width / format.words_per_cycle
         loads = (width + height / costs.words_per_row_load) / _PER_CYCLE
         word = max(arithmetic, loads, costs.sum_latency) + costs.load_drag * loads + costs.word
-        total += count * (costs.panel + tile_count * (words * word + height * width + costs.tile))
+        tile = words * word + height * width * storing + costs.tile
+        total += count * (costs.panel + tile_count * tile)
     return total
 
 
@@ -62,12 +68,26 @@ def panel_widths(rows: int, columns: int, format: NumberFormat) -> list[int]:
     return [widest] if rows == 1 else list(range(min(2, widest), widest + 1))
 
 
-def best_width(
-    conv: Convolution, pixels: int, format: NumberFormat, target: Target
+def best_panel(
+    rows: int, columns: int, depth: int, format: NumberFormat, target: Target
 ) -> tuple[float, int]:
-    """The cycles for `pixels` pixels, and the panel width that gives them."""
-    widths = panel_widths(pixels, conv.outputs, format)
-    return min((conv_tiles(conv, pixels, width, format, target), width) for width in widths)
+    """The fewest cycles for one GEMM, and the panel width that gives them."""
+    widths = panel_widths(rows, columns, format)
+    return min((tiles(rows, columns, depth, width, format, target), width) for width in widths)
+
+
+def _scaling(rows: float, depth: int, format: NumberFormat, target: Target) -> float:
+    if format.code != SCALED_I16:
+        return 0
+    return rows * (format.vectors(depth) * target.costs.scaled_vector + target.costs.scaled_row)
+
+
+def _scaling_input(
+    conv: Convolution, staging: Staging, format: NumberFormat, target: Target
+) -> float:
+    if staging == Staging.STAGED:
+        return _scaling(1, conv.source.size // conv.images, format, target)
+    return _scaling(conv.pixels * conv.op.groups, conv.depth, format, target)
 
 
 def _with_weights(computing: float, size: int, passes: int, target: Target) -> float:
@@ -92,6 +112,7 @@ def _gemm(schedule: GemmSchedule, target: Target) -> float:
         rows = (pixels / conv.node.output.shape[2] + 1) * window.stride[0] + window.span[0]
         row = math.prod(conv.node.inputs[0].shape[2:]) * costs.staged_element
         total += schedule.pixel_splits * rows * row
+    total += _scaling_input(conv, schedule.staging, format, target)
     if pixels * schedule.pixel_bytes > target.l1 // 2:
         total *= costs.rows_beyond_l1
     return _with_weights(total, plain_weight_bytes(conv, format), schedule.pixel_splits, target)
@@ -105,6 +126,7 @@ def filling(schedule: BlockSchedule, target: Target) -> float:
         return target.costs.ring_copy * schedule.vectors * height * width
     pixels = ceil_div(height, strips) * width
     computing = strips * conv_tiles(expand, pixels, schedule.chunk, format, target)
+    computing += _scaling_input(expand, natural_staging(expand, format), format, target)
     return _with_weights(computing, plain_weight_bytes(expand, format), strips, target)
 
 
@@ -123,9 +145,10 @@ def _block(schedule: BlockSchedule, target: Target) -> float:
     total = sliding(schedule, target) + fill
     if project and schedule.fuses_project:
         pixels = schedule.strip * block.node.output.shape[2]
-        computing = strips * best_width(project.conv, pixels, project.format, target)[0]
-        size = plain_weight_bytes(project.conv, project.format)
-        total += _with_weights(computing, size, strips, target)
+        conv, format = project.conv, project.format
+        computing = strips * best_panel(pixels, conv.outputs, conv.depth, format, target)[0]
+        computing += _scaling_input(conv, Staging.DIRECT, format, target)
+        total += _with_weights(computing, project.weight_bytes, strips, target)
     else:
         total += _gemm(project, target) if project else 0
         if block.node.output.nbytes > target.l2 // 2:
@@ -170,4 +193,21 @@ def _spectral(schedule: SpectralSchedule, target: Target) -> float:
     else:
         transform = costs.winograd_cell[schedule.size]
     vectors = format.vectors(conv.inputs) + format.vectors(conv.outputs)
+    total += _scaling(schedule.cells * schedule.positions, conv.inputs, format, target)
     return total + schedule.cells * transform * vectors
+
+
+def _product(schedule: ProductSchedule, target: Target) -> float:
+    """For one matrix. Its softmax is the same in every schedule."""
+    product, format, rows = schedule.product, schedule.format, schedule.task_rows
+    sides = [(product.depth, product.columns)]
+    if product.mixed:
+        sides.append((product.columns, product.mixed))
+    total = 0.0
+    for depth, columns in sides:
+        total += best_panel(rows, columns, depth, format, target)[0] * product.rows / rows
+        total += format.vectors(columns) * format.words(depth) * target.costs.packed_vector
+        total += _scaling(product.rows + columns, depth, format, target)
+    if rows * product.columns * 4 > target.l1 // 2:
+        total *= target.costs.rows_beyond_l1
+    return total

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar, Literal, TypeAlias
 
-from convlet.backends.cpu.fusion import Block, Convolution
-from convlet.backends.cpu.number_formats import NumberFormat
+from convlet.backends.cpu.fusion import Block, Convolution, Product
+from convlet.backends.cpu.number_formats import SCALED_I16, NumberFormat
 from convlet.graph import operators as ops
 from convlet.system.native import lib
 
@@ -27,10 +27,12 @@ class Staging(IntEnum):
     IM2COL = lib.CONVLET_IM2COL
 
 
-def natural_staging(conv: Convolution) -> Staging:
+def natural_staging(conv: Convolution, format: NumberFormat) -> Staging:
     """The one that copies least."""
     window = conv.op.window
-    if conv.plain and not conv.integer and window.padding == ops.NO_PADDING:
+    as_it_is = conv.plain and not conv.integer and conv.source.element == format.staged
+    overlapping = format.code == SCALED_I16 and window.kernel != (1, 1)
+    if as_it_is and window.padding == ops.NO_PADDING and not overlapping:
         return Staging.DIRECT
     return Staging.IM2COL if window.kernel == (1, 1) else Staging.STAGED
 
@@ -82,6 +84,10 @@ class GemmSchedule:
         return self.pixel_splits * self.conv.op.groups * ceil_div(self.panels, self.task_panels)
 
     @property
+    def weight_bytes(self) -> int:
+        return plain_weight_bytes(self.conv, self.format)
+
+    @property
     def pixel_bytes(self) -> int:
         """How much staged input each further pixel of a task needs."""
         window = self.conv.op.window
@@ -131,6 +137,13 @@ class BlockSchedule:
     @property
     def tasks(self) -> int:
         return self.strips * ceil_div(self.chunks, self.task_chunks)
+
+    @property
+    def weight_bytes(self) -> int:
+        """Of the convolutions around the depthwise layer."""
+        expand, format = self.block.expand, self.expand_format
+        before = plain_weight_bytes(expand, format) if expand and format else 0
+        return before + (self.project.weight_bytes if self.project else 0)
 
     @property
     def strip_inputs(self) -> int:
@@ -218,4 +231,29 @@ class SpectralSchedule:
         return max(self.weight_bytes - plain_weight_bytes(self.conv, self.format), 0)
 
 
-Schedule: TypeAlias = GemmSchedule | BlockSchedule | SpectralSchedule
+@dataclass(frozen=True)
+class ProductSchedule:
+    product: Product
+    format: NumberFormat
+    task_rows: int
+    algorithm: ClassVar[str] = "gemm"
+    growth: ClassVar[int] = 0
+    weight_bytes: ClassVar[int] = 0
+
+    @property
+    def form(self) -> str:
+        return f"product {self.format.code}"
+
+    @property
+    def key(self) -> str:
+        return f"{self.form} {self.task_rows}"
+
+    def __str__(self) -> str:
+        return f"gemm, {self.task_rows} rows of {self.product.matrices} matrices"
+
+    @property
+    def tasks(self) -> int:
+        return self.product.matrices * ceil_div(self.product.rows, self.task_rows)
+
+
+Schedule: TypeAlias = GemmSchedule | BlockSchedule | SpectralSchedule | ProductSchedule

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from convlet.backends.cpu.fusion import Block, Convolution
-from convlet.backends.cpu.number_formats import F32, I8, I16, NumberFormat
+from convlet.backends.cpu.fusion import Block, Convolution, Product, Scheduled
+from convlet.backends.cpu.number_formats import F32, I8, I16, SCALED_I16, NumberFormat
 from convlet.backends.cpu.scheduling import cost
 from convlet.backends.cpu.scheduling.schedules import (
     BlockSchedule,
     GemmSchedule,
+    ProductSchedule,
     Schedule,
     SpectralSchedule,
     Staging,
@@ -32,17 +33,21 @@ _ENOUGH_STRIPS = 7  # to share among threads without also splitting the channels
 _TASK_TILES = (2, 4, 9)  # a spectral task's cells fill so many GEMM tiles
 _FEW_CELL_SPLITS = 4  # below this, several tasks would transform the same cells
 _MAX_SHARED_SPECTRA = 16 << 20
+_PRODUCT_ROWS = (24, 48, 96)
 
-_WINOGRAD_SIZES = (4, 6, 8)
+_WINOGRAD_SIZES = {F32: (4, 6, 8), SCALED_I16: (4, 6)}  # larger cells magnify rounding errors
 _FFT_SIZES = (8, 16, 32, 64, 128, 256)
+_MAX_SCALED_DEPTH = 1 << 16  # a deeper sum leaves each of its values too few steps
 _EXACT_LIMITS = {4: 2**29, 6: 2**25}  # sums that survive the integer transform's scaling
 
 
-def schedules(unit: Convolution | Block, target: Target) -> list[Schedule]:
+def schedules(unit: Scheduled, target: Target) -> list[Schedule]:
     """Cheapest first."""
     found: list[Schedule]
     if isinstance(unit, Convolution):
         found = [*_gemm_schedules(unit, target), *_spectral_schedules(unit, target)]
+    elif isinstance(unit, Product):
+        found = [*_product_schedules(unit, target)]
     else:
         node, found = unit.node, [*_block_schedules(unit, target)]
         if isinstance(node.op, ops.Conv) and not (unit.expand or unit.project):  # as tiny groups
@@ -62,17 +67,23 @@ def _wanted_tasks(cycles: float) -> int:
     return max(1, min(most, int(cycles) // TASK_CYCLES))
 
 
-def _format(conv: Convolution, target: Target) -> NumberFormat:
+def _float_formats(depth: int, target: Target) -> list[NumberFormat]:
+    scaled = target.precision == "fast" and depth <= _MAX_SCALED_DEPTH
+    codes = (F32, SCALED_I16) if scaled else (F32,)
+    return [target.formats[code] for code in codes if code in target.formats]
+
+
+def _formats(conv: Convolution, target: Target) -> list[NumberFormat]:
     if conv.integer:
-        return target.formats.get(I8) or target.formats[I16]
-    return target.formats[F32]
+        return [target.formats.get(I8) or target.formats[I16]]
+    return _float_formats(conv.depth, target)
 
 
 def _gemm_schedules(conv: Convolution, target: Target) -> Iterable[GemmSchedule]:
-    format = _format(conv, target)
     return (
         _sized_gemm(GemmSchedule(conv, format, staging, vectors, 1), share, target)
-        for staging in dict.fromkeys((natural_staging(conv), Staging.IM2COL))
+        for format in _formats(conv, target)
+        for staging in dict.fromkeys((natural_staging(conv, format), Staging.IM2COL))
         for vectors in cost.panel_widths(conv.pixels, conv.columns, format)
         for share in _L2_SHARES
     )
@@ -93,16 +104,24 @@ def _sized_gemm(form: GemmSchedule, share: int, target: Target) -> GemmSchedule:
     return replace(form, task_pixels=pixels, task_panels=task_panels)
 
 
+def _cheapest_by_format(conv: Convolution, target: Target) -> list[GemmSchedule]:
+    cheapest: dict[int, GemmSchedule] = {}
+    for schedule in sorted(_gemm_schedules(conv, target), key=lambda s: cost.cycles(s, target)):
+        cheapest.setdefault(schedule.format.code, schedule)
+    return list(cheapest.values())
+
+
 def _block_schedules(block: Block, target: Target) -> Iterable[BlockSchedule]:
     _, height, _, channels = block.node.output.shape
-    expand = _format(block.expand, target) if block.expand else None
     ring = target.formats[F32]
-    apart = _gemm_schedules(block.project, target) if block.project else ()
-    project = min(apart, key=lambda s: cost.cycles(s, target), default=None)
+    expand_formats = _formats(block.expand, target) if block.expand else [None]
+    projects = _cheapest_by_format(block.project, target) if block.project else [None]
     return (
         _sized_block(
             BlockSchedule(block, ring.lanes, strip, chunk, 1, expand, project, fuses), target
         )
+        for expand in expand_formats
+        for project in projects
         for strip in dict.fromkeys(_even_split(height, rows) for rows in _STRIP_ROWS)
         for chunk in cost.panel_widths(2, channels, expand or ring)
         for fuses in ((False, True) if project else (False,))
@@ -132,15 +151,17 @@ def _spectral_forms(conv: Convolution, target: Target) -> Iterable[SpectralSched
     window = conv.op.window
     if not conv.plain or conv.op.groups > 1 or window.stride != (1, 1) or window.kernel == (1, 1):
         return
-    format = target.formats[I16 if conv.integer else F32]
+    if conv.images > 1:
+        return
     if window.kernel == (3, 3) and window.dilation == (1, 1):
-        for size in _exact_sizes(conv) if conv.integer else _WINOGRAD_SIZES:
-            yield SpectralSchedule(conv, format, "winograd", size)
+        for format in [target.formats[I16]] if conv.integer else _formats(conv, target):
+            for size in _exact_sizes(conv) if conv.integer else _WINOGRAD_SIZES[format.code]:
+                yield SpectralSchedule(conv, format, "winograd", size)
     if not conv.integer:
         whole = max(window.padded_size(*conv.source.shape[1:3]))
         for size in _FFT_SIZES:
             if size > max(window.span) and (size == _FFT_SIZES[0] or size // 2 < whole):
-                yield SpectralSchedule(conv, format, "fft", size)
+                yield SpectralSchedule(conv, target.formats[F32], "fft", size)
 
 
 def _exact_sizes(conv: Convolution) -> list[int]:
@@ -165,3 +186,12 @@ def _sized_spectral(form: SpectralSchedule, target: Target) -> SpectralSchedule:
     repeated = sized.panel_splits > 1 and sized.cell_splits < _FEW_CELL_SPLITS
     small = sized.cell_splits * sized.spectra_bytes < _MAX_SHARED_SPECTRA
     return replace(sized, shared=repeated and small)
+
+
+def _product_schedules(product: Product, target: Target) -> Iterable[ProductSchedule]:
+    depth = max(product.depth, product.columns if product.mixed else 0)
+    return (
+        ProductSchedule(product, format, _even_split(product.rows, most, format.tile_rows[2]))
+        for format in _float_formats(depth, target)
+        for most in _PRODUCT_ROWS
+    )

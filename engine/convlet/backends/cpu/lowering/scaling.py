@@ -1,0 +1,26 @@
+"""Float weights as scaled 16-bit integers. native/kernels/scaling.h has the inputs' side."""
+
+import math
+
+import numpy as np
+
+from convlet.graph import Array
+from convlet.system.native import lib
+
+# Measuring an input's length in floats is wrong by less than this, at any depth that is offered.
+_MEASURING_ERROR = 1.01
+
+
+def scaled_weights(matrix: Array) -> tuple[Array, Array]:
+    """Each row as int16, and the float32 that one of its steps is worth.
+
+    A row's length times an input's stays below 2**31, though rounding may lengthen either.
+    """
+    rounding = math.sqrt(matrix.shape[-1]) / 2
+    longest = 2**31 / (lib.CONVLET_INPUT_LENGTH * _MEASURING_ERROR + rounding) - rounding - 1
+    largest = np.maximum(matrix.max(-1), -matrix.min(-1)).astype(np.float64)
+    length = np.sqrt(np.einsum("...i,...i->...", matrix, matrix, dtype=np.float64))
+    step = np.maximum(length / longest, largest / np.iinfo(np.int16).max).astype(np.float32)
+    step = np.maximum(step, np.finfo(np.float32).tiny)
+    steps = matrix / step[..., None]
+    return np.rint(steps, out=steps).astype(np.int16), step

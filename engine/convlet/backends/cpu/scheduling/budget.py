@@ -1,0 +1,27 @@
+"""How large a plan's weights may become."""
+
+from convlet.backends.cpu.scheduling.schedules import Schedule
+from convlet.backends.cpu.target import Target
+
+# Transformed weights may make a plan larger by this much, or by a sixteenth of a smaller memory.
+MAX_GROWTH = 64 << 20
+
+
+class Budget:
+    """First come, first served: early layers have the most pixels for each weight."""
+
+    def __init__(self, target: Target, max_growth: int | None) -> None:
+        self._room = min(MAX_GROWTH, target.memory // 16) if max_growth is None else max_growth
+        self._saved = 0
+
+    def exact(self, schedules: list[Schedule]) -> list[Schedule]:
+        return [s for s in schedules if s.growth <= self._room]
+
+    def fast(self, schedules: list[Schedule], exact: Schedule) -> list[Schedule]:
+        """Those that keep a fast plan no larger than the exact one."""
+        return [s for s in schedules if s.weight_bytes <= exact.weight_bytes + self._saved]
+
+    def spend(self, chosen: Schedule, exact: Schedule) -> None:
+        """`exact` is what an exact plan takes for the same unit."""
+        self._room -= exact.growth
+        self._saved += exact.weight_bytes - chosen.weight_bytes
