@@ -1,6 +1,6 @@
 """Convlet against the usual Python server, in turns under wrk.
 
-python -m benchmarks.service.compare --zoo DIR
+python -m benchmarks.service.compare --zoo DIR [--precision fast]
 """
 
 import os
@@ -99,6 +99,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=["resnet18", "mobilenet_v2"])
     parser.add_argument("--seconds", type=int, default=3, help="of each turn under load")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--precision", default="exact", help="Convlet's: exact or fast")
     options = parser.parse_args()
     print("| Model | Photo | Convlet req/s | Usual | With draft | Lone ms | Usual | With draft |")
     print("|---" * 8 + "|")
@@ -108,8 +109,9 @@ def main() -> None:
         photos["12 MP"].write_bytes((options.data / inputs.LARGE_PHOTO).read_bytes())
         for name in options.models:
             file = options.zoo / f"{name}.onnx"
+            model = inputs.model_folder(Path(folder, name), file)
             with (
-                Server("--model", inputs.model_folder(Path(folder, name), file)) as server,
+                Server("--model", model, precision=options.precision) as server,
                 baseline(file, draft=False) as usual,
                 baseline(file, draft=True) as draft,
             ):

@@ -63,8 +63,13 @@ class BoundedProtocol(HttpToolsProtocol):
         return bool(self.cycle and not self.cycle.response_started and not self._in_body)
 
     def drop(self) -> None:
-        self.flow.backlog = b""
+        """Frees what it holds at once: a thousand others may be read before it is closed."""
         self.transport.abort()
+        self.flow.backlog = self.url = b""
+        self.parser = None  # type: ignore[assignment]
+        for scope in filter(None, (self.scope, self.cycle.scope if self.cycle else None)):
+            scope.update({"headers": [], "path": "", "raw_path": b"", "query_string": b""})
+        self.headers = []
 
     def hold_answer(self, size: int) -> None:
         """For an answer that needs no key, and so must not use up the requests' budget."""
