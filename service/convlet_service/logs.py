@@ -2,9 +2,13 @@
 
 import json
 import logging
+import os
 import select
 import sys
 import time
+import traceback
+from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 log = logging.getLogger("convlet")
@@ -20,37 +24,57 @@ def has_room() -> bool:
     return bool(select.select((), (2,), (), 0)[1])
 
 
-class JsonFormatter(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        second = time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(record.created))
-        line = {
-            "time": f"{second}.{int(record.msecs):03}Z",
-            "level": record.levelname.lower(),
-            "message": record.getMessage(),
-            **getattr(record, "fields", {}),
-        }
-        if record.exc_info:
-            line["traceback"] = self.formatException(record.exc_info)
-        return json.dumps(line)
+@lru_cache(maxsize=1)
+def _utc(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(second))
 
 
-class TextFormatter(logging.Formatter):
-    def formatMessage(self, record: logging.LogRecord) -> str:
-        level = [f"{record.levelname.lower()}:"] if record.levelno > logging.INFO else []
-        values = (f"{key}={value}" for key, value in getattr(record, "fields", {}).items())
-        line = " ".join([self.formatTime(record, "%H:%M:%S"), *level, record.message, *values])
-        # A name from a client or a file must not start a line or steer the terminal.
-        return line if line.isprintable() else line.encode("unicode_escape").decode()
+def _json_line(when: float, level: str, message: str, values: dict[str, Any], trace: str) -> str:
+    stamp = f"{_utc(int(when))}.{int(when % 1 * 1000):03}Z"
+    line = {"time": stamp, "level": level, "message": message, **values}
+    return json.dumps(line | {"traceback": trace} if trace else line)
+
+
+def _text_line(when: float, level: str, message: str, values: dict[str, Any], trace: str) -> str:
+    words = [time.strftime("%H:%M:%S", time.localtime(when))]
+    words += [message] if level == "info" else [f"{level}:", message]
+    line = " ".join([*words, *(f"{key}={value}" for key, value in values.items())])
+    # A name from a client or a file must not start a line or steer the terminal.
+    line = line if line.isprintable() else line.encode("unicode_escape").decode()
+    return f"{line}\n{trace}" if trace else line
+
+
+class _Handler(logging.Handler):
+    def __init__(self) -> None:
+        super().__init__()
+        self.line = _json_line
+
+    def emit(self, record: logging.LogRecord) -> None:
+        error = record.exc_info[1] if record.exc_info else None
+        trace = "".join(traceback.format_exception(error)).rstrip() if error else ""
+        values = getattr(record, "fields", {})
+        self.write(record.levelname.lower(), record.getMessage(), values, trace)
+
+    def write(self, level: str, message: str, values: dict[str, Any], trace: str = "") -> None:
+        """A full pipe drops lines, since waiting for it would stop every request."""
+        line = self.line(time.time(), level, message, values, trace)
+        with suppress(OSError):
+            if has_room():
+                os.write(2, f"{line}\n".encode(errors="replace"))
+
+
+_handler = _Handler()
+
+
+def log_request(values: dict[str, Any]) -> None:
+    """Passes `logging` by, whose records are a tenth of the front's work for a request."""
+    _handler.write("info", "request", values)
 
 
 def configure(style: str) -> None:
-    text = style == "text" or (style == "auto" and sys.stderr.isatty())
-    handler = logging.StreamHandler()
-    handler.setFormatter(TextFormatter() if text else JsonFormatter())
-    # A full pipe drops lines; waiting for it would stop every request.
-    handler.addFilter(lambda _: has_room())
-    logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
-    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    if style == "text" or (style == "auto" and sys.stderr.isatty()):
+        _handler.line = _text_line
+    logging.basicConfig(handlers=[_handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
     logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the client is told
     log.setLevel(logging.INFO)

@@ -84,7 +84,8 @@ def test_histograms_print_what_the_client_library_would():
     )
     for seconds in (0, *LAYER_BUCKETS, *np.geomspace(1e-7, 5, 50).tolist()):
         one.observe(seconds)
-        many.observe(np.array([seconds]))
+        many.observe(np.array([seconds, np.nan, -1]).tobytes())  # only the first is a time
+        many.totals()  # so that the sums are rounded in the same order
         theirs.labels(**labels).observe(seconds)
     lines = prometheus_client.generate_latest(registry).splitlines(keepends=True)
     expected = b"".join(line for line in lines if b"_created" not in line)

@@ -6,9 +6,6 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-import numpy as np
-from numpy.typing import NDArray
-
 from convlet.loading.info import ModelInfo
 from convlet_service.errors import Refusal
 from convlet_service.metrics import LAYER_TIMES
@@ -55,16 +52,10 @@ class Version:
     def take_layer_times(self, payload: bytearray, images: int) -> None:
         """Counts the times that end a worker's payload, and cuts them off."""
         if size := 8 * images * len(self.prepared.layers):
-            packed = payload[-size:]
-            if images < 0 or len(packed) != size or not _are_times(np.frombuffer(packed)):
+            if not 0 < size <= len(payload):
                 raise Refusal("internal_error", "A worker sent layer times that make no sense.")
-            for seconds in np.frombuffer(packed).reshape(images, -1):
-                self.times.observe(seconds)
+            self.times.observe(payload[-size:])
             del payload[-size:]
-
-    def mean_ms(self) -> list[float | None]:
-        runs = self.times.count
-        return [round(1000 * s / runs, 5) if runs else None for s in self.times.sums.tolist()]
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -76,7 +67,3 @@ class Version:
             self._users -= 1
             if not self._users:
                 self.unused.set()
-
-
-def _are_times(seconds: NDArray[np.float64]) -> bool:
-    return bool(seconds.min() >= 0 and seconds.max() < np.inf)

@@ -12,7 +12,7 @@ from convlet_service.core.service import Service
 from convlet_service.errors import Refusal
 from convlet_service.http.answers import UNEXPECTED, refuse
 from convlet_service.http.call import Call
-from convlet_service.logs import fields, log
+from convlet_service.logs import log, log_request
 
 PROBES = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
 _UNASKED_BODY_SECONDS = 0.5
@@ -88,7 +88,7 @@ class Accounting:
                 **({"model": call.model} if call.model else {}),
                 **(call.refusal.body() if call.refusal else {}),
             }
-            log.info("request", extra=fields(**values))
+            log_request(values)
 
 
 def _marks(call: Call) -> list[tuple[bytes, bytes]]:

@@ -40,9 +40,12 @@ def routes(service: Service) -> APIRouter:
         entry = service.models.find(id)
         details = ModelDetails(**dict(describe(entry)))
         if version := entry.version:
-            steps = zip(version.prepared.layers, version.mean_ms(), strict=True)
-            details.steps = [Step(**vars(layer), mean_ms=mean) for layer, mean in steps]
-            details.runs = version.times.count
+            runs, seconds = version.times.totals()
+            details.runs = runs
+            details.steps = [
+                Step(**vars(layer), mean_ms=round(1000 * total / runs, 5) if runs else None)
+                for layer, total in zip(version.prepared.layers, seconds, strict=True)
+            ]
         return details
 
     @router.get("/healthz")

@@ -4,16 +4,18 @@ Thirty models have some 45,000 buckets. prometheus_client makes objects for each
 which holds the interpreter's lock for half a second. These give its text from a template.
 """
 
+import threading
 from bisect import bisect_left
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 
 import numpy as np
-from numpy.typing import NDArray
 from prometheus_client.utils import floatToGoString
 
 Labels = tuple[bytes, bytes]  # printed: those that sort before `le`, and those after
 _BEFORE, _AFTER = b"\xfe", b"\xff"  # bytes that UTF-8 never uses
+_MOST_UNCOUNTED = 32 * 1024  # bytes
+_LARGEST = 1e9
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 
@@ -56,22 +58,43 @@ class Histogram:
 
 
 class Histograms:
-    """Series that are always observed together, as a model's layers are, in one array."""
+    """Series that are always observed together, as a model's layers are, in one array.
+
+    Observations are counted many at a time, since NumPy's calls cost more than their work here.
+    """
 
     def __init__(self, family: Family, labels: Iterable[Mapping[str, str]]) -> None:
         self._family, self._labels = family, list(map(_printed, labels))
-        self._bounds = np.array(family.bounds)
-        self._rows = np.arange(len(self._labels))
-        self._counts = np.zeros((len(self._rows), len(family.bounds) + 1), np.int64)
-        self.sums = np.zeros(len(self._rows))
-        self.count = 0
+        self._counts = np.zeros((len(self._labels), len(family.bounds) + 1), np.int64)
+        self._sums = np.zeros(len(self._labels))
+        self._uncounted = bytearray()
+        self._lock = threading.Lock()  # a scrape reads in a thread of its own
 
-    def observe(self, values: NDArray[np.float64]) -> None:
-        """Takes one value for each series."""
-        self._counts[self._rows, self._bounds.searchsorted(values)] += 1
-        self.sums += values
-        self.count += 1
+    def observe(self, packed: bytes | bytearray) -> None:
+        """Takes one float64 for each series, or several such rows."""
+        with self._lock:
+            self._uncounted += packed
+            if len(self._uncounted) >= _MOST_UNCOUNTED:
+                self._count()
+
+    def totals(self) -> tuple[int, list[float]]:
+        """The number of observations, and the sum of each series."""
+        with self._lock:
+            self._count()
+            return int(self._counts[:1].sum()), self._sums.tolist()
 
     def text(self) -> bytes:
-        cumulative, sums = self._counts.cumsum(1).tolist(), self.sums.tolist()
+        with self._lock:
+            self._count()
+            cumulative, sums = self._counts.cumsum(1).tolist(), self._sums.tolist()
         return b"".join(map(self._family.text, self._labels, cumulative, sums))
+
+    def _count(self) -> None:
+        if not self._uncounted:
+            return
+        rows = np.frombuffer(self._uncounted).reshape(-1, len(self._labels))
+        rows = rows[((rows >= 0) & (rows < _LARGEST)).all(axis=1)]  # one NaN would spoil a sum
+        buckets = np.searchsorted(self._family.bounds, rows)
+        np.add.at(self._counts, (np.arange(len(self._labels)), buckets), 1)
+        self._sums += rows.sum(axis=0)
+        self._uncounted = bytearray()
