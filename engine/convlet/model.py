@@ -31,6 +31,7 @@ def load(
     labels: str | os.PathLike[str] | None = None,
     weights: str | os.PathLike[str] | None = None,
     size: tuple[int, int] | None = None,
+    precision: str | None = None,
 ) -> "Model":
     """Loads a built-in id, a model folder, a model file, "hf:owner/name" or a checkpoint's folder.
 
@@ -38,8 +39,11 @@ def load(
     preprocessing, and `labels` is a file, "imagenet" or "index". `weights` is the second file of
     a Caffe or ncnn model, and `size` is (height, width) where the model leaves it open.
     `device` is "cpu" or "gpu": by default the model folder's choice, and otherwise the CPU.
+    `precision` is "exact", or "fast" for the CPU's quickest 16-bit arithmetic in float layers.
     """
-    options = LoadOptions(device=device, preset=preset, labels=labels, weights=weights, size=size)
+    options = LoadOptions(
+        device=device, preset=preset, labels=labels, weights=weights, size=size, precision=precision
+    )
     return Model(locate(model, options), threads)
 
 

@@ -110,3 +110,12 @@ def test_loading_compiles_anew_for_another_library(colours, monkeypatch):
     old = prepare(colours)
     monkeypatch.setattr(planfile, "LIBRARY_HASH", "upgraded")
     assert prepare(colours).seal.checksum != old.seal.checksum
+
+
+def test_an_explicit_exact_is_the_default_and_overrides_the_folder(colours):
+    plain = prepare(colours)
+    assert prepare(colours, LoadOptions(precision="exact")).version == plain.version
+    manifest = colours / "model.toml"
+    manifest.write_text('precision = "fast"\n' + manifest.read_text())
+    assert prepare(colours).version != plain.version
+    assert prepare(colours, LoadOptions(precision="exact")).seal.checksum == plain.seal.checksum

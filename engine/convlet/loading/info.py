@@ -1,5 +1,6 @@
 """What is known about a prepared model, in plain values that can go to another process as JSON."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -24,9 +25,11 @@ class ModelInfo:
 
     @property
     def precision(self) -> str:
-        """Whichever does most of the arithmetic: "f32" or "int8"."""
-        flops = [layer.flops * (1 if layer.precision == "int8" else -1) for layer in self.layers]
-        return "int8" if sum(flops) > 0 else "f32"
+        """Whichever does most of the arithmetic: "f32", "int16", "fp16" or "int8"."""
+        flops = Counter({"f32": 0})  # first, so that it wins a tie
+        for layer in self.layers:
+            flops[layer.precision] += layer.flops
+        return max(flops, key=flops.__getitem__)
 
     def as_fields(self) -> dict[str, Any]:
         """The fields as they are, without those that a subclass adds."""

@@ -41,6 +41,7 @@ class Option:
     keywords: tuple[str, ...] = ()
     compiled: bool = False  # it reaches `Backend.compile`, and so is part of a plan's key
     every_model: bool = False  # a server applies it to the models of a watched folder too
+    default: str | None = None  # what holds where nobody chooses
 
 
 def parse_size(text: str) -> tuple[int, int]:
@@ -97,6 +98,17 @@ class LoadOptions:
             every_model=True,
         ),
     ] = None
+    precision: Annotated[
+        str | None,
+        Option(
+            "exact|fast",
+            "fast runs float layers in the CPU's quickest 16-bit arithmetic. Default: exact.",
+            one_of("exact", "fast"),
+            compiled=True,
+            every_model=True,
+            default="exact",
+        ),
+    ] = None
 
     def __post_init__(self) -> None:
         for name, value in self.given().items():
@@ -114,6 +126,11 @@ class LoadOptions:
     def given(self, where: Callable[[Option], bool] = lambda _: True) -> dict[str, Any]:
         """The options that are set, by name. `LoadOptions(**given)` undoes it."""
         return {k: v for k, v in vars(self).items() if v is not None and where(OPTIONS[k])}
+
+    def choices(self) -> dict[str, Any]:
+        """What `Backend.compile` is given. An option that has a default is always among them."""
+        defaults = {k: o.default for k, o in OPTIONS.items() if o.compiled and o.default}
+        return defaults | self.given(lambda option: option.compiled)
 
     def only(self, where: Callable[[Option], bool]) -> Self:
         return type(self)(**self.given(where))

@@ -16,7 +16,7 @@ from convlet.errors import ConvletError, DamagedPlan
 from convlet.graph import Graph
 from convlet.loading.download import imagenet_names
 from convlet.loading.info import ModelInfo
-from convlet.loading.options import NO_OPTIONS, LoadOptions
+from convlet.loading.options import NO_OPTIONS, OPTIONS, LoadOptions
 from convlet.loading.recipe import Facts, Recipe, resolve
 from convlet.loading.source import Source, locate
 from convlet.system import cache
@@ -60,7 +60,8 @@ def prepare_source(source: Source, wanted: Sequence[str] = (), download: bool = 
 
 def prepare_graph(graph: Graph, recipe: Recipe) -> Prepared:
     """An optimised graph for the CPU, which is needed only once and so stays out of the cache."""
-    plan = _in_memory(lambda file: backends.for_device("cpu").compile(graph, file, {}, {}))
+    cpu, choices = backends.for_device("cpu"), NO_OPTIONS.choices()
+    plan = _in_memory(lambda file: cpu.compile(graph, file, choices, {}))
     return _prepared(plan, recipe)
 
 
@@ -86,8 +87,8 @@ def _prepared(
 
 def _version(source: Source, content: str, recipe: Recipe) -> str:
     """Follows whatever can change an answer. An option that is not set leaves it as it was."""
-    others = source.options.given(lambda option: not (option.file or option.preprocess))
-    others.pop("device", None)
+    given = source.options.given(lambda option: not (option.file or option.preprocess))
+    others = {k: v for k, v in given.items() if k != "device" and v != OPTIONS[k].default}
     choices = (recipe.activation, recipe.labels, recipe.preprocess, source.device, *others.items())
     return cache.digest(content, *choices)[:8]
 
@@ -95,7 +96,7 @@ def _version(source: Source, content: str, recipe: Recipe) -> str:
 def _plan(source: Source, content: str, wanted: Sequence[str]) -> PlanFile:
     """From the cache, or else compiled into it or, if it is read-only or full, into memory."""
     backend = backends.for_device(source.device)
-    choices = source.options.given(lambda option: option.compiled)
+    choices = source.options.choices()
     key = cache.digest(content, choices, source.device, list(wanted), backend.fingerprint())
     path = cache.plan_path(key)
     with suppress(DamagedPlan):
