@@ -62,8 +62,8 @@ def test_connections_that_hold_most_are_dropped(server):
     before = front_memory(server)
     with ExitStack() as stack:
         modest = stack.enter_context(connect(server))
-        for _ in range(60):
-            stack.enter_context(connect(server, head))
+        greedy = [stack.enter_context(connect(server, head)) for _ in range(60)]
+        wait_for(lambda: sum(map(is_closed, greedy)) >= 50, 5)
         modest.sendall(HEALTH)
         assert answer(modest).status_code == 200
         assert front_memory(server) - before < 40 * MIB

@@ -40,7 +40,8 @@ def test_workers_cannot_get_at_secrets(models, monkeypatch):
     for name in ("HF_TOKEN", "AWS_SECRET_ACCESS_KEY"):
         monkeypatch.setenv(name, "s3cret")
     with Server("--models", models, workers=1, api_key="s3cret") as server:
-        assert "s3cret" not in server.workers()[0].environ().values()
+        leaked = [key for key, value in server.workers()[0].environ().items() if value == "s3cret"]
+        assert not leaked
         assert label(server.classify(RED)) == "red"
         assert server.metric("convlet_memory_bytes", process="front") > 0
 
