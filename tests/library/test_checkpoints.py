@@ -90,7 +90,7 @@ def test_a_multi_label_model_scores_each_class_alone(tmp_path):
     ("kind", "changes", "message"),
     [
         ("timm", {"architecture": "resnet50d"}, "'resnet50d'.*ONNX"),
-        ("resnet", {"model_type": "vit"}, "'vit'.*ONNX"),
+        ("resnet", {"model_type": "swin"}, "'swin'.*ONNX"),
         ("timm", {"global_pool": "max"}, "global_pool = 'max'"),
         ("timm", {"model_args": {"output_stride": 8}}, "output_stride = 8"),
         ("timm", {"pretrained_cfg": {"input_size": "big"}}, "makes no sense"),

@@ -94,8 +94,8 @@ def test_a_file_that_the_hub_lacks_is_not_asked_for_twice(hub):
 
 
 def test_an_unknown_architecture_is_refused_before_its_weights_come(hub):
-    (hub.root / "bugs/config.json").write_text(json.dumps({"model_type": "vit"}))
-    assert "'vit'" in convlet("inspect", "hf:me/bugs").stderr
+    (hub.root / "bugs/config.json").write_text(json.dumps({"model_type": "swin"}))
+    assert "'swin'" in convlet("inspect", "hf:me/bugs").stderr
     assert not any("safetensors" in path for path in hub.requests)
 
 

@@ -12,13 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convlet.errors import ConvletError
+from convlet.formats.checkpoint_files import CONFIG as CONFIG
+from convlet.formats.checkpoint_files import INDEX, shards
+from convlet.formats.checkpoint_files import PREPROCESSOR as PREPROCESSOR
+from convlet.formats.checkpoint_files import WEIGHTS as WEIGHTS
 from convlet.formats.class_names import from_json
 from convlet.system.cache import user_directory
 from convlet.system.text import read_text
-
-CONFIG = "config.json"
-PREPROCESSOR = "preprocessor_config.json"
-WEIGHTS = "model.safetensors"
 
 _ANSWER_SECONDS = 5
 _WORD = r"\w[\w.-]{0,127}"
@@ -45,21 +45,29 @@ class HubName:
 _IMAGENET_NAMES = HubName("microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19")
 
 
-def checkpoint(name: HubName, download: bool) -> Path:
-    """The weights file, with its configuration beside it in a folder named after the commit."""
+def checkpoint(name: HubName, download: bool, any_architecture: bool = False) -> Path:
+    """The weights or their index, with the configuration in a folder named after the commit."""
     config = fetch(name, CONFIG, download)
-    if not (config.with_name(WEIGHTS).is_file() and _preprocessor_settled(config)):
+    if (weights := _whole_weights(config)) and _preprocessor_settled(config):
+        return weights
+    if not any_architecture:
         from convlet.formats import hub
 
-        hub.read_config(config)  # refuses an unknown architecture before the long download
-        # By commit, in case the branch has moved since the configuration came.
-        pinned = HubName(name.repository, config.parent.name)
-        if not download:
-            raise _not_downloaded(name)
-        if not _preprocessor_settled(config):
-            _download(pinned, PREPROCESSOR, optional=True)
-        _download(pinned, WEIGHTS)
-    return config.with_name(WEIGHTS)
+        hub.check(config)  # before the long download
+    if not download:
+        raise _not_downloaded(name)
+    # By commit, in case the branch has moved since the configuration came.
+    pinned = HubName(name.repository, config.parent.name)
+    if not _preprocessor_settled(config):
+        _download(pinned, PREPROCESSOR)
+    if not (weights := _download(pinned, WEIGHTS) or _download(pinned, INDEX)):
+        raise ConvletError(
+            f"{name} has no {WEIGHTS}, and pickled weights are never opened. If you trust it, "
+            "load it in PyTorch, save it as safetensors, and give that folder."
+        )
+    for shard in shards(weights):
+        fetch(pinned, shard.name, download)
+    return weights
 
 
 def fetch(name: HubName, file: str, download: bool) -> Path:
@@ -71,7 +79,12 @@ def fetch(name: HubName, file: str, download: bool) -> Path:
         return path
     if not download:
         raise _not_downloaded(name)
-    return _download(name, file)
+    if not (downloaded := _download(name, file)):
+        raise ConvletError(
+            f"downloading {file} of {name} failed: the repository has no such file. "
+            "Export the model to ONNX and give that file."
+        )
+    return downloaded
 
 
 def imagenet_names(download: bool) -> tuple[str, ...]:
@@ -87,6 +100,11 @@ def _cache() -> Path:
     chosen = os.environ.get("HF_HUB_CACHE") or os.environ.get("HUGGINGFACE_HUB_CACHE")
     folder = chosen or os.path.join(home, "hub")
     return Path(os.path.expandvars(os.path.expanduser(folder))).absolute()
+
+
+def _whole_weights(config: Path) -> Path | None:
+    present = filter(Path.is_file, map(config.with_name, (WEIGHTS, INDEX)))
+    return next((path for path in present if all(map(Path.is_file, shards(path)))), None)
 
 
 def _preprocessor_settled(config: Path) -> bool:
@@ -114,7 +132,8 @@ def _check_connection(name: HubName, file: str) -> None:
         get_hf_file_metadata(url, timeout=seconds)
 
 
-def _download(name: HubName, file: str, optional: bool = False) -> Path:
+def _download(name: HubName, file: str) -> Path | None:
+    """None if the repository has no such file."""
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from huggingface_hub import errors, hf_hub_download
 
@@ -124,9 +143,7 @@ def _download(name: HubName, file: str, optional: bool = False) -> Path:
             hf_hub_download(name.repository, file, revision=name.revision, cache_dir=_cache())
         )
     except errors.RemoteEntryNotFoundError:
-        if optional:
-            return Path()
-        cause = "the repository has no such file. Export the model to ONNX and give that file."
+        return None
     except errors.RevisionNotFoundError:
         cause = "the repository has no such revision. Check what follows the @."
     except errors.GatedRepoError:

@@ -1,67 +1,64 @@
 """Checkpoints in the hub's form: config.json and safetensors, built into a Graph without PyTorch.
 
-Such a checkpoint has no graph, so each architecture is written out here. Channel counts and
-kernel sizes come from the weights, and layers have the checkpoint's own names.
+Such a checkpoint has no graph, so each architecture is written out here, and `families` lists
+them. Layers have the checkpoint's own names.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
-
 from convlet.errors import ConvletError
-from convlet.formats.hub import mobilenet, resnet
-from convlet.formats.hub.config import Config, describe, read_json
+from convlet.formats.hub import config as configs
+from convlet.formats.hub import families
+from convlet.formats.hub.config import UnknownArchitecture
+from convlet.formats.hub.metadata import read_metadata
 from convlet.formats.hub.network import Network
+from convlet.formats.hub.weights import Weights
 from convlet.formats.limits import check_limits
-from convlet.graph import Graph, Value
+from convlet.graph import Graph
 
-Architecture = Callable[[Network, Config, Value], Value]
+__all__ = ["UnknownArchitecture", "check", "read", "read_metadata"]
 
-_TRANSFORMERS: dict[str, Architecture] = {
-    "resnet": resnet.transformers,
-    "mobilenet_v1": mobilenet.v1,
-    "mobilenet_v2": mobilenet.v2,
-}
+
+def check(config_path: Path) -> None:
+    """Raises `UnknownArchitecture` if the configuration alone shows that `read` would."""
+    config = configs.read_json(config_path)
+    with _blame(config_path):
+        families.find(config)
 
 
 def read(weights: Path, config_path: Path, size: tuple[int, int] | None = None) -> Graph:
-    config, build = read_config(config_path)
-    try:
-        with safe_open(weights, framework="numpy") as tensors:
-            network = Network(tensors)
-            shape, metadata = describe(config, config_path, size)
-            logits = build(network, config, network.image(shape))
-            if config.get("problem_type") == "multi_label_classification":
-                network.layer = "sigmoid"
-                graph = network.graph("scores", network.unary(logits, "sigmoid"), metadata)
-            else:
-                graph = network.graph("logits", logits, metadata)
+    """`weights` is a safetensors file, or the index of several.
+
+    The output is named "logits", or "scores" if it has a sigmoid, or "embedding" with no head.
+    """
+    config = configs.read_json(config_path)
+    with _blame(config_path):
+        family, settings = families.find(config)
+    metadata = read_metadata(config_path.parent, size)
+    with _blame(weights):
+        channels, *own_size = configs.input_shape(config)
+        network = Network(Weights(weights), configs.has_head(config))
+        image = network.image((1, channels, *(size or metadata.size or own_size)))
+        name, output = "logits", family.build(network, settings, image)
+        if not network.has_head:
+            name, metadata = "embedding", replace(metadata, labels=None)
+        elif config.get("problem_type") == "multi_label_classification":
+            name, output = "scores", network.activation("sigmoid", output, "sigmoid")
+        if metadata.labels == "imagenet" and output.shape[-1] != 1000:
+            metadata = replace(metadata, labels=None)  # a new head keeps its base's tag
+        graph = network.graph(name, output, metadata)
         check_limits(graph)
         return graph
-    except (SafetensorError, OSError) as error:
-        raise ConvletError(
-            f"{weights} is not a whole safetensors file ({error}). Download it again or, if it "
-            "is a Git LFS pointer, run `git lfs pull`."
-        ) from None
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ConvletError(
-            f"the configuration in {config_path.parent} has a value that makes no sense ({error})"
-        ) from error
+
+
+@contextmanager
+def _blame(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except configs.NONSENSE as error:
+        raise configs.makes_no_sense(path.parent, error) from error
     except ConvletError as error:
-        raise ConvletError(f"{weights}: {error}") from None
-
-
-def read_config(path: Path) -> tuple[Config, Architecture]:
-    """Refuses an architecture that is not known here."""
-    config = read_json(path)
-    name = str(config.get("architecture") or config.get("model_type"))
-    if "architecture" in config and resnet.TIMM_NAMES.fullmatch(name):
-        return config, resnet.timm
-    if "architecture" not in config and name in _TRANSFORMERS:
-        return config, _TRANSFORMERS[name]
-    raise ConvletError(
-        f"{path} describes the architecture {name!r}. From a checkpoint, Convlet builds timm's "
-        f"plain ResNets, and {', '.join(_TRANSFORMERS)} of transformers. Export any other "
-        "convolutional classifier to ONNX, and give that file."
-    )
+        raise type(error)(f"{path}: {error}") from None

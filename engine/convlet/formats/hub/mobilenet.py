@@ -9,20 +9,22 @@ _V2_STRIDES = (2, 1, 2, 1, 1, 2, 1, 1, 1, 1, 1, 1, 2, 1, 1, 1)
 
 
 def v1(net: Network, config: Config, x: Value) -> Value:
-    x = _layer(net, config, "mobilenet_v1.conv_stem", x, 2)
+    root = net.backbone("mobilenet_v1")
+    x = _layer(net, config, f"{root}conv_stem", x, 2)
     for i, stride in enumerate(_V1_STRIDES):
-        x = _layer(net, config, f"mobilenet_v1.layer.{2 * i}", x, stride)
-        x = _layer(net, config, f"mobilenet_v1.layer.{2 * i + 1}", x)
-    return net.head("mobilenet_v1.pooler", "classifier", x)
+        x = _layer(net, config, f"{root}layer.{2 * i}", x, stride)
+        x = _layer(net, config, f"{root}layer.{2 * i + 1}", x)
+    return net.head(net.average(f"{root}pooler", x), "classifier")
 
 
 def v2(net: Network, config: Config, x: Value) -> Value:
-    stem = "mobilenet_v2.conv_stem"
+    root = net.backbone("mobilenet_v2")
+    stem = f"{root}conv_stem"
     x = _layer(net, config, f"{stem}.first_conv", x, 2)
     x = net.mark(stem, _bottleneck(net, config, stem, x))
     reached, dilation = 2, 1
     for i, stride in enumerate(_V2_STRIDES):
-        block = f"mobilenet_v2.layer.{i}"
+        block = f"{root}layer.{i}"
         if reached == config.get("output_stride", 32):
             # No more shrinking: what would have been a stride dilates the blocks after it.
             y = _bottleneck(net, config, block, x, 1, dilation)
@@ -31,8 +33,8 @@ def v2(net: Network, config: Config, x: Value) -> Value:
             y = _bottleneck(net, config, block, x, stride)
             reached *= stride
         x = net.mark(block, net.add(block, y, x) if stride == 1 and y.shape == x.shape else y)
-    x = _layer(net, config, "mobilenet_v2.conv_1x1", x)
-    return net.head("mobilenet_v2.pooler", "classifier", x)
+    x = _layer(net, config, f"{root}conv_1x1", x)
+    return net.head(net.average(f"{root}pooler", x), "classifier")
 
 
 def _bottleneck(

@@ -1,26 +1,40 @@
 """PyTorch's modules, as Graph nodes with their weights from a checkpoint."""
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import ml_dtypes  # noqa: F401 - teaches NumPy bfloat16
 import numpy as np
 
 from convlet.errors import ConvletError
+from convlet.formats.hub.config import UnknownArchitecture
+from convlet.formats.hub.weights import Weights
 from convlet.graph import Array, Builder, Graph, Metadata, Shape, Value
-from convlet.graph.operators import Window, same_padding
+from convlet.graph.operators import Pair, Unary, Window, same_padding
+
+# By transformers' names and by timm's.
+ACTIVATIONS = {
+    "gelu": Unary("gelu"),
+    **dict.fromkeys(("gelu_new", "gelu_pytorch_tanh", "gelu_tanh"), Unary("gelu_tanh")),
+    "hard_sigmoid": Unary("hard_sigmoid", 1 / 6, 1 / 2),
+    **dict.fromkeys(("hard_swish", "hardswish"), Unary("hard_swish")),
+    "quick_gelu": Unary("silu"),  # of a stretched input
+    "relu": Unary("clamp", 0, np.inf),
+    "relu6": Unary("clamp", 0, 6),
+    "sigmoid": Unary("sigmoid"),
+    **dict.fromkeys(("silu", "swish"), Unary("silu")),
+    "tanh": Unary("tanh"),
+}
+_QUICK_GELU = 1.702  # it is x * sigmoid(1.702 x)
 
 
 class Network(Builder):
     """Values are NHWC here, and are NCHW to whoever runs the model or extracts from it."""
 
-    def __init__(self, tensors: Any) -> None:
+    def __init__(self, weights: Weights, needs_head: bool) -> None:
         super().__init__()
-        self._tensors = tensors
-        self._names = frozenset(tensors.keys())
-        self._unused = {name for name in self._names if not name.endswith("num_batches_tracked")}
+        self.weights, self.has = weights, weights.has
+        self.has_head = False
+        self._needs_head = needs_head
         self._named: dict[str, Value] = {}
 
     def image(self, shape: Shape) -> Value:
@@ -28,17 +42,16 @@ class Network(Builder):
 
     def graph(self, name: str, output: Value, metadata: Metadata) -> Graph:
         # Weights that are left over belong to a variant, whose answers would be silently wrong.
-        if self._unused:
-            raise ConvletError(
-                f"{len(self._unused)} tensor(s) such as {min(self._unused)!r} have no place in "
-                "the architecture that config.json names. Export the model to ONNX instead."
+        if unused := self.weights.unused:
+            raise UnknownArchitecture(
+                f"{len(unused)} tensor(s) such as {min(unused)!r} have no place in the "
+                "architecture that config.json names"
             )
-        if metadata.labels == "imagenet" and output.shape[-1] != 1000:
-            metadata = replace(metadata, labels=None)  # a new head keeps its base's tag
         return self.finish({name: output}, self._named, metadata)
 
-    def has(self, module: str) -> bool:
-        return any(name.startswith(f"{module}.") for name in self._names)
+    def backbone(self, module: str) -> str:
+        """What the backbone's names begin with. transformers drops it when there is no head."""
+        return f"{module}." if self.has(module) else ""
 
     def children(self, module: str) -> Iterator[str]:
         """The names of the members of a `Sequential`."""
@@ -53,41 +66,49 @@ class Network(Builder):
         self, module: str, x: Value, stride: int = 1, dilation: int = 1, same: bool = False
     ) -> Value:
         """Pads by half the kernel or, with `same`, as TensorFlow does."""
-        self.layer = module
-        weights = self._tensor(f"{module}.weight", 4)
-        _, inputs, kh, kw = weights.shape
+        weights, bias = self._filters(module)
+        _, kh, kw, inputs = weights.shape
         window = Window((kh, kw), (stride, stride), (dilation, dilation))
         rows, columns = (span // 2 for span in window.span)
         padding = same_padding((x.shape[1], x.shape[2]), window) if same else (rows, columns) * 2
-        weights = np.ascontiguousarray(weights.transpose(0, 2, 3, 1))
         groups = x.shape[3] // inputs
-        y = self.conv(x, weights, None, window.stride, padding, window.dilation, groups)
+        y = self.conv(x, weights, bias, window.stride, padding, window.dilation, groups)
         return self.mark(module, y)
+
+    def patches(self, module: str, x: Value) -> tuple[Value, Pair]:
+        """A convolution whose windows neither overlap nor leave gaps, and their size."""
+        weights, bias = self._filters(module)
+        patch = weights.shape[1], weights.shape[2]
+        return self.mark(module, self.conv(x, weights, bias, patch)), patch
+
+    def linear(self, module: str, x: Value, parts: Sequence[str] = (), bias: bool = True) -> Value:
+        """With `parts`, those layers run as one, and their outputs lie side by side."""
+        self.layer, names = module, parts or [module]
+        weights = np.concatenate([self.weights.read(f"{name}.weight", 2) for name in names])
+        biases = [self.weights.read(f"{name}.bias", 1) for name in names if bias]
+        return self.mark(module, self.dense(x, weights, np.concatenate(biases) if bias else None))
 
     def batch_norm(self, module: str, x: Value, epsilon: float = 1e-5) -> Value:
         self.layer = module
         weight, bias, mean, variance = (
-            self._tensor(f"{module}.{part}", 1).astype(np.float64)
+            self.weights.read(f"{module}.{part}", 1).astype(np.float64)
             for part in ("weight", "bias", "running_mean", "running_var")
         )
         scale = weight / np.sqrt(variance + epsilon)
         y = self.binary("add", self.binary("mul", x, scale), bias - mean * scale)
         return self.mark(module, y)
 
-    def activation(self, module: str, x: Value, kind: str = "relu") -> Value:
+    def norm(self, module: str, x: Value, epsilon: float) -> Value:
         self.layer = module
-        match kind:
-            case "relu" | "relu6":
-                y = self.clamp(x, 0, 6 if kind == "relu6" else np.inf)
-            case "silu" | "swish":
-                y = self.unary(x, "silu")
-            case "gelu":
-                y = self.unary(x, "gelu")
-            case "hardswish":
-                y = self.unary(x, "hard_swish")
-            case _:
-                raise ConvletError(f"the activation {kind!r} is not known. Export to ONNX instead.")
-        return self.mark(module, y)
+        scale, bias = (self.weights.read(f"{module}.{part}", 1) for part in ("weight", "bias"))
+        return self.mark(module, self.layer_norm(x, epsilon, scale=scale, bias=bias))
+
+    def activation(self, module: str, x: Value, kind: str = "relu") -> Value:
+        self.layer, op = module, ACTIVATIONS[kind]
+        if kind == "quick_gelu":  # both factors fold into the layers around it
+            y = self.unary(self.binary("mul", x, _QUICK_GELU), op.kind)
+            return self.mark(module, self.binary("div", y, _QUICK_GELU))
+        return self.mark(module, self.unary(x, op.kind, op.alpha, op.beta))
 
     def add(self, module: str, a: Value, b: Value) -> Value:
         self.layer = module
@@ -97,30 +118,27 @@ class Network(Builder):
         self.layer = module
         return self.mark(module, self.pool(x, "max", Window((3, 3), (2, 2), padding=(1, 1, 1, 1))))
 
-    def head(self, pool: str, linear: str, x: Value) -> Value:
-        """The average over the image, then the classifier."""
-        if not self.has(linear):
-            raise ConvletError(
-                f"there is no classifier {linear!r}. Save a model for image classification, "
-                "not its backbone alone."
-            )
-        self.layer = pool
-        features = self.mark(pool, self.reduce(x, "mean", (1, 2), keep=False))
-        self.layer = linear
-        weights, bias = self._tensor(f"{linear}.weight", 2), self._tensor(f"{linear}.bias", 1)
-        return self.mark(linear, self.dense(features, weights, bias))
+    def average(self, module: str, x: Value, keep: bool = False) -> Value:
+        """Over the whole image."""
+        self.layer = module
+        return self.mark(module, self.reduce(x, "mean", (1, 2), keep))
 
-    def _tensor(self, name: str, rank: int) -> Array:
-        if name not in self._names:
-            raise ConvletError(f"there is no tensor {name!r}, which config.json's model needs")
-        stored = self._tensors.get_slice(name)
-        if (
-            stored.get_dtype() not in ("F16", "BF16", "F32", "F64")
-            or len(stored.get_shape()) != rank
-        ):
-            raise ConvletError(
-                f"{name!r} is {stored.get_dtype()} of shape {stored.get_shape()}, "
-                f"where floats on {rank} axes are expected"
-            )
-        self._unused.discard(name)
-        return np.asarray(self._tensors.get_tensor(name), np.float32)
+    def head(self, features: Value, *modules: str) -> Value:
+        """The classifier, or the features of a model without one.
+
+        Several classifiers each take their share of the features, and their logits are averaged.
+        """
+        if not self.has(modules[0]):
+            if self._needs_head:
+                raise ConvletError(f"there is no classifier {modules[0]!r}, as config.json says")
+            return features
+        self.layer, self.has_head = modules[0], True
+        weights = np.hstack([self.weights.read(f"{module}.weight", 2) for module in modules])
+        bias = np.mean([self.weights.read(f"{module}.bias", 1) for module in modules], axis=0)
+        return self.mark(modules[0], self.dense(features, weights / len(modules), bias))
+
+    def _filters(self, module: str) -> tuple[Array, Array | None]:
+        self.layer = module
+        weights = self.weights.read(f"{module}.weight", 4).transpose(0, 2, 3, 1)
+        bias = self.weights.read(f"{module}.bias", 1) if self.has(f"{module}.bias") else None
+        return np.ascontiguousarray(weights), bias

@@ -1,33 +1,18 @@
 """ResNet, as timm and as transformers lay it out."""
 
-import re
-
-from convlet.errors import ConvletError
 from convlet.formats.hub.config import Config
 from convlet.formats.hub.network import Network
 from convlet.graph import Value
 
-# Those that differ only in depth, width and groups. A suffix such as "d" is another stem.
-TIMM_NAMES = re.compile(r"(tv_)?(resnet\d+|wide_resnet\d+_2|resnext\d+_\d+x\d+d)")
-
-# Arguments that show in the weights' shapes, or matter in training only.
-_HARMLESS = re.compile(
-    r"num_classes|in_chans|layers|channels|base_width|cardinality|zero_init_last|drop_.*"
-)
-
 
 def timm(net: Network, config: Config, x: Value) -> Value:
-    arguments = {"global_pool": config.get("global_pool", "avg"), **config.get("model_args", {})}
-    for key, value in arguments.items():
-        if not _HARMLESS.fullmatch(key) and (key, value) != ("global_pool", "avg"):
-            raise ConvletError(f"{key} = {value!r} is not a plain ResNet. Export it to ONNX.")
     x = net.activation("act1", net.batch_norm("bn1", net.conv2d("conv1", x, 2)))
     x = net.max_pool("maxpool", x)
     for stage in ("layer1", "layer2", "layer3", "layer4"):
         for i, block in enumerate(net.children(stage)):
             x = _timm_block(net, block, x, 2 if i == 0 and stage != "layer1" else 1)
         net.mark(stage, x)
-    return net.head("global_pool", "fc", x)
+    return net.head(net.average("global_pool", x), "fc")
 
 
 def _timm_block(net: Network, block: str, x: Value, stride: int) -> Value:
@@ -45,17 +30,17 @@ def _timm_block(net: Network, block: str, x: Value, stride: int) -> Value:
 
 
 def transformers(net: Network, config: Config, x: Value) -> Value:
-    activation = config.get("hidden_act", "relu")
-    stem = "resnet.embedder.embedder"
+    activation, root = config.get("hidden_act", "relu"), net.backbone("resnet")
+    stem = f"{root}embedder.embedder"
     x = net.activation(f"{stem}.activation", _normalised(net, stem, x, 2), activation)
-    x = net.max_pool("resnet.embedder.pooler", x)
-    for s, stage in enumerate(net.children("resnet.encoder.stages")):
+    x = net.max_pool(f"{root}embedder.pooler", x)
+    for s, stage in enumerate(net.children(f"{root}encoder.stages")):
         for i, block in enumerate(net.children(f"{stage}.layers")):
             stride = 2 if i == 0 and (s > 0 or config.get("downsample_in_first_stage")) else 1
             x = _transformers_block(net, config, block, x, stride)
             x = net.mark(block, net.activation(f"{block}.activation", x, activation))
         net.mark(stage, x)
-    return net.head("resnet.pooler", "classifier.1", x)
+    return net.head(net.average(f"{root}pooler", x), "classifier.1")
 
 
 def _transformers_block(net: Network, config: Config, block: str, x: Value, stride: int) -> Value:

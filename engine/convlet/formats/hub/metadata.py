@@ -1,0 +1,52 @@
+"""A model's labels and preprocessing, from the configuration that timm or transformers saved."""
+
+import math
+from dataclasses import replace
+from pathlib import Path
+
+from convlet.formats.checkpoint_files import CONFIG, PREPROCESSOR
+from convlet.formats.hub import config as configs
+from convlet.formats.hub import photos
+from convlet.graph import Metadata
+from convlet.graph.operators import Pair
+
+
+def read_metadata(folder: Path, size: Pair | None = None) -> Metadata:
+    """From config.json and preprocessor_config.json, of which either may be missing.
+
+    It serves a checkpoint, and an export that has those files beside it, as Optimum's has. The
+    result's `size` is the one that the files give, if any. Another `size` keeps the share of the
+    photo that is cropped. Preprocessing that Convlet cannot do is left out, never replaced.
+    """
+    config, processor = (
+        configs.read_json(path) if path.is_file() else None
+        for path in (folder / CONFIG, folder / PREPROCESSOR)
+    )
+    try:
+        metadata = Metadata(configs.labels(config or {}), origin=CONFIG if config else None)
+        if config and configs.is_timm(config):
+            return _with_photo(metadata, photos.of_timm(config), size)
+        if processor is None:
+            return metadata
+        photo = photos.of_transformers(processor, (config or {}).get("model_type"))
+        origin = f"{CONFIG} and {PREPROCESSOR}" if config else PREPROCESSOR
+        return _with_photo(replace(metadata, origin=origin), photo, size)
+    except configs.NONSENSE as error:
+        raise configs.makes_no_sense(folder, error) from error
+
+
+def _with_photo(metadata: Metadata, photo: photos.Photo, size: Pair | None) -> Metadata:
+    size = size or photo.size
+    if not all(0 < std < math.inf for std in photo.std or ()) or not 0 < photo.kept < 16:
+        raise ValueError(f"std {photo.std}, crop {photo.kept}")
+    if photo.unfollowed or not size or (photo.fit == "stretch" and photo.kept != 1):
+        return replace(metadata, size=size)
+    return replace(
+        metadata,
+        size=size,
+        resize=math.floor(max(size) / photo.kept + 1e-6) if photo.fit == "crop" else photo.fit,
+        interpolation=photo.interpolation,
+        channels="bgr" if photo.bgr else None,
+        mean=photo.mean,
+        std=photo.std,
+    )
