@@ -136,3 +136,82 @@ def test_an_unknown_name_suggests_known_ones():
 def test_a_constant_output_keeps_its_encoding():
     g = image()
     g.check(g.reshape(g.convert(g.constant(np.array([[0.5, 1.0]])), UINT8), (2, 1)))
+
+
+def test_a_shortcut_folds_into_a_depthwise_filter():
+    for padding, kinds in (((1, 1, 1, 1), ["depthwise"]), ((2, 1, 0, 1), ["depthwise", "add"])):
+        g = image()
+        y = g.random_conv(g.x, 6, (3, 3), padding=padding, groups=6)
+        assert kinds_after(g, g.binary("add", g.x, y)) == kinds
+
+
+def test_a_norm_keeps_only_the_scale_that_no_layer_takes():
+    g = Case((2, 5, 6))
+    x = g.layer_norm(g.x, 1e-5, -1, g.normal(6), g.normal(6))
+    y = g.layer_norm(x, 1e-5, -1, g.normal(6), g.normal(6))
+    y = g.binary("mul", g.dense(g.reshape(y, (10, 6)), g.normal(6, 6)), g.normal(6))
+    y = g.binary("add", x, g.reshape(y, x.shape))
+    assert kinds_after(g, y) == ["layer_norm", "layer_norm", "conv"]
+
+
+def _mlp(g, x):
+    hidden = g.unary(g.dense(g.layer_norm(x, 1e-5), g.normal(12, 6)), "gelu")
+    return g.binary("add", x, g.dense(hidden, g.normal(6, 12)))
+
+
+def _attended(g, x):
+    q, k, v = (g.dense(x, g.normal(6, 6) / 3) for _ in range(3))
+    return g.dense(g.attention(q, k, v, 2), g.normal(6, 6))
+
+
+def test_the_last_block_computes_only_the_class_token():
+    g = Case((1, 9, 6))
+    y = g.take(_mlp(g, g.binary("add", g.x, _attended(g, g.x))), 1, [0])
+    assert kinds_after(g, y)[-5:] == [
+        *("attention", "fully_connected", "layer_norm", "fully_connected", "fully_connected")
+    ]
+
+
+def test_shifted_windows_take_one_copy_for_each_block():
+    def rolled(x, shift):
+        return g.concat([g.take(x, 1, range(shift, 4)), g.take(x, 1, range(shift))], 1)
+
+    def swapped(x, shape):
+        return g.reshape(g.transpose(g.reshape(x, (2, 2, 2, 2, 6)), (0, 2, 1, 3, 4)), shape)
+
+    g = Case((1, 4, 4, 6))
+    x = g.x
+    for shift in (1, 2, 3):
+        y = _attended(g, swapped(rolled(g.layer_norm(x, 1e-5), shift), (4, 4, 6)))
+        x = _mlp(g, g.binary("add", x, rolled(swapped(y, x.shape), 4 - shift)))
+    kinds = kinds_after(g, x)
+    assert "add" not in kinds
+    assert sum(map(kinds.count, ("take", "transpose", "concat"))) == 3 * 3 + 4  # with q, k and v
+
+
+@pytest.mark.parametrize("seed", range(150))
+def test_random_moves_among_layers_keep_the_answer(seed):
+    g = Case((2, 3, 4, 6), seed=seed)
+    values, pick = [g.x], g.random.integers
+
+    def step(x):
+        axis, same = pick(x.rank), [v for v in values if v.shape == x.shape]
+        order, other = g.random.permutation(x.shape[axis]).tolist(), same[pick(len(same))]
+        return [
+            lambda: g.transpose(x, g.random.permutation(x.rank)),
+            lambda: g.reshape(x, g.random.permutation(x.shape)),
+            lambda: g.reshape(x, (x.shape[0] * x.shape[1], 1, *x.shape[2:])),
+            lambda: g.take(x, axis, order),
+            lambda: g.take(x, axis, order[: pick(len(order)) + 1]),
+            lambda: g.concat([x, other], axis),
+            lambda: g.binary("add", x, other),
+            lambda: g.binary("add", g.take(x, axis, order), other),
+            lambda: g.binary("mul", x, g.normal(*x.shape[axis:])),
+            lambda: g.dense(x, g.normal(x.shape[-1], x.shape[-1])),
+            lambda: g.layer_norm(x, 0.1),
+            lambda: g.unary(x, "tanh"),
+        ][pick(12)]()
+
+    for _ in range(14):
+        values.append(step(values[-1]))
+    kinds_after(g, values[-1])

@@ -14,6 +14,7 @@ from tests.formats.small import ncnn_model, ncnn_text
 CONV = "Convolution 0=5 1=3 5=1 6=360"
 FORK = "Split in > a b :"
 POSITIVE = "Sigmoid"
+TOKENS = "Reshape 0=90 1=8"
 
 CASES = {
     "same padding, unequal strides": [f"{CONV} 3=2 13=3 4=-233"],
@@ -45,6 +46,22 @@ CASES = {
     "product by rows": ["Reshape 0=90 1=8", "InnerProduct 0=7 1=1 2=630"],
     "gemm": ["Reshape 0=-1 1=8", "Gemm 2=0 3=1 4=0 5=1 6=1 7=8 8=6 9=90 10=4"],
     "gemm, scaled": ["Reshape 0=-1 1=8", "Gemm 0=0.5 1=2.0 5=1 6=1 8=6 9=90 10=0"],
+    "gemm of blobs": [TOKENS, "Split b0 > a b :", "Gemm a b > y : 0=0.5 2=1"],
+    "gram matrix": [TOKENS, "Split b0 > a b :", "MatMul a b > y : 0=1"],
+    "product of stacks": [FORK, "Permute 0=1", "MatMul a b1 > y :"],
+    "stack times matrix": ["MemoryData > m : 0=3 1=10", "MatMul in m > y :"],
+    "matrix times stack": ["MemoryData > m : 0=9 1=3", "MatMul m in > y :"],
+    "stack times vector": ["MemoryData > m : 0=10", "MatMul in m > y :"],
+    "vector times stack": ["MemoryData > m : 0=9", "MatMul m in > y :"],
+    "self-attention": [TOKENS, "MultiHeadAttention 0=12 1=3 2=1080 3=90 4=90"],
+    "masked attention to another blob": [
+        TOKENS, "MemoryData > k : 0=6 1=5", "MemoryData > m : 0=5 1=8 2=2",
+        "MultiHeadAttention b0 k m > y : 0=8 1=2 2=720 3=6 4=6 5=1 6=0.7",
+    ],
+    "grouped attention": [
+        "Split in > q b :", "Slice b > k v : -23300=2,4,4", "MemoryData > m : 0=9 1=9",
+        "SDPA q k v m > y : 5=1",
+    ],
     "flatten": ["Flatten", "Softmax"],
     "softmax of a map": ["Softmax"],
     "softmax of columns": ["Softmax 0=-1 1=1"],

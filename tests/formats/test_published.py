@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 
 import convlet
 from convlet import formats
+from convlet.passes import optimize
 from tests.data import assert_close
 from tests.formats.peers import LiteRT, noise, run_ncnn, run_opencv
 from tests.formats.seeded import write_caffemodel, write_ncnn_weights
@@ -167,3 +168,22 @@ def test_seeded_ncnn(data, name, scratch):
     model = convlet.load(param, weights=weights)
     assert_close(model.extract(x, logits), expected[0])
     assert_close(model.run(x), expected[1])
+
+
+def test_yolo11_with_its_attention(data, scratch):
+    param, x = data / "exports" / "yolo11n_cls.ncnn.param", noise(1, 3, 224, 224)
+    weights = write_ncnn_weights(param, scratch / "net.bin", size=(224, 224))
+    model = convlet.load(param, weights=weights, size=(224, 224))
+    attended, scores = run_ncnn(param, weights, x, "121", "out0")
+    assert_close(model.extract(x, "121"), attended)
+    assert_close(model.run(x), scores)
+    kinds = [node.kind for node in optimize(formats.read(param, weights, (224, 224))).nodes]
+    assert (kinds.count("attention"), kinds.count("transpose")) == (1, 1)
+
+
+def test_keras_attention(data):
+    path = data / "exports" / "keras_attention.tflite"
+    peer = LiteRT(path)
+    assert_close(convlet.load(path).run(peer.noise()), peer.run(peer.noise()))
+    kinds = [node.kind for node in optimize(formats.read(path)).nodes]
+    assert {"attention", "layer_norm"} <= set(kinds)

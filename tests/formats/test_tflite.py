@@ -333,3 +333,26 @@ def test_either_opcode_field_is_enough(unset, tmp_path):
     model.add("MUL", X, X, options=s.MulOptionsT())
     setattr(model.model.operatorCodes[0], unset, 0)
     check(model, tmp_path)
+
+
+@pytest.mark.parametrize("adjoints", [(False, True), (True, False), (False, False), (True, True)])
+def test_a_product_of_two_tensors(adjoints, tmp_path):
+    model = TFLiteModel((1, 3, 5, 5))
+    one = model.add("MEAN", X, [1], options=s.ReducerOptionsT(True))
+    model.add("BATCH_MATMUL", X, one, options=s.BatchMatMulOptionsT(*adjoints))
+    check(model, tmp_path)
+
+
+def test_a_product_of_two_8_bit_tensors(tmp_path):
+    model, options = TFLiteModel((1, 3, 5, 7), np.int8, (0.02, 5)), s.BatchMatMulOptionsT(adjY=True)
+    model.add("BATCH_MATMUL", X, X, options=options, dtype=np.int8, quant=(0.2, -9))
+    check(model, tmp_path)
+
+
+@pytest.mark.parametrize("function", ["CEIL", "COS", "FLOOR", "ROUND", "SIGN", "SIN"])
+def test_a_table_of_positions_is_worked_out_at_load_time(function, tmp_path):
+    model = TFLiteModel(SHAPE)
+    y = model.add("RANGE", *(np.array(n, np.float32) for n in (-1, 2, 0.75)))
+    y = model.add("CUMSUM", y, scalar(0), options=s.CumsumOptionsT(True, function == "SIN"))
+    model.add("ADD", X, model.add("TILE", model.add(function, y), [2]), options=s.AddOptionsT())
+    check(model, tmp_path)

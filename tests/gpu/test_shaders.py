@@ -77,6 +77,44 @@ def test_layers_without_weights(quant):
         case.check(case.encoded(apply(case)))
 
 
+@pytest.mark.parametrize("transpose_b", [False, True])
+def test_products(transpose_b):
+    for rows, depth, columns in ((1, 1, 1), (5, 7, 9), (8, 4, 3), (3, 33, 16)):
+        case = Case((2, 1, rows, depth))
+        b = case.normal(1, 3, *((columns, depth) if transpose_b else (depth, columns)))
+        case.check(case.matmul(case.x, case.constant(b), transpose_b))
+
+
+@pytest.mark.parametrize("bias", ["none", "masks", "computed"])
+def test_attention(bias):
+    case = Case((2, 5, 30))
+    q, k, v = (case.take(case.x, 2, range(*ends)) for ends in ((0, 9), (9, 18), (18, 30)))
+    biases = {
+        "none": None,
+        "masks": np.where(np.tri(5, 5, -1, bool), case.normal(2, 1, 5, 5), -np.inf),
+        "computed": case.reshape(case.take(case.x, 2, range(5)), (2, 1, 5, 5)),
+    }
+    y = case.attention(q, k, v, 3, bias=biases[bias])
+    case.check(case.layer_norm(y, 1e-5, -1, case.normal(12), case.normal(12)))
+
+
+@pytest.mark.parametrize("quant", [None, INT8])
+def test_windows_in_the_batch_axis(quant):
+    for apply in (
+        lambda c: c.random_conv(c.x, 5, (3, 2), stride=(2, 1), padding=(1, 1, 1, 0)),
+        lambda c: c.random_conv(c.x, 6, (3, 3), padding=(1, 1, 1, 1), groups=6),
+        lambda c: c.pool(c.x, "average", ops.Window((3, 3), padding=(1, 1, 1, 1))),
+    ):
+        case = Case((3, 5, 3, 6), quant)
+        case.check(case.encoded(apply(case)))
+
+
+@pytest.mark.parametrize("shape", [(7,), (1, 7), (3, 11, 7), (2, 1, 3, 2, 7)])
+def test_a_dense_layer_of_any_rank(shape):
+    case = Case(shape)
+    case.check(case.binary("add", case.dense(case.x, case.normal(7, 7), case.normal(7)), case.x))
+
+
 @pytest.mark.parametrize("kind", get_args(ops.UnaryKind))
 def test_activations(kind):
     case = Case((3, 67))

@@ -123,10 +123,10 @@ def test_a_function_that_calls_itself_is_refused(tmp_path):
         read(save(tmp_path / "m.onnx", "float[1]", "y = local.F(x)", functions=function))
 
 
-def test_a_convolution_in_a_graph_that_is_tied_to_its_batch_is_refused(tmp_path):
+def test_a_graph_that_is_tied_to_its_batch_takes_that_batch(tmp_path):
     body = "s = Softmax <axis=0> (x) y = Conv(s, w)"
-    with pytest.raises(ConvletError, match="export it with a batch of 1"):
-        read(save(tmp_path / "m.onnx", "float[2, 3, 4, 4]", body, w=noise(4, 3, 1, 1)))
+    path = save(tmp_path / "m.onnx", "float[2, 3, 4, 4]", body, w=noise(4, 3, 3, 3))
+    assert_matches(path, noise(2, 3, 4, 4))
 
 
 def test_a_second_input_is_refused(tmp_path):

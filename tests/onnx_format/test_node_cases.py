@@ -23,6 +23,8 @@ OUT_OF_SCOPE = {
     "16-bit activations": r"_quantizelinear_(u?int16|blocked_symmetric)",
     "MaxPool's indices": r"maxpool_with_argmax",
     "a logarithm within 1e-7 of zero": r"logsoftmax_small_log_probability",
+    "Attention for language models": r"attention.*(past|nonpad|padded_kv|qk_matmul|window)",
+    "Einsum of a diagonal": r"einsum_batch_diagonal",
     "Resize that crops": r"tf_crop_and_resize",
 }
 
@@ -58,6 +60,7 @@ def check(case, path):
     inputs, outputs = ([np.asarray(as_array(v)) for v in values] for values in case.data_sets[0])
     operator = OPERATORS.get(graph.node[0].op_type)
     live = bool(operator and not operator.constants_only and inputs[0].dtype.name in IMAGE_TYPES)
+    live &= outputs[0].dtype != bool
     for port, array in list(zip(graph.input, inputs, strict=True))[live:]:
         graph.initializer.append(numpy_helper.from_array(array, port.name))
     if not live:  # shape arithmetic, which is folded

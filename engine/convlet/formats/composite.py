@@ -59,6 +59,20 @@ def pad_from_edges(
     return x
 
 
+def matmul(graph: Builder, a: Value, b: Value) -> Value:
+    """NumPy's, where either may be a vector. One constant matrix is a layer's weights."""
+    if not (a.rank and b.rank):
+        raise ConvletError(f"shapes {a.shape} and {b.shape} cannot be multiplied")
+    left = a if a.rank > 1 else expand_dims(graph, a, 0)
+    right = b if b.rank > 1 else expand_dims(graph, b, 1)
+    if (data := right.tensor.data) is not None and math.prod(right.shape[:-2]) == 1:
+        y = graph.dense(left, data.transpose(right.axes).reshape(right.shape[-2:]).T)
+        y = graph.reshape(y, (1,) * (right.rank - y.rank) + y.shape)
+    else:
+        y = graph.matmul(left, right)
+    return squeeze(graph, y, [axis for axis, x in ((-2, a), (-1, b)) if x.rank == 1])
+
+
 def affine(graph: Builder, x: Value, scale: float, shift: float = 0.0) -> Value:
     x = x if scale == 1 else graph.binary("mul", x, scale)
     return x if shift == 0 else graph.binary("add", x, shift)

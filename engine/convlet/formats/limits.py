@@ -22,9 +22,9 @@ def check_limits(graph: Graph) -> None:
             f"one image needs {peak >> 20} MiB of tensors at once, "
             f"and the limit is {MAX_LIVE_BYTES >> 20} MiB. {_ADVICE}"
         )
-    if (work := sum(map(_work, graph.nodes))) > MAX_WORK:
+    if (total := sum(map(work, graph.nodes))) > MAX_WORK:
         raise ConvletError(
-            f"one image takes {work:.1e} operations, and the limit is {MAX_WORK:.0e}. {_ADVICE}"
+            f"one image takes {total:.1e} operations, and the limit is {MAX_WORK:.0e}. {_ADVICE}"
         )
     for node in graph.nodes:
         if _has_damaged_weights(node):
@@ -49,7 +49,7 @@ def _peak_bytes(graph: Graph) -> int:
     live = peak = graph.input.tensor.size
     for node in graph.nodes:
         live += node.output.size
-        peak = max(peak, live + _padded_size(node))
+        peak = max(peak, live + padded_size(node))
         for tensor in node.inputs:
             unread[tensor] -= 1
             if not unread[tensor] and tensor.data is None:
@@ -57,7 +57,7 @@ def _peak_bytes(graph: Graph) -> int:
     return 4 * peak
 
 
-def _padded_size(node: Node) -> int:
+def padded_size(node: Node) -> int:
     """A kernel may work from a padded copy of its input."""
     if not isinstance(node.op, ops.Conv | ops.Pool):
         return 0
@@ -67,7 +67,8 @@ def _padded_size(node: Node) -> int:
     return images * math.prod(node.op.window.padded_size(height, width)) * channels
 
 
-def _work(node: Node) -> int:
+def work(node: Node) -> int:
+    """In multiply-adds of a matrix product, or their equal in time."""
     match node.op:
         case ops.Conv(weights) if node.output.shape[-1] >= _SLOW_STEP * node.op.groups:
             return node.output.size * int(weights.values[0].size)

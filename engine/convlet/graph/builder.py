@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
@@ -79,22 +80,17 @@ class Builder(LayoutBuilder):
                 f"weights of shape {weights.values.shape} (OHWI) in {groups} group(s) "
                 f"do not fit an input of {x.shape[3]} channels"
             )
-        bias = np.zeros(outputs, np.float32) if bias is None else np.asarray(bias, np.float32)
-        if bias.size != outputs:
-            raise ConvletError(f"a bias of {bias.size} values does not fit {outputs} outputs")
-        op = ops.Conv(weights, bias.reshape(-1), window, groups)
-        return Value.of(self.emit(op, [self.store(x)], (1, *size, outputs)))
+        op = ops.Conv(weights, _checked_bias(bias, outputs), window, groups)
+        return Value.of(self.emit(op, [self.store(x)], (x.shape[0], *size, outputs)))
 
     def dense(self, x: Value, weights: ops.Weights | Array, bias: Array | None = None) -> Value:
         """Multiplies the last axis of `x` by weights of shape (outputs, inputs)."""
         weights = weights if isinstance(weights, ops.Weights) else ops.Weights(weights)
-        if weights.values.ndim != 2 or x.rank == 0:
+        if weights.values.ndim != 2 or x.shape[-1:] != weights.values.shape[1:]:
             raise ConvletError(f"{x.shape} cannot be multiplied by {weights.values.shape}")
-        kernel = ops.Weights(weights.values[:, None, None, :], weights.scale, weights.zero)
-        image = x.rank == 4 and x.shape[0] == 1
-        rows = x if image else self.reshape(x, (1, math.prod(x.shape[:-1]), 1, x.shape[-1]))
-        y = self.conv(rows, kernel, bias)
-        return self.reshape(y, (*x.shape[:-1], y.shape[-1]))
+        kernel = _checked_weights(replace(weights, values=weights.values[:, None, None, :]))
+        op = ops.Conv(kernel, _checked_bias(bias, len(kernel.values)), ops.Window())
+        return self._along(op, x, -1, len(kernel.values))
 
     def matmul(self, a: Value, b: Value, transpose_b: bool = False) -> Value:
         """As NumPy's, on matrices or stacks of them. `transpose_b` swaps the last axes of `b`."""
@@ -102,8 +98,10 @@ class Builder(LayoutBuilder):
             raise ConvletError(f"shapes {a.shape} and {b.shape} cannot be multiplied")
         stack = _broadcast(a.shape[:-2], b.shape[:-2])
         a, b = (self.convert(self._with_rank(x, len(stack) + 2), None) for x in (a, b))
-        if b.axes[-2] > b.axes[-1]:  # it lies in memory the other way round, and can stay so
-            b, transpose_b = self.transpose(b, (*range(len(stack)), -1, -2)), not transpose_b
+        if _is_swapped(b):
+            b, transpose_b = self.swap_last(b), not transpose_b
+        if _is_swapped(a) and transpose_b:  # a b^T is (b a^T)^T, which needs neither moved
+            return self.swap_last(self.matmul(b, self.swap_last(a)))
         shape = (*stack, a.shape[-2], b.shape[-2 if transpose_b else -1])
         return Value.of(self.emit(ops.MatMul(transpose_b), [self.store(a), self.store(b)], shape))
 
@@ -148,7 +146,7 @@ class Builder(LayoutBuilder):
         if window.kernel == x.shape[1:3] and window.padding == ops.NO_PADDING:
             return self.reduce(x, "mean" if kind == "average" else "max", (1, 2))
         op = ops.Pool(kind, window, counted)
-        return Value.of(self.emit(op, [self.store(x)], (1, *size, x.shape[3])))
+        return Value.of(self.emit(op, [self.store(x)], (x.shape[0], *size, x.shape[3])))
 
     def reduce(
         self, x: Value, kind: Literal["mean", "sum", "max"], axes: Sequence[int], keep: bool = True
@@ -183,7 +181,8 @@ class Builder(LayoutBuilder):
         pair = [v if isinstance(v, Value) else self.constant(v) for v in (a, b)]
         shape = _broadcast(pair[0].shape, pair[1].shape)
         pair = [self._with_rank(v, len(shape)) for v in pair]
-        axes = max(pair, key=lambda v: v.tensor.size).axes
+        # Of two alike, the newer keeps its order in memory: its layer may absorb this one.
+        axes = max(pair, key=lambda v: (v.tensor.size, self.position(v))).axes
         stored = tuple(shape[axis] for axis in inverse(axes))
         inputs = [self.store_like(v, axes) for v in pair]
         return Value(self.emit(ops.Binary(kind), inputs, stored), axes)
@@ -261,12 +260,18 @@ class Builder(LayoutBuilder):
     def _with_rank(self, x: Value, rank: int) -> Value:
         return self.reshape(x, (1,) * (rank - x.rank) + x.shape)
 
-    def _along(self, op: ops.Operator, x: Value, axis: int) -> Value:
-        """Applies an operator that works on the last axis to any axis."""
+    def _along(self, op: ops.Operator, x: Value, axis: int, size: int | None = None) -> Value:
+        """Applies an operator that works on the last axis to any axis, which it may resize."""
         axis = self.axis(x, axis)
         order = [a for a in inverse(x.axes) if a != axis] + [axis]
         source = self.store(self.transpose(x, order))
-        return Value(self.emit(op, [source], source.shape), inverse(order))
+        shape = (*source.shape[:-1], size or source.shape[-1])
+        return Value(self.emit(op, [source], shape), inverse(order))
+
+
+def _is_swapped(x: Value) -> bool:
+    """Whether its matrices lie in memory column by column."""
+    return x.axes[-2] > x.axes[-1]
 
 
 def _broadcast(a: Shape, b: Shape) -> Shape:
@@ -277,10 +282,10 @@ def _broadcast(a: Shape, b: Shape) -> Shape:
 
 
 def _output_size(x: Value, window: ops.Window) -> ops.Pair:
-    if x.rank != 4 or x.shape[0] != 1:
-        raise ConvletError(f"expected one image with rows, columns and channels, not {x.shape}")
+    if x.rank != 4:
+        raise ConvletError(f"expected images with rows, columns and channels, not {x.shape}")
     size = window.output_size(x.shape[1], x.shape[2])
-    check_shape((*window.padded_size(x.shape[1], x.shape[2]), x.shape[3]))
+    check_shape((x.shape[0], *window.padded_size(x.shape[1], x.shape[2]), x.shape[3]))
     if max(*window.stride, *window.span) > 1 << 14:
         raise ConvletError(f"stride {window.stride} or window {window.span} is too large")
     return size
@@ -293,6 +298,13 @@ def _checked(quant: Quant) -> Quant:
             f"scale {quant.scale} and zero point {quant.zero} are not a valid {quant.dtype} range"
         )
     return Quant(float(np.float32(quant.scale)), int(quant.zero), quant.dtype)
+
+
+def _checked_bias(bias: Array | None, outputs: int) -> Array:
+    bias = np.zeros(outputs, np.float32) if bias is None else np.asarray(bias, np.float32)
+    if bias.size != outputs:
+        raise ConvletError(f"a bias of {bias.size} values does not fit {outputs} outputs")
+    return bias.reshape(-1)
 
 
 def _checked_weights(weights: ops.Weights | Array) -> ops.Weights:

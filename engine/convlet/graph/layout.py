@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from convlet.errors import ConvletError
 from convlet.graph.core import Node, Value
-from convlet.graph.operators import Operator, Reshape, Transpose
+from convlet.graph.operators import Operator, Reshape, Take, Transpose
 from convlet.graph.tensor import Quant, Shape, Tensor
 
 MAX_RANK = 6
@@ -38,6 +38,7 @@ class LayoutBuilder:
         self.nodes: list[Node] = []
         self.layer = ""  # the importer sets this to name the nodes that follow
         self._stored: dict[Value, Tensor] = {}
+        self._positions: dict[Tensor, int] = {}
 
     def emit(
         self, op: Operator, inputs: Sequence[Tensor], shape: Shape, quant: Quant | None = None
@@ -46,7 +47,13 @@ class LayoutBuilder:
             raise ConvletError(f"the model has more than {MAX_NODES} operations")
         output = Tensor(check_shape(shape), quant)
         self.nodes.append(Node(self.layer, op, tuple(inputs), output))
+        moves = isinstance(op, Reshape | Transpose | Take)
+        self._positions[output] = self._positions.get(inputs[0], -1) if moves else len(self.nodes)
         return output
+
+    def position(self, x: Value) -> int:
+        """Greater for values whose arithmetic was done later."""
+        return self._positions.get(x.tensor, -1)
 
     def axis(self, x: Value, axis: int) -> int:
         """Checks an axis of `x`, and counts a negative one from the end."""
@@ -59,6 +66,9 @@ class LayoutBuilder:
         if sorted(order) != list(range(x.rank)):
             raise ConvletError(f"{tuple(axes)} is not an order of the axes of shape {x.shape}")
         return Value(x.tensor, tuple(x.axes[axis] for axis in order))
+
+    def swap_last(self, x: Value) -> Value:
+        return self.transpose(x, (*range(x.rank - 2), -1, -2))
 
     def to_nhwc(self, x: Value) -> Value:
         return self.transpose(x, (0, 2, 3, 1))

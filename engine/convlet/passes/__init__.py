@@ -6,46 +6,61 @@ from difflib import get_close_matches
 from convlet.errors import ConvletError
 from convlet.graph import Builder, Graph, Port
 from convlet.passes.activations import recognise_activations, recognise_layer_norm
+from convlet.passes.attention import join_projections, recognise_attention
 from convlet.passes.conversions import separate_conversions
-from convlet.passes.epilogues import fuse_activations, fuse_residuals
-from convlet.passes.folding import fold_batch_norm, fold_constants, fold_padding, fold_prescaling
+from convlet.passes.epilogues import fuse_activations, fuse_norm_scales, fuse_residuals
+from convlet.passes.folding import (
+    fold_batch_norm,
+    fold_constants,
+    fold_padding,
+    fold_prescaling,
+    fold_shortcuts,
+)
 from convlet.passes.layout import (
     fold_permutations,
     merge_layout,
     nest_concats,
     sink_reshapes,
+    sort_outputs,
     split_depth_multipliers,
 )
+from convlet.passes.moves import merge_moves
 from convlet.passes.qdq import fuse_quantize, skip_dequantize
-from convlet.passes.rewriter import rewrite
+from convlet.passes.rewriter import each_node
+from convlet.passes.rows import hoist_row_moves
 
-FOLDING = (
+FOLDING = each_node(
     fold_constants,
     skip_dequantize,
     sink_reshapes,
     merge_layout,
     recognise_activations,
     recognise_layer_norm,
+    recognise_attention,
+    fold_constants,
+    merge_moves,
+    merge_layout,
     fold_batch_norm,
+    join_projections,
     fold_prescaling,
+    fold_shortcuts,
     fold_padding,
     fuse_activations,
     fuse_quantize,
 )
 FUSING = (
-    fuse_residuals,
-    fuse_activations,
-    fold_permutations,
-    split_depth_multipliers,
-    nest_concats,
-    separate_conversions,
+    hoist_row_moves,
+    *each_node(sink_reshapes, merge_layout, fold_prescaling),  # for what that brought together
+    *each_node(fuse_norm_scales, fuse_residuals, fuse_activations, fold_constants, merge_layout),
+    sort_outputs,
+    *each_node(fold_permutations, split_depth_multipliers, nest_concats, separate_conversions),
 )
 
 
 def simplify(graph: Graph) -> Graph:
     """Folds what can be folded, and leaves each layer a node of its own. Consumes `graph`."""
-    for rule in FOLDING:
-        graph = rewrite(graph, rule)
+    for step in FOLDING:
+        graph = step(graph)
     return graph
 
 
@@ -55,8 +70,8 @@ def optimize(graph: Graph, wanted: Sequence[str] = ()) -> Graph:
     Tensors named in `wanted` replace the outputs, as floats. No rewrite removes an output.
     """
     graph = simplify(_with_outputs(graph, wanted) if wanted else graph)
-    for rule in FUSING:
-        graph = rewrite(graph, rule)
+    for step in FUSING:
+        graph = step(graph)
     return graph
 
 

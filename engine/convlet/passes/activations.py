@@ -43,9 +43,19 @@ SPELLINGS: dict[ops.Unary, list[Any]] = {
 }
 
 _CENTRED = ("sub", X, ("mean", X))
+_SQUARES = [("mean", square) for square in (("pow", _CENTRED, 2), ("mul", _CENTRED, _CENTRED))]
+# Keras corrects the variance by a term that is zero but for rounding.
+_CORRECTED = ("sub", _SQUARES[1], ("mul", ("mean", _CENTRED), ("mean", _CENTRED)))
+_VARIANCES = [*_SQUARES, ("clamp", _CORRECTED, 0, math.inf)]
 _NORMS = [
-    ("div", _CENTRED, ("sqrt", ("add", ("mean", square), "epsilon")))
-    for square in (("pow", _CENTRED, 2), ("mul", _CENTRED, _CENTRED))
+    norm
+    for deviation in [("sqrt", ("add", variance, "epsilon")) for variance in _VARIANCES]
+    for factor in [("div", 1, deviation), ("mul", ("div", 1, deviation), "mul")]
+    for norm in [
+        ("div", _CENTRED, deviation),
+        ("mul", _CENTRED, factor),
+        ("add", ("mul", X, factor), ("sub", "add", ("mul", ("mean", X), factor))),
+    ]
 ]
 
 
@@ -58,10 +68,17 @@ def recognise_activations(node: Node, graph: Rewriter) -> Replacement:
 
 
 def recognise_layer_norm(node: Node, graph: Rewriter) -> Replacement:
+    """A pattern's tensors named "mul" and "add" are the scale and shift, where those are inside."""
     found = _first_match(_NORMS, node, graph)
     if not found or (epsilon := found["epsilon"].data) is None or epsilon.size > 1:
         return None
-    return [Node(node.name, ops.LayerNorm(epsilon.item()), (found[X],), node.output)]
+    shape = node.output.shape
+    nodes = [Node(node.name, ops.LayerNorm(epsilon.item()), (found[X],), Tensor(shape))]
+    for op in (ops.Binary("mul"), ops.Binary("add")):
+        if op.kind in found:
+            nodes.append(Node(node.name, op, (nodes[-1].output, found[op.kind]), Tensor(shape)))
+    nodes[-1].output = node.output
+    return nodes
 
 
 def _first_match(patterns: list[Any], node: Node, graph: Rewriter) -> dict[str, Tensor] | None:

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from convlet.graph import Node
+from convlet.graph import Node, Tensor
 from convlet.graph import operators as ops
+from convlet.passes.folding import as_affine
 from convlet.passes.rewriter import Replacement, Rewriter
 
 
@@ -31,11 +32,32 @@ def fuse_residuals(node: Node, graph: Rewriter) -> Replacement:
         return None
     early, late = sorted(node.inputs, key=graph.position)
     for x, residual in ((late, early), (early, late)):
-        conv = graph.absorbable(x)
+        conv = graph.behind_reshapes(x)
         if not (conv and isinstance(op := conv.op, ops.Conv) and len(conv.inputs) == 1):
             continue
         per_channel = op.groups > 1 and op.weights.values.shape[3] == 1
-        if op.activation == ops.IDENTITY and not per_channel and not conv.inputs[0].quant:
-            op = replace(op, activation=node.op.activation)
+        if op.activation != ops.IDENTITY or per_channel or conv.inputs[0].quant:
+            continue
+        op = replace(op, activation=node.op.activation)
+        if conv.output.shape == x.shape:
             return [Node(conv.name, op, (conv.inputs[0], residual), node.output)]
+        shaped, total = Tensor(conv.output.shape), Tensor(conv.output.shape)
+        return [
+            Node(node.name, ops.Reshape(), (residual,), shaped),
+            Node(conv.name, op, (conv.inputs[0], shaped), total),
+            Node(node.name, ops.Reshape(), (total,), node.output),
+        ]
     return None
+
+
+def fuse_norm_scales(node: Node, graph: Rewriter) -> Replacement:
+    """A layer norm takes the scale and shift that no convolution could."""
+    if not (affine := as_affine(node)):
+        return None
+    x, scale, shift = affine
+    norm = graph.absorbable(x)
+    if not (norm and isinstance(op := norm.op, ops.LayerNorm)):
+        return None
+    bias = shift if op.bias is None else op.bias * scale + shift
+    op = replace(op, scale=scale if op.scale is None else op.scale * scale, bias=bias)
+    return [Node(norm.name, op, norm.inputs, node.output)]

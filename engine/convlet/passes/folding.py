@@ -24,7 +24,7 @@ def fold_constants(node: Node, graph: Rewriter) -> Replacement:
 
 def fold_batch_norm(node: Node, graph: Rewriter) -> Replacement:
     """A per-channel scale or shift goes into the convolution before it."""
-    if not (affine := _as_affine(node)):
+    if not (affine := as_affine(node)):
         return None
     x, scale, shift = affine
     conv = graph.absorbable(x)
@@ -46,15 +46,42 @@ def fold_prescaling(node: Node, graph: Rewriter) -> Replacement:
     op = node.op
     if not isinstance(op, ops.Conv) or op.groups > 1 or op.weights.scale is not None:
         return None
-    before = graph.absorbable(node.inputs[0])
-    if not (before and (affine := _as_affine(before))):
+    read = node.inputs[0]
+    before = graph.behind_reshapes(read)
+    if not (before and (affine := as_affine(before))):
         return None
     x, scale, shift = affine
-    if np.any(shift) and op.window.padding != ops.NO_PADDING:
+    if len(scale) != read.shape[-1] or (np.any(shift) and op.window.padding != ops.NO_PADDING):
         return None
     bias = op.bias + (op.weights.values * shift).sum(axis=(1, 2, 3))
-    op = replace(op, weights=ops.Weights(op.weights.values * scale), bias=bias)
-    return [Node(node.name, op, (x, *node.inputs[1:]), node.output)]
+    values = op.weights.values * scale if np.any(scale != 1) else op.weights.values
+    op = replace(op, weights=ops.Weights(values), bias=bias)
+    if x.shape == read.shape:
+        return [Node(node.name, op, (x, *node.inputs[1:]), node.output)]
+    shaped = Tensor(read.shape, x.quant)
+    return [
+        Node(node.name, ops.Reshape(), (x,), shaped),
+        Node(node.name, op, (shaped, *node.inputs[1:]), node.output),
+    ]
+
+
+def fold_shortcuts(node: Node, graph: Rewriter) -> Replacement:
+    """x + depthwise(x), a common position encoding, is one more on each filter's centre."""
+    if not isinstance(node.op, ops.Binary) or node.op.kind != "add":
+        return None
+    for x, y in (node.inputs, node.inputs[::-1]):
+        conv = graph.absorbable(y)
+        if not (conv and isinstance(op := conv.op, ops.Conv) and conv.inputs == (x,)):
+            continue
+        rows, columns = (n // 2 for n in op.window.kernel)
+        centred = ops.Window((2 * rows + 1, 2 * columns + 1), padding=(rows, columns) * 2)
+        floats = op.weights.scale is None and not x.quant
+        if op.depthwise and floats and (op.window, op.activation) == (centred, ops.IDENTITY):
+            values = op.weights.values.copy()
+            values[:, rows, columns] += 1
+            op = replace(op, weights=ops.Weights(values), activation=node.op.activation)
+            return [Node(conv.name, op, (x,), node.output)]
+    return None
 
 
 def fold_padding(node: Node, graph: Rewriter) -> Replacement:
@@ -67,7 +94,9 @@ def fold_padding(node: Node, graph: Rewriter) -> Replacement:
         moved = Tensor(tuple(x.shape[axis] for axis in op.axes), x.quant)
         pad = replace(pad, widths=tuple(pad.widths[axis] for axis in op.axes))
         return [Node(node.name, op, (x,), moved), Node(before.name, pad, (moved,), node.output)]
-    if not isinstance(op, ops.Conv | ops.Pool) or any(pad.widths[0] + pad.widths[3]):
+    if not isinstance(op, ops.Conv | ops.Pool) or len(x.shape) != 4:
+        return None
+    if any(pad.widths[0] + pad.widths[3]):
         return None
     (top, bottom), (left, right) = pad.widths[1:3]
 
@@ -95,11 +124,13 @@ def _never_negative(x: Tensor, graph: Rewriter) -> bool:
     return isinstance(op, ops.Unary) and op.kind == "clamp" and op.alpha >= 0
 
 
-def _as_affine(node: Node) -> tuple[Tensor, Array, Array] | None:
+def as_affine(node: Node) -> tuple[Tensor, Array, Array] | None:
     """Reads a node as x * scale + shift, with one of each for every channel."""
     if not isinstance(node.op, ops.Binary) or node.op.activation != ops.IDENTITY:
         return None
     x, other = node.inputs
+    if not x.shape:
+        return None
     if swapped := x.data is not None:
         x, other = other, x
     if other.data is None or x.shape != node.output.shape or math.prod(other.shape[:-1]) > 1:

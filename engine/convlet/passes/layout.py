@@ -5,11 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from convlet.graph import Node, Tensor
+from convlet.graph import Graph, Node, Tensor
 from convlet.graph import operators as ops
+from convlet.passes.moves import MAX_TRACED, is_slice, picks_columns
 from convlet.passes.rewriter import Replacement, Rewriter
-
-_MAX_TRACED = 1 << 22  # elements; larger tensors keep their transposes
 
 
 def sink_reshapes(node: Node, graph: Rewriter) -> Replacement:
@@ -59,7 +58,7 @@ def merge_layout(node: Node, graph: Rewriter) -> Replacement:
             Node(node.name, op, (source,), shaped),
             Node(before.name, take, (shaped,), node.output),
         ]
-    if before and isinstance(before.op, ops.Transpose) and 1 < x.size <= _MAX_TRACED:
+    if before and isinstance(before.op, ops.Transpose) and 1 < x.size <= MAX_TRACED:
         source, width = before.inputs[0], node.output.shape[-1]
         order = np.arange(x.size, dtype=np.int32).reshape(source.shape).transpose(before.op.axes)
         rows = order.reshape(-1, width) - np.arange(0, x.size, width, dtype=np.int32)[:, None]
@@ -83,10 +82,43 @@ def fold_permutations(node: Node, graph: Rewriter) -> Replacement:
     if not (isinstance(op, ops.Conv) and op.groups == 1 and take and isinstance(take.op, ops.Take)):
         return None
     source = take.inputs[0]
-    if take.op.axis != 3 or sorted(take.op.indices) != list(range(source.shape[3])):
+    if not picks_columns(take) or sorted(take.op.indices) != list(range(source.shape[-1])):
         return None
     weights = replace(op.weights, values=op.weights.values[..., np.argsort(take.op.indices)])
     return [Node(node.name, replace(op, weights=weights), (source, *node.inputs[1:]), node.output)]
+
+
+def sort_outputs(graph: Graph) -> Graph:
+    """Orders a convolution's outputs so that the parts picked from them are slices.
+
+    Exports that interleave queries, keys and values head by head have such parts.
+    """
+    readers = graph.readers()
+    for conv in graph.nodes:
+        op, width = conv.op, conv.output.shape[-1:]
+        if not (isinstance(op, ops.Conv) and op.groups == len(conv.inputs) == 1):
+            continue
+        takes, pending = [], [*readers[conv.output]]
+        while pending and (node := pending[-1]):
+            if isinstance(node.op, ops.Reshape) and node.output.shape[-1:] == width:
+                pending[-1:] = readers[node.output]
+            elif isinstance(node.op, ops.Take) and picks_columns(node):
+                takes.append((node, node.op))
+                pending.pop()
+            else:
+                break
+        parts = list(dict.fromkeys(take.indices for _, take in takes))
+        order = [column for part in parts for column in part]
+        if pending or sorted(order) != list(range(*width)) or all(is_slice(n) for n, _ in takes):
+            continue
+        old = op.weights
+        scale, zero = (None if a is None else a[order] for a in (old.scale, old.zero))
+        weights = ops.Weights(old.values[order], scale, zero)
+        conv.op = replace(op, weights=weights, bias=op.bias[order])
+        for node, take in takes:
+            start = order.index(take.indices[0])
+            node.op = replace(take, indices=tuple(range(start, start + len(take.indices))))
+    return graph
 
 
 def split_depth_multipliers(node: Node, graph: Rewriter) -> Replacement:
@@ -95,7 +127,7 @@ def split_depth_multipliers(node: Node, graph: Rewriter) -> Replacement:
     if not isinstance(op, ops.Conv) or op.groups == 1 or op.depthwise:
         return None
     outputs, _, _, inputs = op.weights.values.shape
-    if inputs > 1 or math.prod(x.shape[:3]) * outputs > _MAX_TRACED * 16:
+    if inputs > 1 or math.prod(x.shape[:3]) * outputs > MAX_TRACED * 16:
         return None
     repeated = Tensor((*x.shape[:3], outputs), x.quant)
     take = ops.Take(3, tuple(i * op.groups // outputs for i in range(outputs)))

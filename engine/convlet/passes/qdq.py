@@ -7,10 +7,14 @@ from convlet.graph import operators as ops
 from convlet.passes.rewriter import Replacement, Rewriter
 
 _MOVERS = ops.Reshape | ops.Transpose | ops.Take | ops.Pad
+_FLOAT_ONLY = ops.MatMul | ops.Attention
+_UNROUNDED = _MOVERS | _FLOAT_ONLY
 
 
 def skip_dequantize(node: Node, graph: Rewriter) -> Replacement:
-    """Every operator decodes its own inputs. Those that only move data move the bytes instead."""
+    """Most operators decode their own inputs. Those that only move data move the bytes."""
+    if isinstance(node.op, _FLOAT_ONLY):
+        return None
     inputs = tuple(_undecoded(tensor, graph) for tensor in node.inputs)
     if isinstance(node.op, ops.Convert) and inputs[0].quant == node.output.quant:
         return inputs[0]
@@ -25,7 +29,7 @@ def skip_dequantize(node: Node, graph: Rewriter) -> Replacement:
 
 def fuse_quantize(node: Node, graph: Rewriter) -> Replacement:
     before = graph.absorbable(node.inputs[0])
-    if isinstance(node.op, ops.Convert) and before and not isinstance(before.op, _MOVERS):
+    if isinstance(node.op, ops.Convert) and before and not isinstance(before.op, _UNROUNDED):
         return [replace(before, output=node.output)]
     return None
 

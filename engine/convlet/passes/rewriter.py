@@ -3,11 +3,13 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 
 from convlet.graph import Graph, Node, Tensor
+from convlet.graph.operators import Reshape
 
 # What a node becomes: nodes of which the last has its output, a tensor that equals its output, or
 # None to stay. A rule absorbs a producer by reading that producer's inputs; unread nodes vanish.
@@ -39,6 +41,12 @@ class Rewriter:
     def absorbable(self, tensor: Tensor) -> Node | None:
         """The same, for a float tensor: fusing across a quantised one would skip its rounding."""
         return None if tensor.quant else self.sole_producer(tensor)
+
+    def behind_reshapes(self, tensor: Tensor) -> Node | None:
+        """The absorbable node that makes the elements of `tensor`, in whatever shape."""
+        while (node := self.absorbable(tensor)) and isinstance(node.op, Reshape):
+            tensor = node.inputs[0]
+        return node
 
     def position(self, tensor: Tensor) -> int:
         """Greater for tensors that are computed later."""
@@ -81,3 +89,8 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     nodes = rewriter.apply(rule)
     outputs = tuple(replace(port, tensor=rewriter.current(port.tensor)) for port in graph.outputs)
     return Graph(graph.input, outputs, nodes, {}, graph.metadata)
+
+
+def each_node(*rules: Rule) -> tuple[Callable[[Graph], Graph], ...]:
+    """A pass for each rule."""
+    return tuple(partial(rewrite, rule=rule) for rule in rules)

@@ -7,6 +7,7 @@ import numpy as np
 
 from convlet.backends.gpu.assembler import Assembler, Dispatch, channels, quads, rows
 from convlet.backends.gpu.convolution import convolution, per_channel
+from convlet.backends.gpu.expansion import expand
 from convlet.errors import ConvletError
 from convlet.graph import Array, Graph, Node, Tensor
 from convlet.graph import operators as ops
@@ -23,6 +24,7 @@ class _NoShader(Exception):
 @np.errstate(all="ignore")
 def compile_plan(graph: Graph, file: BinaryIO, extra: dict[str, Any] | None = None) -> None:
     """Writes the plan of an optimised graph. `extra` is JSON that travels with it."""
+    graph = expand(graph)
     asm, missing = Assembler(graph, file), {}
     for node in graph.nodes:
         if isinstance(node.op, ops.Reshape) and channels(node.inputs[0]) == channels(node.output):
@@ -53,6 +55,8 @@ def _lower(node: Node) -> tuple[str, list[Dispatch]]:
             return "direct", [Dispatch(("unary",), _each_quad(y), {"x": x}, activation=activation)]
         case ops.Binary():
             return "direct", [_binary(node, op)]
+        case ops.MatMul():
+            return "direct", [_matmul(node, op)]
         case ops.Reduce():
             return "direct", [_reduce(x, y, op)]
         case ops.Softmax() | ops.LayerNorm():
@@ -95,6 +99,20 @@ def _binary(node: Node, op: ops.Binary) -> Dispatch:
         parameters[f"{name}_single"] = int(channels(operand) == 1)
     constants = {**_BINARY, "OPERATION": _BINARY[op.kind.upper()]}
     return Dispatch(("binary",), _each_quad(y), inputs, {}, constants, parameters, op.activation)
+
+
+def _matmul(node: Node, op: ops.MatMul) -> Dispatch:
+    (a, b), y = node.inputs, node.output
+    firsts = (np.arange(0, rows(x), x.shape[-2]).reshape(x.shape[:-2]) for x in (a, b))
+    starts = np.stack(np.broadcast_arrays(*firsts), -1).astype(np.int32)
+    return Dispatch(
+        ("matmul",),
+        _each_quad(y),
+        {"a": a, "b": b},
+        {"starts": ("vec2i", starts)},
+        {"TRANSPOSE_B": op.transpose_b},
+        {"matrix_rows": y.shape[-2], "b_rows": b.shape[-2]},
+    )
 
 
 def _reduce(x: Tensor, y: Tensor, op: ops.Reduce) -> Dispatch:

@@ -30,6 +30,7 @@ def convolution(node: Node, op: ops.Conv) -> tuple[str, Dispatch]:
     blocks = blocks.transpose((2, 0, 1, 3) if x.quant else (2, 0, 3, 1))
 
     algorithm = "direct" if not op.pointwise else "gemv" if rows(y) == 1 else "gemm"
+    geometry = {} if op.pointwise else _geometry(node, op.window)
     residual = node.inputs[-1] if len(node.inputs) > 1 else None
     return algorithm, Dispatch(
         ("sums_int8" if x.quant else "sums_f32", "residual" if residual else "plain", algorithm),
@@ -37,7 +38,7 @@ def convolution(node: Node, op: ops.Conv) -> tuple[str, Dispatch]:
         {"x": x, **({"residual": residual} if residual else {})},
         {"weights": ("Weights", blocks), "header": ("vec4i", header)},
         {"ZERO_POINTS": bool(header[2].any())},
-        _geometry(node, op.window) | {"depth": inputs // 4, "group_quads": outputs // 4 // groups},
+        geometry | {"depth": inputs // 4, "group_quads": outputs // 4 // groups},
         _in_steps(op.activation, node),
     )
 
@@ -82,7 +83,8 @@ def _geometry(node: Node, window: ops.Window) -> dict[str, int | float]:
         "dilation": window.dilation,
         "pad": window.padding[:2],
     }
-    sizes: dict[str, int | float] = {"out_width": node.output.shape[2]}
+    _, out_height, out_width, _ = node.output.shape
+    sizes: dict[str, int | float] = {"out_height": out_height, "out_width": out_width}
     for name, (height, width) in pairs.items():
         sizes |= {f"{name}_y": int(height), f"{name}_x": int(width)}
     return sizes

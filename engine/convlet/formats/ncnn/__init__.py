@@ -8,7 +8,7 @@ from convlet.errors import ConvletError
 from convlet.formats import ultralytics
 from convlet.formats.identify import metadata_file
 from convlet.formats.importing import Blobs, image_size, layer_scope, other_task
-from convlet.formats.ncnn import elementwise, movement, spatial  # noqa: F401 (fill the table)
+from convlet.formats.ncnn import elementwise, movement, products, spatial  # noqa: F401 (fill the table)
 from convlet.formats.ncnn.layer import Layer, operator
 from convlet.formats.ncnn.param import parse
 from convlet.formats.ncnn.weights import WeightStream

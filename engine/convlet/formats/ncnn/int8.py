@@ -30,7 +30,8 @@ def layer_operands(graph: Builder, layer: Layer, x: Value, values: Array) -> tup
 
 
 def decoded(layer: Layer, values: Array, scales: int) -> Array:
-    """For the layers in which ncnn finds the input's range as it runs. Here they are float."""
+    """A matrix with a scale for each row, or one. Such layers run in float here, where ncnn finds
+    the input's range as it runs."""
     if not _term(layer, 18, values):
         return values
     return np.asarray(values * _scales(layer.weights.plain(scales))[:, None], np.float32)

@@ -24,7 +24,8 @@ _KINDS = """AbsVal ArgMax BatchNorm Bias BNLL Concat Convolution Crop Deconvolut
     Swish Gemm GroupNorm LayerNorm Softplus GRU MultiHeadAttention GELU Convolution1D Pooling1D
     ConvolutionDepthWise1D Convolution3D ConvolutionDepthWise3D Pooling3D MatMul Deconvolution1D
     DeconvolutionDepthWise1D Deconvolution3D DeconvolutionDepthWise3D Einsum DeformableConv2D GLU
-    Fold Unfold GridSample CumulativeSum CopyTo Erf"""
+    Fold Unfold GridSample CumulativeSum CopyTo Erf Diag CELU Shrink RMSNorm Spectrogram
+    InverseSpectrogram Flip SDPA"""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""ncnn's convolutions, matrix products, pooling and normalisation."""
+"""ncnn's convolutions, inner products, pooling and normalisation."""
 
 import math
 from dataclasses import replace
@@ -60,24 +60,6 @@ def inner_product(graph: Builder, layer: Layer, x: Value) -> Value:
     bias = layer.weights.plain(outputs) if layer.integer(1) else None
     x, matrix = int8.layer_operands(graph, layer, x, weights)
     return fused_activation(graph, layer, graph.dense(x, matrix, bias))
-
-
-@operator("Gemm")
-def gemm(graph: Builder, layer: Layer, x: Value, *dynamic: Value) -> Value:
-    """The form in which pnnx writes a linear layer: alpha * (x B + beta * C), B and C constant."""
-    spread = layer.integer(10) if layer.integer(6) else -1  # of C: none, one value, or a row
-    unusual = any(layer.integer(key) for key in (2, 4, 11, 14))
-    if dynamic or unusual or spread not in (-1, 0, 4) or x.rank != 3:
-        raise ConvletError("only a matrix times constant weights, plus a row, is supported")
-    alpha, beta = layer.real(0, 1), layer.real(1, 1)
-    outputs, inputs = layer.integer(8), layer.integer(9)
-    if layer.integer(3):
-        weights = layer.weights.tagged(outputs, inputs)
-    else:
-        weights = layer.weights.tagged(inputs, outputs).T
-    bias = np.zeros(1) if spread < 0 else layer.weights.tagged(outputs if spread else 1)
-    weights = int8.decoded(layer, weights, 1)
-    return graph.dense(x, weights * alpha, np.resize(bias, outputs) * alpha * beta)
 
 
 @operator("Pooling")

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from convlet.errors import ConvletError
+from convlet.formats.limits import padded_size, work
 from convlet.graph import Array, Builder, Quant, Shape, Value
 from convlet.graph import operators as ops
 
@@ -46,6 +47,13 @@ class Encoded:
     @property
     def shape(self) -> Shape:
         return tuple(self.values.shape)
+
+
+@dataclass(frozen=True)
+class NotANumber:
+    """Where `of` is not a number. There are no boolean tensors, so only `Where` can read this."""
+
+    of: Value
 
 
 class OnnxBuilder(Builder):
@@ -116,13 +124,18 @@ class OnnxBuilder(Builder):
 
     def combine(self, kind: ops.BinaryKind, a: Operand, b: Operand) -> Value:
         """`binary`, for operands that may span the declared batch."""
-        images = [x for x in (a, b) if isinstance(x, Value)]
+        self.check_shared_batch([a, b], max(len(a.shape), len(b.shape)))
+        return self.binary(kind, self.real(a), self.real(b))
+
+    def check_shared_batch(self, operands: Sequence[Operand], rank: int) -> None:
+        """Broadcast to `rank` axes, the images must span the first, and no constant may."""
+        images = [x for x in operands if isinstance(x, Value)]
         if self.batch > 1 and images:
-            shape = np.broadcast_shapes(self.shape(a), self.shape(b))
-            spanning = [x for x in (a, b) if len(x.shape) == len(shape) and self.shape(x)[0] > 1]
+            spanning = [x for x in operands if len(x.shape) == rank and self.shape(x)[0] > 1]
             if {id(x) for x in spanning} != {id(x) for x in images}:
                 raise MixesBatch
-        return self.binary(kind, self.real(a), self.real(b))
+            if len({x.shape[0] for x in images}) > 1:
+                raise ConvletError(f"shapes {[self.shape(x) for x in images]} do not broadcast")
 
     def decoded(self, x: Value, quant: Quant) -> Value:
         """A tensor whose real values are the bytes of `x` as `quant` reads them.
@@ -149,10 +162,7 @@ class OnnxBuilder(Builder):
     def fold(self, values: Sequence[Value], first_node: int) -> list[Array]:
         """Within the allowance."""
         for node in self.nodes[first_node:]:
-            if isinstance(node.op, ops.Conv | ops.Pool):
-                kernel = node.op.window.kernel
-                depth = node.inputs[0].shape[-1] if isinstance(node.op, ops.Conv) else 1
-                padded = node.op.window.padded_size(*node.inputs[0].shape[1:3])
-                self.spend((*padded, node.output.shape[-1], *kernel, depth))
+            if isinstance(node.op, ops.Conv | ops.Pool | ops.MatMul | ops.Attention):
+                self.spend([work(node) + padded_size(node)], 2)
             self.spend(node.output.shape, 32)
         return super().fold(values, first_node)

@@ -11,7 +11,7 @@ import onnx
 from convlet.errors import ConvletError
 from convlet.formats.importing import other_task
 from convlet.formats.onnx import evaluator, file, legacy
-from convlet.formats.onnx.builder import Encoded, MixesBatch, OnnxBuilder
+from convlet.formats.onnx.builder import Encoded, MixesBatch, NotANumber, OnnxBuilder
 from convlet.formats.onnx.metadata import read_metadata, unzip_outputs
 from convlet.formats.onnx.operators import OPERATORS
 from convlet.formats.onnx.selection import STANDARD, in_order, key, select
@@ -38,17 +38,15 @@ def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
     if len(inputs) != 1:
         names = ", ".join(repr(port.name) for port in inputs) or "none"
         raise ConvletError(f"{path} must have one input, the image, but has {names}")
-    advice = ""
     try:
         shape = _input_shape(inputs[0], nodes, size or metadata.size)
         try:
             reader = _Reader(path, model, shape[0] if len(shape) > 1 else 1)
             graph = reader.read(inputs[0], shape, nodes, outputs)
         except MixesBatch:
-            advice = f". The graph is tied to its batch of {shape[0]}; export it with a batch of 1"
             graph = _Reader(path, model, 1).read(inputs[0], shape, nodes, outputs)
     except ConvletError as error:
-        raise ConvletError(f"{path}: {error}{advice}") from None
+        raise ConvletError(f"{path}: {error}") from None
     graph.metadata = metadata
     return graph
 
@@ -87,6 +85,8 @@ class _Reader:
             x = _find(scope, output.name)
             if self.batch > 1 and not (isinstance(x, Value) and x.shape[:1] == (1,)):
                 raise MixesBatch
+            if isinstance(x, NotANumber):
+                raise ConvletError("only Where can read the result of IsNaN")
             name, code = str(output.name), output.type.tensor_type.elem_type
             outputs[name] = self.graph.value(x.decode() if isinstance(x, Encoded) else x)
             dtypes[name] = file.dtype_of(code or onnx.TensorProto.FLOAT).name

@@ -18,7 +18,7 @@ from typing import Any, TypeVar, Union, get_args, get_origin
 import numpy as np
 
 from convlet.errors import ConvletError
-from convlet.formats.onnx.builder import Encoded, Floats, Ints, OnnxBuilder
+from convlet.formats.onnx.builder import Encoded, Floats, Ints, NotANumber, OnnxBuilder
 from convlet.graph import Array, Value
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -97,6 +97,10 @@ def _argument(graph: OnnxBuilder, parameter: inspect.Parameter, given: Any) -> A
         if NoneType not in get_args(hint):
             raise ConvletError(f"its input {name!r} is missing")
     if given is None or isinstance(given, Sliding):
+        return given
+    if isinstance(given, NotANumber):
+        if NotANumber not in kinds:
+            raise ConvletError("only Where can read the result of IsNaN")
         return given
     if isinstance(given, Encoded):
         graph.spend(given.shape, 4)

@@ -179,7 +179,7 @@ class _Writer(Draft):
         return self.reshape(self.encode(Value.of(y), quant), shape)
 
     def matmul(self, a: Value, b: Value, transpose_b: bool, shape: Shape) -> Tensor:
-        b = self.transpose(b, (*range(b.rank - 2), -1, -2)) if transpose_b else b
+        b = self.swap_last(b) if transpose_b else b
         self.batched &= b.rank > 2
         return self.add("MatMul", [self.decode(self.store(x)) for x in (a, b)], shape)
 

@@ -97,16 +97,21 @@ def fully_connected(
 ) -> Value:
     if options["WeightsFormat"]:
         raise ConvletError("shuffled weights are not supported")
-    weights = _weights(x, matrix, (0, 1))
     rows = x if options["KeepNumDims"] else composite.reshape(graph, x, (-1, matrix.shape[1]))
+    if isinstance(matrix, Value):  # how converters write a product with one computed matrix
+        y = composite.matmul(graph, rows, graph.swap_last(matrix))
+        return y if bias is None else graph.binary("add", y, value(graph, bias))
+    weights = _weights(x, matrix, (0, 1))
     return graph.dense(rows, weights, _bias(x, weights, bias))
 
 
 @operator("BATCH_MATMUL")
-def batch_matmul(graph: Builder, options: Options, x: Value, matrix: Operand) -> Value:
-    if options["AdjX"] or len(matrix.shape) != 2:
-        raise ConvletError("only a product with one constant matrix is supported")
-    return graph.dense(x, _weights(x, matrix, (0, 1) if options["AdjY"] else (1, 0)))
+def batch_matmul(graph: Builder, options: Options, x: Value, other: Operand) -> Value:
+    x = graph.swap_last(x) if options["AdjX"] else x
+    if isinstance(other, Constant) and len(other.shape) == 2:
+        return graph.dense(x, _weights(x, other, (0, 1) if options["AdjY"] else (1, 0)))
+    y = value(graph, other)
+    return composite.matmul(graph, x, graph.swap_last(y) if options["AdjY"] else y)
 
 
 @operator("ADD_N")
@@ -171,11 +176,7 @@ def _convolve(
     _, height, width, inputs = weights.values.shape
     window = _window(x, (height, width), options)
     geometry = window.stride, window.padding, window.dilation
-    settings = weights, _bias(x, weights, bias), *geometry, x.shape[-1] // inputs
-    if x.shape[0] == 1:
-        return graph.conv(x, *settings)
-    phases = (graph.take(x, 0, [i]) for i in range(x.shape[0]))  # made by SPACE_TO_BATCH_ND
-    return graph.concat([graph.conv(phase, *settings) for phase in phases], 0)
+    return graph.conv(x, weights, _bias(x, weights, bias), *geometry, x.shape[-1] // inputs)
 
 
 def _window(x: Value, kernel: ops.Pair, options: Options) -> ops.Window:

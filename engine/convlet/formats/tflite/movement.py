@@ -1,4 +1,8 @@
-"""The TFLite operators that move data, and those that only compute shapes."""
+"""The TFLite operators that move data, and those that only compute shapes and tables."""
+
+import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -6,7 +10,8 @@ from convlet.errors import ConvletError
 from convlet.formats import composite
 from convlet.formats.tflite.file import Constant, Options
 from convlet.formats.tflite.operands import Operand, constant, integer, integers, operator, value
-from convlet.graph import Builder, Value
+from convlet.graph import Array, Builder, Value
+from convlet.graph.layout import check_shape
 from convlet.graph.operators import Pair
 
 
@@ -180,6 +185,13 @@ def broadcast_to(graph: Builder, _: Options, x: Value, shape: Operand) -> Value:
     return graph.reshape(x, sizes)
 
 
+@operator("TILE")
+def tile(graph: Builder, _: Options, x: Value, multiples: Operand) -> Value:
+    for axis, (size, count) in enumerate(zip(x.shape, integers(multiples), strict=True)):
+        x = graph.take(x, axis, [i % size for i in range(min(size * count, 1 << 21))])
+    return x
+
+
 @operator("FILL")
 def fill(graph: Builder, options: Options, shape: Value, x: Operand) -> Value:
     return broadcast_to(graph, options, value(graph, x), _known(shape))
@@ -199,6 +211,42 @@ def reduce_prod(graph: Builder, options: Options, x: Value, axes: Operand) -> Co
 @operator("FLOOR_DIV")
 def floor_div(graph: Builder, _: Options, a: Value, b: Operand) -> Constant:
     return Constant(np.asarray(_known(a).data // integer(b)))
+
+
+@operator("RANGE")
+def range_(graph: Builder, _: Options, start: Value, limit: Operand, delta: Operand) -> Constant:
+    first, stop, step = (_data(value(graph, x)).item() for x in (start, limit, delta))
+    [count] = check_shape([math.ceil((stop - first) / step)])
+    if count > composite.MAX_LISTED:
+        raise ConvletError(f"a range of {count} numbers is too long")
+    return Constant(first + step * np.arange(count))
+
+
+@operator("CUMSUM")
+def cumsum(graph: Builder, options: Options, x: Value, axis: Operand) -> Constant:
+    along, data = integer(axis), _data(x)
+    flip = partial(np.flip, axis=along if options["Reverse"] else ())
+    return Constant(flip(flip(data).cumsum(along)) - data * options["Exclusive"])
+
+
+def _on_constants(
+    function: Callable[[Array], Array], _: Builder, __: Options, x: Value
+) -> Constant:
+    return Constant(np.asarray(function(_data(x))))
+
+
+operator.update(
+    {
+        function.__name__.upper(): partial(_on_constants, function)
+        for function in (np.ceil, np.cos, np.floor, np.round, np.sign, np.sin)
+    }
+)
+
+
+def _data(x: Value) -> Array:
+    if x.tensor.data is None:
+        raise ConvletError("it is supported only on constants, such as a table of positions")
+    return x.tensor.data
 
 
 def _known(x: Value) -> Constant:

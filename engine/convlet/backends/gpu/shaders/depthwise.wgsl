@@ -6,7 +6,8 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
     let quad = i32(id.x);
     let pixel = i32(id.y);
     if quad >= p.out_quads || pixel >= p.rows { return; }
-    let top = pixel / p.out_width * p.stride_y - p.pad_y;
+    let image_top = pixel / p.out_width / p.out_height * p.size_y;
+    let top = pixel / p.out_width % p.out_height * p.stride_y - p.pad_y;
     let left = pixel % p.out_width * p.stride_x - p.pad_x;
     var sum = select(weights[quad], vec4f(LOWEST), MAXIMUM);
     for (var ky = 0; ky < p.kernel_y; ky++) {
@@ -14,7 +15,7 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
             let row = top + ky * p.dilation_y;
             let column = left + kx * p.dilation_x;
             if u32(row) >= u32(p.size_y) || u32(column) >= u32(p.size_x) { continue; }
-            let value = x_steps(row * p.size_x + column, quad);
+            let value = x_steps((image_top + row) * p.size_x + column, quad);
             if MAXIMUM {
                 sum = max(sum, value);
             } else {
@@ -22,6 +23,6 @@ fn main(@builtin(global_invocation_id) id: vec3u) {
             }
         }
     }
-    if FACTORS { sum *= factors[pixel]; }
+    if FACTORS { sum *= factors[pixel % (p.out_height * p.out_width)]; }
     put_steps(pixel, quad, activate(sum * weights[p.out_quads + quad]));
 }

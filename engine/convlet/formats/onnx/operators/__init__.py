@@ -1,6 +1,7 @@
 """One small function per ONNX operator. Importing a module lists its operators."""
 
 from convlet.formats.onnx.operators import (
+    attention,
     constants,
     elementwise,
     fused,
@@ -14,6 +15,7 @@ from convlet.formats.onnx.registry import OPERATORS
 
 __all__ = [
     "OPERATORS",
+    "attention",
     "constants",
     "elementwise",
     "fused",

@@ -38,7 +38,6 @@ for _name, _function in {
     "Round": np.rint,
 }.items():
     _list_function(_name, _function, _function.nin)
-_list_function("Where", np.where, 3)
 
 
 @operator("Constant", constants_only=True)

@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from convlet.errors import ConvletError
+from convlet.formats import composite
 from convlet.formats.onnx.builder import Encoded, Ints, OnnxBuilder, Operand
 from convlet.formats.onnx.registry import Sliding, operator
 from convlet.graph import Array, Value
@@ -84,17 +85,12 @@ def matmul(graph: OnnxBuilder, a: Operand, b: Operand | Encoded) -> Value:
     graph.across(a, -1)
     if not isinstance(b, Value) and len(b.shape) == 2:
         return graph.dense(graph.value(a), _weights(b.transpose((1, 0))))
-    # There is no kernel for a product of two computed tensors: it is a sum of products.
     b = b.decode() if isinstance(b, Encoded) else b
-    left, right = graph.shape(a), graph.shape(b)
-    inner = -2 if len(right) > 1 else -1
-    if left[-1] != right[inner]:
-        raise ConvletError(f"shapes {left} and {right} cannot be multiplied")
-    if len(right) > 1:
-        a = graph.shaped(a, (*left, 1))
-        b = graph.shaped(b, (*right[:-2], *(1,) * (len(left) > 1), *right[-2:]))
-    products = graph.combine("mul", a, b)
-    return graph.reduce(products, "sum", [graph.across(products, inner)], keep=False)
+    graph.across(b, max(-2, -len(b.shape)))
+    rank = max(len(a.shape), len(b.shape))
+    if rank > 2:
+        graph.check_shared_batch([a, b], rank)
+    return composite.matmul(graph, graph.real(a), graph.real(b))
 
 
 @operator("Gemm")

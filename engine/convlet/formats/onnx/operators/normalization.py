@@ -159,6 +159,22 @@ def layer_normalization(
     return [y, mean, graph.binary("div", 1.0, deviation)]
 
 
+@operator("RMSNormalization")
+def rms_normalization(
+    graph: OnnxBuilder,
+    x: Value,
+    scale: Operand,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    axes = range(graph.across(x, axis), x.rank)
+    energy = graph.reduce(graph.binary("mul", x, x), "mean", axes)
+    y = graph.binary("div", x, graph.unary(graph.binary("add", energy, epsilon), "sqrt"))
+    return graph.combine("mul", y, scale)
+
+
 @operator("LpNormalization")
 def lp_normalization(graph: OnnxBuilder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
     if p not in (1, 2):
