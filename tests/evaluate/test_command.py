@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pytest
+from sklearn import metrics
 
 from convlet_cli import main
 from tests import tiny
@@ -42,7 +44,7 @@ def test_json_report(run, model, photos):
     [unreadable] = report.pop("unreadable")
     assert unreadable["file"] == str(photos / "red" / "cut.png")
     assert "cut off" in unreadable["error"]
-    assert report == {
+    assert {key: report[key] for key in ("model", "images", "top1", "top5", "confusions")} == {
         "model": "colours",
         "images": 6,
         "top1": 0.5,
@@ -58,6 +60,61 @@ def test_text_report(run, model, photos):
     text = run(model, "--images", photos)
     for part in ("colours on 6 photos", "top-1  50.0%", "2  red -> blue", "cut.png: The PNG"):
         assert part in text
+    assert ["33.3%", "50.0%", "3", "red"] in map(str.split, text.splitlines())
+    assert f"{photos}/green/2.png is green, but was called red" in text
+
+
+def test_the_figures_are_scikit_learns(run, model, tmp_path):
+    """Unequal classes, of which green is never the answer and blue has no photos."""
+    rng = np.random.default_rng(0)
+    actual = np.repeat(["red", "green"], [31, 9])
+    predicted = rng.choice(["red", "blue"], len(actual))
+    for number, (folder, colour) in enumerate(zip(actual, predicted, strict=True)):
+        (tmp_path / folder).mkdir(exist_ok=True)
+        (tmp_path / folder / f"{number}.png").write_bytes(tiny.picture(str(colour)))
+    report = json.loads(run(model, "--images", tmp_path, "--json"))
+    with pytest.warns(UserWarning, match="not in y_true"):
+        balanced = metrics.balanced_accuracy_score(actual, predicted)
+    assert report["balanced"] == pytest.approx(balanced)
+    assert report["top1"] == metrics.accuracy_score(actual, predicted) != balanced
+    precision, recall, _, support = metrics.precision_recall_fscore_support(
+        actual, predicted, labels=["red", "green"], zero_division=0
+    )
+    found = [(c["label"], c["precision"], c["recall"], c["images"]) for c in report["classes"]]
+    assert found == list(zip(["red", "green"], precision, recall, support, strict=True))
+    assert {(w["file"], w["actual"], w["predicted"]) for w in report["wrong"]} == {
+        (str(tmp_path / actual[n] / f"{n}.png"), actual[n], predicted[n])
+        for n in np.flatnonzero(actual != predicted)
+    }
+    assert 0 < report["latency_ms"]["median"] <= report["latency_ms"]["p95"]
+
+
+def test_other_folders_are_strangers_to_a_model_with_unknown(run, model, photos, tmp_path_factory):
+    for name, colour in {"sky": "blue", "rose": "red", "greeen": "blue"}.items():
+        (photos / name).mkdir()
+        (photos / name / "0.png").write_bytes(tiny.picture(colour))
+    assert 'no class "greeen"' in run(model, "--images", photos, status=1)
+    wary = tiny.write_folder(tmp_path_factory.mktemp("wary"))
+    (wary / "labels.txt").write_text("red\ngreen\nunknown\n")
+    assert json.loads(run(wary, "--images", photos, "--json"))["unknown"] == {
+        "wanted": {"images": 6, "right": 0.5},
+        "strangers": {"images": 3, "right": 2 / 3},
+        "names": ["greeen", "rose", "sky"],
+        "misspelt": {"greeen": "green"},
+    }
+    assert '66.7%  of 3 strangers are "unknown"' in run(wary, "--images", photos)
+
+
+def test_several_models_make_one_table(run, model, photos, tmp_path_factory):
+    shifted = tiny.write_folder(tmp_path_factory.mktemp("models") / "colours", shift=1)
+    heading, first, second = run(model, shifted, "--images", photos).splitlines()[:3]
+    assert heading.split()[:4] == ["Model", "Photos", "Top-1", "Top-5"] and "Median" in heading
+    assert first.split()[:3] == [str(model), "6", "50.0%"]
+    assert second.split()[0] == str(shifted)
+    reports = json.loads(run(model, shifted, "--images", photos, "--json", "--precision", "fast"))
+    assert [report["top1"] for report in reports] == [3 / 6, 3 / 6]
+    assert reports[0]["wrong"] != reports[1]["wrong"]
+    assert "absent" in run(model, "absent", "--images", photos, status=1)
 
 
 def test_a_table_wins_over_folders_and_its_missing_files_are_listed(run, model, photos):

@@ -73,6 +73,8 @@ def test_folders_without_photos(tmp_path):
         (["0", "999"], tuple(map(str, range(1001))), [1, 1000]),
         (["1", "1000"], ("background", *THOUSAND), [1, 1000]),
         (["0", "999"], (*THOUSAND, "background"), [0, 999]),
+        (["Cat", "emu", "Unknown"], (*PETS, "unknown"), [0, 3, 3]),
+        (["1", "2", "7"], ("2", "1", "unknown"), [1, 0, 2]),
         (["thing 0"], ("background", *THOUSAND), [1]),
     ],
 )

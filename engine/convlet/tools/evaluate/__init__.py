@@ -1,70 +1,48 @@
-"""A model's accuracy on photos whose classes are known."""
+"""A model's accuracy and speed on photos whose classes are known."""
 
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+import os
+import time
 from pathlib import Path
 
-from PIL import Image
-
 from convlet.errors import ConvletError
-from convlet.model import Model
-from convlet.tools.evaluate.dataset import Example
+from convlet.loading.options import NO_OPTIONS, LoadOptions
+from convlet.loading.prepare import prepare_source
+from convlet.loading.runner import Runner
+from convlet.loading.source import locate
+from convlet.tools.evaluate.dataset import read_examples
+from convlet.tools.evaluate.figures import Answer, Report, summarise
 from convlet.tools.photos import Unreadable, map_photos
 from convlet.tools.progress import Progress, silent, tracked
 
-CONFUSIONS = 10
 
+def evaluate(
+    model: str | os.PathLike[str],
+    images: Path,
+    options: LoadOptions = NO_OPTIONS,
+    progress: Progress = silent,
+) -> Report:
+    """Classifies a photo on each core at once, as a busy server does."""
+    source = locate(model, options)
+    runner, named_by = Runner(prepare_source(source)), source.options.labels
+    labels, _ = runner.prepared.recipe.require()
+    examples = read_examples(images, labels, named_by if isinstance(named_by, Path) else None)
 
-@dataclass(frozen=True)
-class Confusion:
-    actual: str
-    predicted: str
-    count: int
+    def answer(photo: Path) -> Answer:
+        data, start = photo.read_bytes(), time.perf_counter()
+        best = runner.predictions(runner.run(runner.tensor(data)).outputs[0], top_k=5)
+        return Answer(best, time.perf_counter() - start)
 
-
-@dataclass(frozen=True)
-class Report:
-    model: str
-    images: int  # that were classified; the unreadable ones count for nothing
-    top1: float
-    top5: float
-    confusions: list[Confusion]
-    unreadable: list[Unreadable]
-
-
-def required_labels(model: Model) -> tuple[str, ...]:
-    """The model's labels, or its own error if it lacks anything that classifying needs."""
-    model.classify(Image.new("L", (1, 1)))
-    assert model.labels is not None
-    return model.labels
-
-
-def evaluate(model: Model, examples: Sequence[Example], progress: Progress = silent) -> Report:
-    """Classifies a photo on each core at once, so `model` is best loaded with one thread."""
-    labels = required_labels(model)
-
-    def answer(photo: Path) -> list[int]:
-        return [best.index for best in model.classify(photo.read_bytes(), top_k=5)]
-
-    top1 = top5 = 0
-    mistakes: Counter[tuple[int, int]] = Counter()
-    unreadable = []
+    answers, unreadable = {}, []
     photos = [example.path for example in examples]
-    answers = tracked(map_photos(answer, photos), len(photos), "Classifying", progress)
-    for example, best in zip(examples, answers, strict=True):
-        if isinstance(best, Unreadable):
-            unreadable.append(best)
-        elif best:
-            top1 += best[0] == example.index
-            top5 += example.index in best
-            if best[0] != example.index:
-                mistakes[example.index, best[0]] += 1
-
-    images = len(examples) - len(unreadable)
-    if not images:
-        first = f" {unreadable[0].file}: {unreadable[0].error}" if unreadable else ""
-        raise ConvletError(f"None of the {len(examples)} photos could be read.{first}")
-    commonest = sorted(mistakes.items(), key=lambda item: (-item[1], item[0]))[:CONFUSIONS]
-    confusions = [Confusion(labels[a], labels[p], count) for (a, p), count in commonest]
-    return Report(model.id, images, top1 / images, top5 / images, confusions, unreadable)
+    results = tracked(map_photos(answer, photos), len(photos), "Classifying", progress)
+    for example, result in zip(examples, results, strict=True):
+        if isinstance(result, Unreadable):
+            unreadable.append(result)
+        else:
+            answers[example] = result
+    if not answers:
+        first = unreadable[0]
+        raise ConvletError(
+            f"None of the {len(examples)} photos could be read. {first.file}: {first.error}"
+        )
+    return summarise(runner.prepared, answers, unreadable)

@@ -22,6 +22,7 @@ _NAME_HEADING = re.compile(r"(class|label|category|synset) ?(name)?")
 @dataclass(frozen=True)
 class Example:
     path: Path
+    name: str  # of its class, as the data set writes it
     index: int  # in the model's output
 
 
@@ -38,7 +39,7 @@ def read_examples(
         indices = match_classes(list(dict.fromkeys(classes.values())), labels, label_file, is_index)
     except ConvletError as error:
         raise ConvletError(f"{where}: {error}") from None
-    return [Example(path, indices[name]) for path, name in classes.items()]
+    return [Example(path, name, indices[name]) for path, name in classes.items()]
 
 
 def _read_subfolders(folder: Path) -> dict[Path, str]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from convlet.errors import ConvletError
 from convlet.system.text import read_text
 
+UNKNOWN = "unknown"  # the class of photos that are in no other
 INDEX = re.compile(r"(\d{1,9})([.,]0*)?")  # spreadsheets and pandas write 3 as 3.0
 SYNSET = re.compile(r"n\d{8}")
 _PREFIXED = re.compile(r"(?:n\d{8}|\d+)[ .]+(.+)")
@@ -20,14 +21,29 @@ def loose(name: str) -> str:
     return " ".join(re.split(r"[\s_-]+", unicodedata.normalize("NFKC", name).casefold())).strip()
 
 
+def unknown_index(labels: Sequence[str]) -> int | None:
+    return next((index for index, label in enumerate(labels) if loose(label) == UNKNOWN), None)
+
+
+def likely_meant(name: str, labels: Collection[str]) -> str | None:
+    """The label that `name` may be a misspelling of."""
+    spellings = {loose(label): label for label in labels}
+    close = difflib.get_close_matches(loose(name), spellings, 1, cutoff=0.85)
+    return spellings[close[0]] if close else None
+
+
 def match_classes(
     names: Collection[str], labels: Sequence[str], label_file: Path | None, is_index: bool
 ) -> dict[str, int]:
-    """The model's output for each of `names`, which are all indices, all WordNet ids or names."""
+    """The model's output for each of `names`, which are all indices, all WordNet ids or names.
+
+    If the model has the class "unknown", that is the class of every name that it lacks.
+    """
     # A 1001-class ImageNet model has the background first, and data sets do not count it.
     background = int(len(labels) == 1001 and loose(labels[-1]) != "background")
     unnamed = list(labels) == [str(index) for index in range(len(labels))]
-    if is_index or unnamed or not set(names) <= set(labels):
+    among = any if unknown_index(labels) is not None else all  # the others are then strangers
+    if is_index or unnamed or not among(map(set(labels).__contains__, names)):
         numbers = {name: int(match[1]) for name in names if (match := INDEX.fullmatch(name))}
         if len(numbers) == len(names):
             return _match_indices(numbers, len(labels), background)
@@ -55,8 +71,8 @@ def _match_synsets(
     for ids in (re.findall(rf"^{SYNSET.pattern}", text, re.MULTILINE), sorted(names)):
         if len(ids) in (count, count - background):
             indices = {synset: index for index, synset in enumerate(ids, count - len(ids))}
-            if unknown := [name for name in names if name not in indices]:
-                raise ConvletError(_no_such_class(unknown, ()))
+            if missing := [name for name in names if name not in indices]:
+                raise ConvletError(_no_such_class(missing, ()))
             return indices
     raise ConvletError(
         f"{min(names)} is a WordNet id, and the model's labels have none. Give --labels with a "
@@ -74,7 +90,7 @@ def _match_names(names: Collection[str], labels: Sequence[str]) -> dict[str, int
             for spelling in spellings:
                 tier[unicodedata.normalize("NFC", spelling)].add(index)
 
-    found, unknown = {}, []
+    found, missing, stranger = {}, [], unknown_index(labels)
     for name in names:
         exact, key = unicodedata.normalize("NFC", name), loose(name)
         tries = list(zip(tiers, (exact, exact, key, key), strict=True))
@@ -86,20 +102,22 @@ def _match_names(names: Collection[str], labels: Sequence[str]) -> dict[str, int
             raise ConvletError(f'"{name}" fits the model\'s classes {choices}. Use class indices.')
         if matches:
             found[name] = matches[0]
+        elif stranger is not None:
+            found[name] = stranger
         else:
-            unknown.append(name)
-    if unknown:
-        raise ConvletError(_no_such_class(unknown, tiers[3]))
+            missing.append(name)
+    if missing:
+        raise ConvletError(_no_such_class(missing, tiers[3]))
     return found
 
 
-def _no_such_class(unknown: Sequence[str], known: Collection[str]) -> str:
+def _no_such_class(missing: Sequence[str], known: Collection[str]) -> str:
     def described(name: str) -> str:
-        close = difflib.get_close_matches(loose(name), known, 1, cutoff=0.85)
-        return f'"{name}" (is it "{close[0]}"?)' if close else f'"{name}"'
+        close = likely_meant(name, known)
+        return f'"{name}" (is it "{close}"?)' if close else f'"{name}"'
 
-    more = f" and {len(unknown) - 5} more" if len(unknown) > 5 else ""
+    more = f" and {len(missing) - 5} more" if len(missing) > 5 else ""
     return (
-        f"the model has no class {', '.join(map(described, unknown[:5]))}{more}. "
+        f"the model has no class {', '.join(map(described, missing[:5]))}{more}. "
         "Name the classes as the model's labels do, or all by their index."
     )

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from convlet.tools.evaluate import CONFUSIONS, Confusion
+from convlet.tools.evaluate.figures import CONFUSIONS, Confusion
 from convlet.tools.photos import Unreadable
 from convlet.tools.teach.examples import Examples
 from convlet.tools.teach.fit import Fit

@@ -1,0 +1,153 @@
+"""From each photo's answer to the figures of a report, whose fields are `eval`'s JSON keys."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from convlet.loading.info import ModelInfo
+from convlet.scores import Prediction
+from convlet.tools.evaluate.dataset import Example
+from convlet.tools.evaluate.matching import likely_meant, unknown_index
+from convlet.tools.photos import Unreadable
+
+CONFUSIONS = 10
+_NO_ANSWER = Prediction(-1, "", 0.0)  # where every score is zero
+
+
+@dataclass(frozen=True)
+class Answer:
+    best: list[Prediction]  # up to five
+    seconds: float
+
+    @property
+    def top(self) -> Prediction:
+        return self.best[0] if self.best else _NO_ANSWER
+
+
+@dataclass(frozen=True)
+class Confusion:
+    actual: str
+    predicted: str
+    count: int
+
+
+@dataclass(frozen=True)
+class ClassFigures:
+    label: str
+    index: int
+    images: int
+    predicted: int  # photos of any class that got this answer
+    recall: float
+    precision: float  # zero if none did
+
+
+@dataclass(frozen=True)
+class Wrong:
+    file: str
+    actual: str
+    predicted: str
+    score: float  # of the predicted class
+
+
+@dataclass(frozen=True)
+class Share:
+    images: int
+    right: float | None  # None without photos
+
+
+@dataclass(frozen=True)
+class Unknown:
+    """The two sides of a model that has the class "unknown"."""
+
+    wanted: Share  # photos of its other classes
+    strangers: Share
+    names: list[str]  # the data set's classes that counted as strangers
+    misspelt: dict[str, str]  # those of them that are nearly a label, with that label
+
+
+@dataclass(frozen=True)
+class Latency:
+    median: float
+    p95: float
+
+
+@dataclass(frozen=True)
+class Report:
+    model: str
+    images: int  # that were classified; the unreadable ones count for nothing
+    top1: float
+    top5: float
+    balanced: float  # the mean recall of `classes`
+    arithmetic: str  # what most of the work ran in
+    latency_ms: Latency  # from a photo's bytes to its classes, on one thread
+    unknown: Unknown | None
+    classes: list[ClassFigures]  # that have photos, by index
+    confusions: list[Confusion]
+    wrong: list[Wrong]  # the most confident first
+    unreadable: list[Unreadable]
+
+
+def summarise(
+    model: ModelInfo, answers: Mapping[Example, Answer], unreadable: list[Unreadable]
+) -> Report:
+    labels, _ = model.recipe.require()
+    pairs = Counter((example.index, answer.top.index) for example, answer in answers.items())
+    classes = _by_class(pairs, labels)
+    mistaken = [(a, p) for a, p in pairs if p not in (a, _NO_ANSWER.index)]
+    commonest = sorted(mistaken, key=lambda pair: (-pairs[pair], pair))[:CONFUSIONS]
+    wrong = [
+        Wrong(str(example.path), labels[example.index], answer.top.label, answer.top.score)
+        for example, answer in answers.items()
+        if answer.top.index != example.index
+    ]
+    in_five = sum(e.index in (best.index for best in a.best) for e, a in answers.items())
+    median, p95 = np.percentile([1000 * answer.seconds for answer in answers.values()], (50, 95))
+    return Report(
+        model=model.id,
+        images=len(answers),
+        top1=(len(answers) - len(wrong)) / len(answers),
+        top5=in_five / len(answers),
+        balanced=sum(each.recall for each in classes) / len(classes),
+        arithmetic=model.precision,
+        latency_ms=Latency(round(float(median), 3), round(float(p95), 3)),
+        unknown=_unknown(answers, labels),
+        classes=classes,
+        confusions=[Confusion(labels[a], labels[p], pairs[a, p]) for a, p in commonest],
+        wrong=sorted(wrong, key=lambda each: -each.score),
+        unreadable=unreadable,
+    )
+
+
+def _by_class(pairs: Counter[tuple[int, int]], labels: Sequence[str]) -> list[ClassFigures]:
+    """`pairs` counts the photos by their actual and their predicted class."""
+    actual = Counter(index for index, _ in pairs.elements())
+    predicted = Counter(index for _, index in pairs.elements())
+    return [
+        ClassFigures(
+            label=labels[index],
+            index=index,
+            images=actual[index],
+            predicted=predicted[index],
+            recall=pairs[index, index] / actual[index],
+            precision=pairs[index, index] / max(predicted[index], 1),
+        )
+        for index in sorted(actual)
+    ]
+
+
+def _unknown(answers: Mapping[Example, Answer], labels: Sequence[str]) -> Unknown | None:
+    if (unknown := unknown_index(labels)) is None:
+        return None
+
+    def share(examples: list[Example]) -> Share:
+        right = sum(answers[example].top.index == example.index for example in examples)
+        return Share(len(examples), right / len(examples) if examples else None)
+
+    wanted = [example for example in answers if example.index != unknown]
+    strangers = [example for example in answers if example.index == unknown]
+    names = sorted({example.name for example in strangers})
+    known = set(labels) - {labels[unknown]}
+    misspelt = {name: label for name in names if (label := likely_meant(name, known))}
+    return Unknown(share(wanted), share(strangers), names, misspelt)
