@@ -2,24 +2,30 @@
 
 import os
 import threading
+from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from convlet.errors import ConvletError
 from convlet.graph.tensor import Array
+from convlet.image import Box
+from convlet.image.preprocess import Resize
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare_source
 from convlet.loading.runner import Runner
 from convlet.loading.source import Source, locate
-from convlet.scores import Prediction
+from convlet.scores import Prediction, embedding
 from convlet.system import forks
 from convlet.system.cores import usable_cores
 
 if TYPE_CHECKING:
     from PIL.Image import Image
+
+Photo: TypeAlias = "str | os.PathLike[str] | bytes | Image | Array"
+Region: TypeAlias = Sequence[float]  # x, y, width and height, in pixels of the upright photo
 
 
 def load(
@@ -32,6 +38,13 @@ def load(
     weights: str | os.PathLike[str] | None = None,
     size: tuple[int, int] | None = None,
     precision: str | None = None,
+    resize: Resize | None = None,
+    channels: str | None = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
+    crop: Region | None = None,
+    scores: str | None = None,
+    features: str | None = None,
 ) -> "Model":
     """Loads a built-in id, a model folder, a model file, "hf:owner/name" or a checkpoint's folder.
 
@@ -40,9 +53,22 @@ def load(
     a Caffe or ncnn model, and `size` is (height, width) where the model leaves it open.
     `device` is "cpu" or "gpu": by default the model folder's choice, and otherwise the CPU.
     `precision` is "exact", or "fast" for the CPU's quickest 16-bit arithmetic in float layers.
+    The rest are the keys of model.toml that have their names.
     """
     options = LoadOptions(
-        device=device, preset=preset, labels=labels, weights=weights, size=size, precision=precision
+        device=device,
+        preset=preset,
+        labels=labels,
+        weights=weights,
+        size=size,
+        precision=precision,
+        resize=resize,
+        channels=channels,
+        mean=mean,
+        std=std,
+        crop=crop,
+        scores=scores,
+        features=features,
     )
     return Model(locate(model, options), threads)
 
@@ -55,7 +81,7 @@ class Model:
         self._threads = usable_cores() if threads is None else _positive("threads", threads)
         with forks.postponed():
             self._runner = Runner(prepare_source(source))
-        self._extractors: dict[str, Runner] = {}
+        self._extractors: dict[str | None, Runner] = {}
         self._compiling = threading.Lock()
 
     def __repr__(self) -> str:
@@ -80,19 +106,33 @@ class Model:
         return self._runner.prepared.input.dtype
 
     def classify(
-        self,
-        image: "str | os.PathLike[str] | bytes | Image",
-        top_k: int = 5,
-        threshold: float = 0.0,
+        self, image: Photo, top_k: int = 5, threshold: float = 0.0, *, crop: Region | None = None
     ) -> list[Prediction]:
-        """The best classes for a file, its bytes or a PIL image, none below `threshold`."""
+        """The best classes, none below `threshold`.
+
+        `image` is a file, its bytes, a PIL image, or a uint8 array in RGB order or of grey.
+        `crop` is a region (x, y, width, height), in pixels of the upright photo.
+        """
         top_k = _positive("top_k", top_k)
         if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
             raise ConvletError(f"threshold must be a number from 0 to 1, not {threshold!r}")
         self._runner.prepared.recipe.require()
-        with forks.postponed():  # each format's first photo imports its decoder
-            x = self._runner.tensor(os.fspath(image) if isinstance(image, os.PathLike) else image)
+        x = self.preprocess(image, crop=crop)
         return self._runner.predictions(self._run_one(self._runner, x), top_k, threshold)
+
+    def embed(self, image: Photo, *, normalize: bool = True, crop: Region | None = None) -> Array:
+        """The model's features as a float32 vector, of length 1 with `normalize`.
+
+        The first call compiles the model for them.
+        """
+        x = self.preprocess(image, crop=crop)
+        return embedding(self._run_one(self._extractor(None), x), normalize)
+
+    def preprocess(self, image: Photo, *, crop: Region | None = None) -> Array:
+        """What `classify` gives the model for an image: the array that `run` and `extract` take."""
+        photo = os.fspath(image) if isinstance(image, os.PathLike) else image
+        with forks.postponed():  # each format's first photo imports its decoder
+            return self._runner.tensor(photo, crop=None if crop is None else Box.of(crop))
 
     def run(self, x: ArrayLike) -> Array:
         """The first output for a batch of any size. Both have the model's own layout and type."""
@@ -102,13 +142,19 @@ class Model:
         """The tensor `name` as float32. The first call for a name compiles the model for it."""
         if not isinstance(name, str):
             raise ConvletError(f"the name of a tensor is a string, not {name!r}")
-        with forks.postponed(), self._compiling:
-            if name not in self._extractors:
-                runner = Runner(prepare_source(self._source, [name]))
-                if runner.prepared.version != self._runner.prepared.version:
-                    raise ConvletError(f"the files of {self.id} have changed. Load it again.")
-                self._extractors[name] = runner
-        return self._run(self._extractors[name], x)
+        return self._run(self._extractor(name), x)
+
+    def _extractor(self, name: str | None) -> Runner:
+        """The model up to a tensor, or with `None` up to its features."""
+        if name not in self._extractors:  # a finished one does not wait for another's compiling
+            with forks.postponed(), self._compiling:
+                if name not in self._extractors:
+                    wanted = [] if name is None else [name]
+                    runner = Runner(prepare_source(self._source, wanted, features=not wanted))
+                    if runner.prepared.version != self._runner.prepared.version:
+                        raise ConvletError(f"the files of {self.id} have changed. Load it again.")
+                    self._extractors[name] = runner
+        return self._extractors[name]
 
     def _run(self, runner: Runner, x: ArrayLike) -> Array:
         batch, info = self._checked(x), runner.prepared.outputs[0]

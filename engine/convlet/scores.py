@@ -1,4 +1,4 @@
-"""From a model's output to its best classes."""
+"""From a model's output to its best classes, or to an embedding."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -31,6 +31,15 @@ def probabilities(output: Array, activation: str, classes: int) -> Array:
         raise ConvletError("the model's output is not a number. Check its weights, mean and std.")
     scores = np.clip(scores, 0, 1)
     return np.array([1 - scores[0], scores[0]]) if (scores.size, classes) == (1, 2) else scores
+
+
+def embedding(output: Array, normalize: bool = True) -> Array:
+    """The output of a plan for features as one vector, of length 1 unless it is all zeros."""
+    vector = np.asarray(output, np.float32).reshape(-1)
+    if not np.isfinite(vector).all():
+        raise ConvletError("the model's features are not numbers. Check its weights, mean and std.")
+    length = np.linalg.norm(vector.astype(np.float64)) if normalize else 0
+    return (vector / length).astype(np.float32) if length else vector
 
 
 def best(scores: Array, labels: Sequence[str], top_k: int, threshold: float) -> list[Prediction]:

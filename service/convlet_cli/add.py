@@ -18,6 +18,9 @@ def command(
     name: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="Default: the source's name.")
     ] = None,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace a model of that id, and keep it hidden.")
+    ] = False,
     *,
     load_options: LoadOptions,
 ) -> None:
@@ -25,7 +28,12 @@ def command(
     from convlet.loading import folder, manifest
     from convlet.loading.source import locate
 
-    found = locate(source, load_options)
-    path = folder.add(found, models, name) / manifest.FILE_NAME
+    if name and folder.is_kept(Path(source)) and not load_options.given():
+        written = folder.restore(Path(source), models / name, force)
+    else:
+        written = folder.add(locate(source, load_options), models, name, force)
+    path = written / manifest.FILE_NAME
     print_lines(f"Wrote {path}:", "", *path.read_text(encoding="utf-8").split("\n"))
+    if written.undo:
+        print_lines(f"Bring back the model that it replaced with: {written.undo}")
     print_lines(f"Serve it with: convlet serve --models {shlex.quote(str(models))}")

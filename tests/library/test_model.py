@@ -92,7 +92,7 @@ def test_threads_share_a_model(colours):
         (lambda m: m.classify(tiny.picture(), top_k=0), "top_k"),
         (lambda m: m.classify(tiny.picture(), threshold=float("nan")), "threshold"),
         (lambda m: m.classify("absent.jpg"), "absent.jpg"),
-        (lambda m: m.classify(X), "ndarray"),
+        (lambda m: m.classify(X), "must be uint8.*is float32"),
         (lambda m: convlet.load("resnet19"), "built-in.*resnet18"),
         (lambda m: convlet.load(None), "name or a path"),
         (lambda m: convlet.load("hf:resnet"), "hf:owner/name"),

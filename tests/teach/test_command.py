@@ -186,7 +186,7 @@ def test_only_force_replaces_a_model(teach, photos, out, monkeypatch, can_exchan
     assert "--force" in teach(fails=True) and contents(out) == before
     teach("--force", "--base", out)
     assert answer(out, "red") == "warm" and not (out / "tiny.onnx").exists()
-    assert list(out.parent.iterdir()) == [out]
+    assert sorted(out.parent.iterdir()) == [out.with_name(".door.replaced-1"), out]
 
 
 def test_a_replaced_model_is_never_moved_away(teach, out, monkeypatch):

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from convlet.image.errors import DamagedImage, ImageTooLarge, UnsupportedImage
 from convlet.image.header import FORMATS, MAX_PIXELS, Header, format_of, probe
 from convlet.image.preprocess import Preprocess
+from convlet.image.regions import BadRegion, Box
 
 if TYPE_CHECKING:
     from convlet.image.decoding import Decoded, decode, decode_probed
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 __all__ = [
     "FORMATS",
     "MAX_PIXELS",
+    "BadRegion",
+    "Box",
     "DamagedImage",
     "Decoded",
     "Header",

@@ -1,11 +1,13 @@
 """A photo in, its upright 8-bit pixels out."""
 
 import io
+import math
 import os
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
 
+import numpy as np
 from PIL import ExifTags, Image, ImageFile
 
 from convlet.errors import ConvletError
@@ -14,6 +16,7 @@ from convlet.image import colour, pixels
 from convlet.image.errors import ImageTooLarge, UnsupportedImage
 from convlet.image.header import MAX_PIXELS, Header, check_size, cut_off, damaged, probe
 from convlet.image.preprocess import Preprocess
+from convlet.image.regions import BadRegion, Box, visible
 from convlet.image.truncation import check_whole
 
 # The only decoders that a photo can reach, each imported on first need. `Image.open` would offer
@@ -34,17 +37,36 @@ _DECODERS = {
 class Decoded:
     """An upright photo, perhaps at a reduced scale."""
 
-    pixels: Array  # bytes, rows x columns x (1 or 4); a turn shows only in the strides
+    pixels: Array  # bytes, rows x columns x (1, 3 or 4); a turn shows only in the strides
     size: tuple[int, int]  # height and width at full scale
     reduction: int = 1
     # Where the photo begins within `pixels`. At a reduced scale the last stored row and column
     # may be only partly photo, and a turn can bring them to the top or the left.
     origin: tuple[float, float] = (0.0, 0.0)
 
+    def region(self, box: Box) -> "Decoded":
+        """The part under a box, in the same memory."""
+        if not (part := visible(box, *self.size)):
+            height, width = self.size
+            raise BadRegion(f"The crop {box} lies outside the image, which is {width} x {height}.")
+        top, left = (
+            self.origin[0] + part.y / self.reduction,
+            self.origin[1] + part.x / self.reduction,
+        )
+        rows = slice(int(top), math.ceil(top + part.height / self.reduction))
+        columns = slice(int(left), math.ceil(left + part.width / self.reduction))
+        size = part.height, part.width
+        return Decoded(self.pixels[rows, columns], size, self.reduction, (top % 1, left % 1))
+
 
 def decode(
-    source: bytes | Path | str | Image.Image, preprocess: Preprocess, max_pixels: int = MAX_PIXELS
+    source: bytes | Path | str | Image.Image | Array,
+    preprocess: Preprocess,
+    max_pixels: int = MAX_PIXELS,
 ) -> Decoded:
+    """Decodes once, at a scale that is fine enough for each of `preprocess.crops`."""
+    if isinstance(source, np.ndarray):
+        return _from_array(source, max_pixels)
     if isinstance(source, bytes | bytearray | memoryview):
         return _decode_bytes(bytes(source), preprocess, max_pixels)
     if isinstance(source, Image.Image):
@@ -55,7 +77,7 @@ def decode(
             raise _refusal(source.format or "PIL", error) from error
     if not isinstance(source, str | os.PathLike):
         kind = type(source).__name__
-        raise ConvletError(f"A photo must be a path, bytes or a PIL image, not {kind}.")
+        raise ConvletError(f"A photo must be a path, bytes, a PIL image or an array, not {kind}.")
     try:
         with open(source, "rb") as file:
             return _decode_bytes(file.read(), preprocess, max_pixels)
@@ -63,6 +85,19 @@ def decode(
         raise type(error)(f"{source}: {error}") from error
     except (OSError, ValueError) as error:
         raise ConvletError(f"Cannot read {source}: {getattr(error, 'strerror', error)}.") from None
+
+
+def _from_array(array: Array, max_pixels: int) -> Decoded:
+    """A fourth channel is a camera's padding, and is ignored."""
+    channels = array.shape[2:] or (1,)
+    if array.dtype != np.uint8 or array.ndim < 2 or channels not in ((1,), (3,), (4,)):
+        raise ConvletError(
+            "A photo as an array must be uint8, and rows x columns x 3 in RGB order or rows x "
+            f"columns of grey. This one is {array.dtype}, of shape {array.shape}."
+        )
+    height, width = array.shape[:2]
+    check_size(width, height, max_pixels)
+    return Decoded(np.atleast_3d(np.asarray(array)), (height, width))
 
 
 def _decode_bytes(data: bytes, preprocess: Preprocess, max_pixels: int) -> Decoded:
@@ -81,7 +116,8 @@ def decode_probed(data: bytes, header: Header, preprocess: Preprocess) -> Decode
         if header.format != "JPEG":
             return _load(image)
         image.decodermaxblock = len(data)  # one call to the decoder, and no copy
-        if (reduction := preprocess.reduction(height, width)) == 1:
+        upright = (width, height) if _orientation(image) >= 5 else (height, width)
+        if (reduction := preprocess.upright_reduction(*upright)) == 1:
             return _load(image)
         image.draft(None, (width // reduction, height // reduction))
         return _load(image, (height, width), reduction)

@@ -1,11 +1,18 @@
 """How a model wants its photos, and the geometry that follows from it."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, Self, TypeAlias
+
+from convlet.image.regions import Box, visible
 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 only while this much shrinking is left for the real filter,
 # which then hides the decoder's coarser one. It lets a 12-megapixel photo reach 1/8.
 REDUCTION_MARGIN = 1.4
+
+# A number is the short side before a centre crop, and a pair is a height and width to cover
+# before it. "fill" covers the input itself, and "pad" fits the whole photo inside it.
+Resize: TypeAlias = int | tuple[int, int] | Literal["stretch", "fill", "pad"]
 
 
 @dataclass(frozen=True)
@@ -17,33 +24,72 @@ class Preprocess:
     """
 
     size: tuple[int, int]  # height, width
-    resize: int | Literal["stretch"] = "stretch"  # the short side, before a centre crop
+    resize: Resize = "stretch"
     interpolation: str = "bilinear"  # or "bicubic"
     channels: str = "rgb"  # "bgr", "gray"
     mean: tuple[float, ...] | None = None
     std: tuple[float, ...] | None = None
     reduced_decode: bool = True
     layout: str = "nchw"  # or "nhwc"
+    crops: tuple[Box, ...] = ()  # the regions that a photo is decoded for; none is all of it
 
     def __post_init__(self) -> None:
-        for name in ("size", "mean", "std"):
-            if (values := getattr(self, name)) is not None:
+        for name in ("size", "resize", "mean", "std"):
+            if isinstance(values := getattr(self, name), list):
                 object.__setattr__(self, name, tuple(values))
+        object.__setattr__(self, "crops", tuple(Box(*box) for box in self.crops))
+
+    def __str__(self) -> str:
+        """Versions and caches are named after this, so what is not used stays out of it."""
+        return repr(self).replace(", crops=()", "")
+
+    def with_crops(self, crops: Iterable[Box]) -> Self:
+        """For these regions instead of the model's own. Without any, the model's own stays."""
+        boxes = tuple(crops)
+        return replace(self, crops=boxes) if boxes else self
 
     def resized(self, height: float, width: float) -> tuple[int, int]:
-        """The size of a whole upright photo before its crop, rounded as torchvision does."""
-        if self.resize == "stretch":
-            return self.size
-        short = min(height, width)
-        rows, columns = int(self.resize * height / short), int(self.resize * width / short)
+        """The size of an upright photo or region before its centre is cropped, or it is padded.
+
+        Each rule rounds as the library that it comes from: torchvision, or timm for a pair.
+        """
+        rows, columns = self.size
+        match self.resize:
+            case "stretch":
+                return self.size
+            case "pad":
+                zoom = min(rows / height, columns / width)
+                return max(round(height * zoom), 1), max(round(width * zoom), 1)
+            case int(side) if not self.crops:
+                short = min(height, width)
+                rows, columns = int(side * height / short), int(side * width / short)
+            case (int(tall), int(wide)) if not self.crops:
+                zoom = max(tall / height, wide / width)
+                rows, columns = round(height * zoom), round(width * zoom)
+            case _:  # "fill", as a region is: it has no margin to lose
+                return (
+                    max(rows, int(columns * height / width)),
+                    max(columns, int(rows * width / height)),
+                )
         # Where the crop would stick out, enlarge the photo until it is covered.
         zoom = max(1, self.size[0] / rows, self.size[1] / columns)
         return round(rows * zoom), round(columns * zoom)
 
     def reduction(self, height: int, width: int) -> int:
         """By how much a JPEG's decoder may shrink it, whichever way up it turns out to be."""
+        return min(self.upright_reduction(height, width), self.upright_reduction(width, height))
+
+    def upright_reduction(self, height: int, width: int) -> int:
+        """The same once that is known. The region that needs the most detail decides."""
         if not self.reduced_decode:
             return 1
-        wanted = max(self.size) if self.resize == "stretch" else max(self.resize, *self.size)
-        room = min(height, width) / (wanted * REDUCTION_MARGIN)
-        return next((factor for factor in (8, 4, 2) if factor <= room), 1)
+        parts = [visible(box, height, width) for box in self.crops] or [Box(0, 0, width, height)]
+        room = min((self._shrinking(part.height, part.width) for part in parts if part), default=16)
+        return next((factor for factor in (8, 4, 2) if factor <= room / REDUCTION_MARGIN), 1)
+
+    def _shrinking(self, height: int, width: int) -> float:
+        if not self.crops and (self.resize == "stretch" or isinstance(self.resize, int)):
+            short = self.resize if isinstance(self.resize, int) else 0
+            return min(height, width) / max(short, *self.size)
+        rows, columns = self.resized(height, width)
+        return min(height / rows, width / columns)

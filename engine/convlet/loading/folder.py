@@ -2,14 +2,16 @@
 
 import ctypes
 import errno
+import itertools
 import os
 import re
+import shlex
 import shutil
 import unicodedata
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from convlet.errors import ConvletError
@@ -24,6 +26,18 @@ from convlet.loading.source import Source
 
 _ID_PUNCTUATION = "_.+-\u200c\u200d"  # with the joiners of Persian and Indic spelling
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_KEPT = re.compile(r"\..+\.replaced-[0-9]+", re.DOTALL)
+
+
+@dataclass
+class Draft:
+    """A model folder that is being written. `draft / name` is a file in it."""
+
+    path: Path
+    undo: str | None = None  # afterwards, the command that brings back the model that it replaced
+
+    def __truediv__(self, name: str) -> Path:
+        return self.path / name
 
 
 def _id_like(name: str) -> str:
@@ -44,7 +58,9 @@ def check_free(folder: Path, replace: bool = False) -> None:
     if not is_taken(folder):
         return
     if not replace:
-        raise ConvletError(f"{folder} already exists. Remove it, or choose another name.")
+        raise ConvletError(
+            f"{folder} already exists. Give --force to replace it, or choose another name."
+        )
     if not os.path.isfile(folder / manifests.FILE_NAME):
         reason = f"it has no {manifests.FILE_NAME}"
     elif inner := sorted(path.name for path in folder.iterdir() if path.is_dir()):
@@ -64,51 +80,85 @@ def writing(
     recipe: Recipe,
     options: LoadOptions = NO_OPTIONS,
     replace: bool = False,
-) -> Iterator[Path]:
+) -> Iterator[Draft]:
     """Gives a hidden folder to put the files `source` and `options.weights` in.
 
     Afterwards it gets its manifest and labels, is checked to load, and becomes `folder`. Of the
     recipe, `output` and whatever there is of `labels` and `preprocess` are written, and so
-    are the options. With `replace` it takes the place of a model folder that is there.
+    are the options. With `replace` it takes the place of a model folder that is there,
+    which is kept: the caller then prints the draft's `undo`.
     """
+    with _staged(folder, replace) as draft:
+        yield draft
+        _write_manifest(draft.path, source, recipe, options)
+
+
+@contextmanager
+def _staged(folder: Path, replace: bool) -> Iterator[Draft]:
     check_free(folder, replace)
-    folder = Path(os.path.realpath(folder))  # a link goes on pointing at it
+    given, folder = folder, Path(os.path.realpath(folder))  # a link goes on pointing at it
     staging = folder.with_name(f".convlet-{uuid.uuid4().hex[:12]}")
     try:
         staging.mkdir(parents=True)
-        yield staging
-        _write_manifest(staging, source, recipe, options)
+        yield (draft := Draft(staging))
         prepare(staging)
         _flush(staging)
         check_free(folder, replace)
         if replace and is_taken(folder):
-            _exchange(staging, folder)
+            # The old model goes straight to where it stays, so that nothing can clear it away.
+            kept = staging.rename(_place_to_keep(folder))
+            try:
+                _exchange(kept, folder)
+            except OSError:
+                kept.rename(staging)
+                raise
+            words = ["convlet", "add", kept, "--models", folder.parent, "--id", folder.name]
+            draft.undo = shlex.join([*map(str, words), "--force"])
         else:
             staging.rename(folder)
+        draft.path = given
     except OSError as error:
         raise ConvletError(f"cannot write {folder}: {error.strerror or error}") from None
     finally:
         shutil.rmtree(staging, ignore_errors=True)
 
 
-def add(source: Source, models: Path, name: str | None = None) -> Path:
+def _place_to_keep(folder: Path) -> Path:
+    """Hidden from a server, and numbered: a second mistake must not cost the good model."""
+    places = (folder.with_name(f".{folder.name[:50]}.replaced-{n}") for n in itertools.count(1))
+    return next(place for place in places if not os.path.lexists(place))
+
+
+def is_kept(path: Path) -> bool:
+    """Whether this is a model folder that another has replaced."""
+    return bool(_KEPT.fullmatch(path.name)) and os.path.isfile(path / manifests.FILE_NAME)
+
+
+def restore(kept: Path, folder: Path, replace: bool = False) -> Draft:
+    """Brings a replaced model back, file for file."""
+    with _staged(folder, replace) as draft:
+        shutil.copytree(kept, draft.path, symlinks=True, dirs_exist_ok=True)
+    return draft
+
+
+def add(source: Source, models: Path, name: str | None = None, replace: bool = False) -> Draft:
     """Makes the folder `models/name` from a model that can classify, copying its files."""
     if name is None:
         name = _id_like(source.id)
     if not name or name != _id_like(name):
         raise ConvletError(f"{name!r} cannot be an id. Give --id of letters, digits and _ . + -")
-    check_free(models / name)
+    check_free(models / name, replace)
     recipe = prepare_source(source).recipe
     recipe.require()
     files, weights = _files_to_copy(source)
     # The recipe stands for the preprocessing and the labels, and the weights have a new place.
     kept = source.options.given(lambda option: not (option.preprocess or option.file))
-    options = LoadOptions(**kept, weights=weights)
-    with writing(models / name, source.pinned or source.path.name, recipe, options) as staging:
+    options, main = LoadOptions(**kept, weights=weights), source.pinned or source.path.name
+    with writing(models / name, main, recipe, options, replace) as draft:
         for relative, file in files.items():
-            (staging / relative).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file, staging / relative)
-    return models / name
+            (draft / relative).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, draft / relative)
+    return draft
 
 
 def _flush(folder: Path) -> None:
@@ -156,7 +206,10 @@ def _write_manifest(folder: Path, source: str, recipe: Recipe, options: LoadOpti
             file.write(text)
     keys = asdict(recipe.preprocess) if recipe.preprocess else {}
     keys.pop("layout", None)  # the model's, not a choice
+    if crops := keys.pop("crops", None):
+        keys["crop"] = crops[0]
     chosen = {key: keys.pop(key) for key in OPTIONS if key in keys}
-    options = LoadOptions(**options.given(), **chosen, labels=labels)
+    chosen["labels"] = labels
+    options = LoadOptions(**options.given() | chosen)
     manifest = Manifest(source, options, recipe.output, keys)
     (folder / manifests.FILE_NAME).write_text(manifests.dumps(manifest), encoding="utf-8")

@@ -9,7 +9,7 @@ from typing import Any
 
 from convlet.errors import ConvletError
 from convlet.loading.options import NO_OPTIONS, OPTIONS, LoadOptions
-from convlet.loading.rules import Rule, is_length, is_name, one_of, per_channel
+from convlet.loading.rules import Rule, is_name, one_of
 from convlet.system.text import read_text
 
 FILE_NAME = "model.toml"
@@ -26,11 +26,8 @@ _KEYS = {
 }
 _PREPROCESS_KEYS = {
     **{name: option.rule for name, option in OPTIONS.items() if option.preprocess},
-    "resize": Rule(lambda v: v == "stretch" or is_length(v), 'a number of pixels or "stretch"'),
+    "crop": OPTIONS["crop"].rule,  # it is at home in either place
     "interpolation": one_of("bilinear", "bicubic"),
-    "channels": one_of("rgb", "bgr", "gray"),
-    "mean": per_channel(-1e30, "a number"),
-    "std": per_channel(0, "a positive number"),
     "reduced_decode": Rule(lambda v: isinstance(v, bool), "true or false"),
 }
 

@@ -6,14 +6,25 @@ variable of the server and a key of model.toml. This module imports no NumPy, fo
 
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Self, get_args
 
 from convlet.backends import DEVICES
 from convlet.errors import ConvletError
-from convlet.loading.rules import Rule, is_name, is_size, one_of
+from convlet.image import Box
+from convlet.image.preprocess import Resize
+from convlet.loading.rules import (
+    Rule,
+    is_box,
+    is_name,
+    is_resize,
+    is_size,
+    is_word,
+    one_of,
+    per_channel,
+)
 
 DEFAULT_MODEL = "resnet18"
 LABEL_KEYWORDS = ("imagenet", "index")
@@ -25,6 +36,8 @@ PRESETS: dict[str, dict[str, Any]] = {
     "caffe": {"channels": "bgr", "mean": (104, 117, 123), "std": 1},
     "unit": {"resize": "stretch", "mean": 0, "std": 255},
     "raw": {"resize": "stretch", "mean": 0, "std": 1},
+    "ultralytics": {"resize": "fill", "mean": 0, "std": 255},
+    "teachable": {"resize": "fill", "mean": 127.5, "std": 127.5},
 }
 
 
@@ -49,6 +62,20 @@ def parse_size(text: str) -> tuple[int, int]:
     if match := re.fullmatch(r"\s*(\d{1,6})(?:\s*[x,\u00d7 ]\s*(\d{1,6}))?\s*", text.lower()):
         return int(match[1]), int(match[2] or match[1])
     raise ConvletError(f"--size is {text!r}. Give the height and the width, as in 224x224.")
+
+
+def parse_resize(text: str) -> Resize | str:
+    """What is neither one number nor two is left for the rule to judge."""
+    if match := re.fullmatch(r"\s*([0-9]{1,6})(?:\s*[x,\u00d7]\s*([0-9]{1,6}))?\s*", text.lower()):
+        return (int(match[1]), int(match[2])) if match[2] else int(match[1])
+    return text
+
+
+def parse_numbers(text: str) -> tuple[float, ...] | str:
+    try:
+        return tuple(map(float, text.strip("[]() ").replace(",", " ").split()))
+    except ValueError:
+        return text
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,6 +116,70 @@ class LoadOptions:
             compiled=True,
         ),
     ] = None
+    resize: Annotated[
+        Resize | None,
+        Option(
+            "RULE",
+            "stretch, fill, pad, or the short side in pixels before a centre crop.",
+            Rule(is_resize, 'a number of pixels, [height, width], "stretch", "fill" or "pad"'),
+            parse_resize,
+            preprocess=True,
+        ),
+    ] = None
+    channels: Annotated[
+        str | None,
+        Option(
+            "rgb|bgr|gray",
+            "The order of the model's channels.",
+            one_of("rgb", "bgr", "gray"),
+            preprocess=True,
+        ),
+    ] = None
+    mean: Annotated[
+        float | Sequence[float] | None,
+        Option(
+            "N[,N,N]",
+            "Subtracted from pixels of 0 to 255, in the model's channel order.",
+            per_channel(-1e30, "a number"),
+            parse_numbers,
+            preprocess=True,
+        ),
+    ] = None
+    std: Annotated[
+        float | Sequence[float] | None,
+        Option(
+            "N[,N,N]",
+            "What pixels are then divided by.",
+            per_channel(0, "a positive number"),
+            parse_numbers,
+            preprocess=True,
+        ),
+    ] = None
+    crop: Annotated[
+        Sequence[float] | None,
+        Option(
+            "X,Y,W,H",
+            "The region to look at, in pixels of the upright photo.",
+            Rule(is_box, "[x, y, w, h] in pixels, with a width and a height of at least 1"),
+            Box.of,
+        ),
+    ] = None
+    scores: Annotated[
+        str | None,
+        Option(
+            "NAME",
+            "The tensor that holds the scores, where there are several outputs.",
+            Rule(is_word, "the name of a tensor"),
+        ),
+    ] = None
+    features: Annotated[
+        str | None,
+        Option(
+            "NAME",
+            "The tensor to embed with. Default: what enters the last layer.",
+            Rule(is_word, "the name of a tensor"),
+        ),
+    ] = None
     device: Annotated[
         str | None,
         Option(
@@ -115,6 +206,8 @@ class LoadOptions:
             OPTIONS[name].rule.check(name, value)
             if isinstance(value, list):  # as TOML and JSON give them
                 object.__setattr__(self, name, tuple(value))
+        if self.crop is not None:
+            object.__setattr__(self, "crop", Box.of(self.crop))
 
     @classmethod
     def parse(cls, values: Mapping[str, Any]) -> Self:

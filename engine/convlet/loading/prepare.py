@@ -42,10 +42,15 @@ def prepare(
     return prepare_source(locate(model, options, download), download=download)
 
 
-def prepare_source(source: Source, wanted: Sequence[str] = (), download: bool = True) -> Prepared:
-    """`wanted` tensors replace the outputs."""
+def prepare_source(
+    source: Source, wanted: Sequence[str] = (), download: bool = True, features: bool = False
+) -> Prepared:
+    """`wanted` tensors replace the outputs. With `features`, the one output is what `embed` gives.
+
+    The version and the recipe are those of the whole model in either case.
+    """
     content = source.content_hash()
-    plan = _plan(source, content, wanted)
+    plan = _plan(source, content, wanted, features)
     recipe = resolve(source.id, source.manifest, Facts.from_dict(plan.extra), download)
     local = [*([] if source.pinned else source.files()), source.options.labels]
     return _prepared(
@@ -88,16 +93,23 @@ def _prepared(
 def _version(source: Source, content: str, recipe: Recipe) -> str:
     """Follows whatever can change an answer. An option that is not set leaves it as it was."""
     given = source.options.given(lambda option: not (option.file or option.preprocess))
-    others = {k: v for k, v in given.items() if k != "device" and v != OPTIONS[k].default}
+    others = {
+        k: v for k, v in given.items() if k not in ("device", "crop") and v != OPTIONS[k].default
+    }
     choices = (recipe.activation, recipe.labels, recipe.preprocess, source.device, *others.items())
     return cache.digest(content, *choices)[:8]
 
 
-def _plan(source: Source, content: str, wanted: Sequence[str]) -> PlanFile:
+def _plan(source: Source, content: str, wanted: Sequence[str], features: bool) -> PlanFile:
     """From the cache, or else compiled into it or, if it is read-only or full, into memory."""
     backend = backends.for_device(source.device)
     choices = source.options.choices()
-    key = cache.digest(content, choices, source.device, list(wanted), backend.fingerprint())
+    ends = (
+        source.options.scores,
+        list(wanted),
+        features and (source.options.features, source.labelled),
+    )
+    key = cache.digest(content, choices, source.device, ends, backend.fingerprint())
     path = cache.plan_path(key)
     with suppress(DamagedPlan):
         return _from_cache(path)
@@ -107,7 +119,8 @@ def _plan(source: Source, content: str, wanted: Sequence[str]) -> PlanFile:
 
         graph = source.graph()
         facts = Facts.of(graph)
-        backend.compile(optimize(graph, wanted), file, choices, asdict(facts))
+        graph = source.features(graph).extractor() if features else optimize(graph, wanted)
+        backend.compile(graph, file, choices, asdict(facts))
         # Otherwise the old content's key would lead to the new content's plan for ever.
         if source.content_hash() != content:
             raise ConvletError(f"{source.path} changed while it was being read. Load it again.")

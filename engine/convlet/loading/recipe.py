@@ -9,12 +9,13 @@ from typing import Any, Literal
 from convlet.backends.interface import TensorInfo
 from convlet.errors import ConvletError
 from convlet.graph import Graph, Metadata
-from convlet.graph import operators as ops
-from convlet.image import Preprocess
+from convlet.image import Box, Preprocess
+from convlet.image.preprocess import Resize
 from convlet.loading import label_files
 from convlet.loading.download import imagenet_names
 from convlet.loading.manifest import Manifest
 from convlet.loading.options import PRESETS
+from convlet.loading.outputs import ending
 
 CROP_FRACTION = 0.875
 
@@ -68,7 +69,7 @@ class Facts:
     @classmethod
     def of(cls, graph: Graph) -> "Facts":
         size = graph.outputs[0].tensor.size
-        return cls(TensorInfo.of(graph.input), size, _ending(graph), graph.metadata)
+        return cls(TensorInfo.of(graph.input), size, ending(graph), graph.metadata)
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Facts":
@@ -97,6 +98,8 @@ def resolve(name: str, manifest: Manifest, facts: Facts, download: bool = True) 
         )
     try:
         preprocess = _preprocess(manifest.preprocess_table(), facts)
+        if manifest.options.crop:
+            preprocess = preprocess.with_crops([Box.of(manifest.options.crop)])
     except _Missing as reason:
         no_preprocess = f"{name} {reason}."
     output = manifest.output or facts.ending
@@ -106,19 +109,6 @@ def resolve(name: str, manifest: Manifest, facts: Facts, download: bool = True) 
     elif output == "sigmoid" and facts.ending != "sigmoid":
         activation = "sigmoid"
     return Recipe(output, activation, labels, preprocess, no_labels, no_preprocess)
-
-
-def _ending(graph: Graph) -> str:
-    producers = graph.producers()
-    node = producers.get(graph.outputs[0].tensor)
-    while node and isinstance(node.op, ops.Convert | ops.Reshape | ops.Transpose):
-        node = producers.get(node.inputs[0])
-    match node.op if node else None:
-        case ops.Softmax():
-            return "probabilities"
-        case ops.Unary("sigmoid") | ops.Conv(activation=ops.Unary("sigmoid")):
-            return "sigmoid"
-    return "logits"
 
 
 def _labels(given: str | os.PathLike[str] | None, facts: Facts, download: bool) -> tuple[str, ...]:
@@ -153,6 +143,8 @@ def _preprocess(given: dict[str, Any], facts: Facts) -> Preprocess:
     layout, size, count = _image_shape(facts.input, given.get("size"))
     preset = given.pop("preset", None)
     implied = PRESETS[preset] if preset else vars(facts.metadata)
+    if not preset and isinstance(side := facts.metadata.resize, int):
+        implied = {**implied, "resize": _with_margin(size, max(size) / side)}
     if facts.input.dtype == "uint8":
         # Its scale and zero point already stand for the normalisation.
         implied = {**implied, "mean": None, "std": None}
@@ -170,7 +162,7 @@ def _preprocess(given: dict[str, Any], facts: Facts) -> Preprocess:
         )
     return Preprocess(
         size=size,
-        resize=keys.get("resize", math.floor(max(size) / CROP_FRACTION)),
+        resize=keys.get("resize", _with_margin(size, CROP_FRACTION)),
         interpolation=keys.get("interpolation", "bilinear"),
         channels=channels,
         mean=mean,
@@ -178,6 +170,12 @@ def _preprocess(given: dict[str, Any], facts: Facts) -> Preprocess:
         reduced_decode=keys.get("reduced_decode", True),
         layout=layout,
     )
+
+
+def _with_margin(size: tuple[int, int], fraction: float) -> Resize:
+    """What a photo must cover for the input to be this fraction of it, along both axes."""
+    height, width = (math.floor(side / fraction + 1e-6) for side in size)
+    return height if size[0] == size[1] else (height, width)
 
 
 def _image_shape(

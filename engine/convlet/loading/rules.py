@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from convlet.errors import ConvletError
+from convlet.image import BadRegion, Box
 
 
 class Rule(NamedTuple):
@@ -29,12 +30,27 @@ def is_name(value: Any) -> bool:
     return isinstance(name, str) and bool(name) and "\0" not in name
 
 
+def is_word(value: Any) -> bool:
+    return isinstance(value, str) and is_name(value)
+
+
+def is_box(value: Any) -> bool:
+    try:
+        return bool(Box.of(value))
+    except BadRegion:
+        return False
+
+
 def is_length(value: Any) -> bool:
     return type(value) is int and 1 <= value <= 1 << 14
 
 
 def is_size(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) == 2 and all(map(is_length, value))
+
+
+def is_resize(value: Any) -> bool:
+    return one_of("stretch", "fill", "pad").accepts(value) or is_length(value) or is_size(value)
 
 
 def per_channel(low: float, expected: str) -> Rule:

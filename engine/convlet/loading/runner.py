@@ -1,6 +1,6 @@
 """The one way from a photo to outputs, layer times and predictions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
@@ -14,7 +14,7 @@ from convlet.system import native
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Photo: TypeAlias = "bytes | Path | str | Image"
+Photo: TypeAlias = "bytes | Path | str | Image | Array"
 
 
 class Runner:
@@ -34,12 +34,24 @@ class Runner:
         photo: Photo,
         max_pixels: int = image.MAX_PIXELS,
         decoded: Callable[[], object] = lambda: None,
+        crop: image.Box | None = None,
     ) -> Array:
         """The input for a photo. `decoded` is called between decoding and resizing."""
-        preprocess = self.prepared.recipe.require_preprocess()
+        preprocess = self.prepared.recipe.require_preprocess().with_crops([crop] if crop else [])
         pixels = image.decode(photo, preprocess, max_pixels)
         decoded()
         return image.to_tensor(pixels, preprocess, self.prepared.input)
+
+    def tensors(
+        self, photo: Photo, crops: Sequence[image.Box], max_pixels: int = image.MAX_PIXELS
+    ) -> list[Array]:
+        """An input for each region, from one decoding.
+
+        A caller that times the steps, or outlives a bad box, does these three itself.
+        """
+        preprocess = self.prepared.recipe.require_preprocess().with_crops(crops)
+        pixels, info = image.decode(photo, preprocess, max_pixels), self.prepared.input
+        return [image.to_tensor(pixels, preprocess, info, region) for region in range(len(crops))]
 
     def run(self, x: Array, threads: int = 1) -> Result:
         """Runs one image, of the shape and type of `prepared.input`."""

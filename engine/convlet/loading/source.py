@@ -7,6 +7,7 @@ import os
 from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from convlet import formats
 from convlet.errors import ConvletError
@@ -14,11 +15,15 @@ from convlet.formats.identify import identify
 from convlet.graph import Graph
 from convlet.loading import download as hub_files
 from convlet.loading import manifest as manifests
+from convlet.loading import outputs
 from convlet.loading.manifest import FILE_NAME, HUB_PREFIX, Manifest
 from convlet.loading.options import NO_OPTIONS, LoadOptions
 from convlet.loading.recipe import Facts, Recipe, resolve
 from convlet.loading.rules import is_name
 from convlet.system import cache
+
+if TYPE_CHECKING:
+    from convlet.loading.features import Features
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,11 @@ class Source:
     def device(self) -> str:
         return self.options.device or "cpu"
 
+    @property
+    def labelled(self) -> bool:
+        """Whether it was given class names, which "index" is not."""
+        return self.options.labels not in (None, "index")
+
     def files(self) -> list[Path]:
         """Every file that the Graph is made from, starting with `path`."""
         if self.is_checkpoint:
@@ -73,7 +83,19 @@ class Source:
             raise ConvletError(f"cannot read {error.filename}: {error.strerror}") from None
 
     def graph(self) -> Graph:
-        """A new Graph, as the importer gives it."""
+        """A new Graph, with the scores as its first output."""
+        graph = self._imported()
+        if self.options.scores:
+            outputs.put_first(graph, self.options.scores)
+        return graph
+
+    def features(self, graph: Graph) -> "Features":
+        """Where `graph()` has what `embed` gives. Consumes the Graph."""
+        from convlet.loading.features import find
+
+        return find(graph, self.options.features, self.labelled or bool(graph.metadata.labels))
+
+    def _imported(self) -> Graph:
         if self.is_checkpoint:
             from convlet.formats import hub
 

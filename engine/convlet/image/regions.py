@@ -1,0 +1,53 @@
+"""Boxes, in pixels of the upright photo."""
+
+from numbers import Real
+from typing import Any, NamedTuple
+
+from convlet.errors import ConvletError
+
+_LIMIT = 10**7  # far beyond any photo's side
+
+
+class BadRegion(ConvletError):
+    """Not a box, or one that lies wholly outside the photo."""
+
+
+class Box(NamedTuple):
+    x: int
+    y: int
+    width: int
+    height: int
+
+    def __str__(self) -> str:
+        return ",".join(map(str, self))
+
+    @classmethod
+    def of(cls, given: Any) -> "Box":
+        """From four numbers, or the text "x,y,w,h". A detector's fractions are rounded."""
+        try:
+            if isinstance(given, str):
+                numbers = [float(part) for part in given.strip("[]() ").split(",", 4)]
+            else:
+                numbers = [] if isinstance(given, bytes) else [*given[:5]]
+            valid = len(numbers) == 4 and all(map(_is_coordinate, numbers))
+        except (LookupError, OverflowError, TypeError, ValueError):
+            valid = False
+        if valid:
+            box = cls(*(round(float(number)) for number in numbers))
+            if box.width > 0 and box.height > 0:
+                return box
+        raise BadRegion(
+            f"crop is {given!r:.60}, but must be x,y,w,h: four numbers of pixels, with a width "
+            "and a height of at least 1"
+        )
+
+
+def _is_coordinate(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and abs(float(value)) < _LIMIT
+
+
+def visible(box: Box, height: int, width: int) -> Box | None:
+    """The part of a box that lies in a photo of this size."""
+    left, right = max(box.x, 0), min(box.x + box.width, width)
+    top, bottom = max(box.y, 0), min(box.y + box.height, height)
+    return Box(left, top, right - left, bottom - top) if left < right and top < bottom else None

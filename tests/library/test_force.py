@@ -1,0 +1,67 @@
+"""Replacing a model folder, and bringing the old one back."""
+
+import itertools
+import os
+import shlex
+import signal
+import sys
+
+import pytest
+
+import convlet
+from convlet.loading import folder
+from convlet.loading.source import locate
+from convlet_service.core.models.folders import model_folders
+from tests import tiny
+
+
+def answer(path):
+    return convlet.load(path).classify(tiny.picture("red"))[0].label
+
+
+def test_force_keeps_the_old_model_and_prints_the_way_back(cli, colours, tmp_path):
+    models, other = tmp_path / "my models", tiny.write_folder(tmp_path / "other", shift=1)
+    cli("add", colours, "--models", models)
+    (models / "colours/notes.txt").write_text("mine")
+    replacing = "add", other, "--models", models, "--id", "colours"
+    assert "--force" in cli(*replacing)[2]
+    undo = cli(*replacing, "--force")[1].split("replaced with: ")[1].split("\n")[0]
+    cli(*replacing, "--force")  # a second mistake
+    assert answer(models / "colours") == "green"
+    assert cli(*shlex.split(undo)[1:])[0] == 0
+    assert answer(models / "colours") == "red"
+    assert (models / "colours/notes.txt").read_text() == "mine"
+    assert model_folders(models) == ({"colours": models / "colours"}, set())
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
+def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(colours, tmp_path, stop):
+    other = locate(tiny.write_folder(tmp_path / "other", shift=1))
+    folder.add(other, tmp_path / "warm")
+    seen = set()
+    for step in itertools.count():
+        models = tmp_path / str(step)
+        tiny.write_folder(models / "m")
+        if not (child := os.fork()):
+            lines = itertools.count()
+
+            def trace(frame, event, _, lines=lines, step=step):
+                if frame.f_code.co_name not in ("_staged", "_exchange"):
+                    return None
+                if next(lines) == step:
+                    signal.raise_signal(stop)
+                return trace
+
+            try:
+                sys.settrace(trace)
+                folder.add(other, models, "m", replace=True)
+                os._exit(0)
+            finally:
+                os._exit(1)
+        finished = os.waitpid(child, 0)[1] == 0
+        seen.add(found := answer(models / "m"))
+        assert found == "red" or answer(models / ".m.replaced-1") == "red"
+        if finished:
+            break
+    assert seen == {"red", "green"}
