@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from convlet import formats
 from convlet.errors import ConvletError
+from convlet.formats import checkpoint_files
 from convlet.formats.identify import identify
 from convlet.graph import Graph
 from convlet.loading import download as hub_files
@@ -32,12 +33,12 @@ class Source:
 
     id: str
     manifest: Manifest
-    path: Path  # the graph's file, or a checkpoint's safetensors
+    path: Path  # the graph's file, or a checkpoint's safetensors or their index
     pinned: str | None = None  # its hub name with the commit, if it came from the hub
 
     @property
     def is_checkpoint(self) -> bool:
-        return self.path.suffix == ".safetensors"
+        return checkpoint_files.is_checkpoint(self.path)
 
     @property
     def options(self) -> LoadOptions:
@@ -60,12 +61,7 @@ class Source:
     def files(self) -> list[Path]:
         """Every file that the Graph is made from, starting with `path`."""
         if self.is_checkpoint:
-            optional = self.path.with_name(hub_files.PREPROCESSOR)
-            return [
-                self.path,
-                self.path.with_name(hub_files.CONFIG),
-                *filter(Path.exists, [optional]),
-            ]
+            return checkpoint_files.files(self.path)
         if self.weights or identify(self.path) != "ONNX":
             return [self.path, *formats.companions(self.path, self.weights)]
         # Finding external data takes the parser, so the answer is kept.
@@ -153,19 +149,18 @@ def _manifest(model: str | os.PathLike[str]) -> tuple[str, Manifest]:
         )
     if path.suffix == ".toml":
         return path.parent.name if path.name == FILE_NAME else path.stem, manifests.read(path)
-    if path.name in (hub_files.CONFIG, hub_files.WEIGHTS):
+    if path.name in (hub_files.CONFIG, hub_files.WEIGHTS, checkpoint_files.INDEX):
         path = path.parent
     return path.name if path.is_dir() else path.stem.removesuffix(".param"), Manifest(path)
 
 
 def _model_file(path: Path) -> Path:
     if os.path.isdir(path):
-        found = sorted(path.glob(hub_files.WEIGHTS)) or sorted(path.glob("*.safetensors"))
-        if len(found) == 1:
-            return found[0]
+        if found := checkpoint_files.weights_in(path):
+            return found
         if os.path.isfile(path / hub_files.CONFIG):
             raise ConvletError(
-                f"{path} has no {hub_files.WEIGHTS}. Save the checkpoint as one safetensors file, "
+                f"{path} has no {hub_files.WEIGHTS}. Save the checkpoint as safetensors, "
                 "or give a model file in it."
             )
         raise ConvletError(
