@@ -22,9 +22,9 @@ CLEAR = {"burger": 933, "pizza": 963, "shuttle": 812, "zebra": 340}
 
 @pytest.mark.parametrize("kind", LOGITS)
 def test_logits_are_pytorchs(tmp_path, kind):
-    model = convlet.load(write(tmp_path, kind))
-    assert_close(model.run(X), np.array([LOGITS[kind]]))
-    assert model.labels == NAMES
+    model = convlet.load(write(tmp_path, kind), size=(64, 64))
+    assert_close(model.run(X)[:, :3], np.array([LOGITS[kind]]))
+    assert model.labels == (None if kind.endswith("headless") else NAMES)
 
 
 @pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])

@@ -97,11 +97,15 @@ def of_timm(config: Config) -> Photo:
     return replace(photo, unfollowed=f"crop_mode = {mode!r} with crop_pct = {kept}")
 
 
-def of_transformers(given: Config, model_type: str | None) -> Photo:
+def processor_kind(given: Config, model_type: str | None) -> str:
+    """The start of the processor's class name, such as "ViT"."""
     name = given.get("image_processor_type") or given.get("feature_extractor_type")
-    kind = _CLASS_SUFFIX.sub("", name) if name else _USUAL.get(str(model_type))
-    if kind not in _PROCESSORS:
-        return Photo(unfollowed=f"the image processor {name or f'of {model_type!r}'}")
+    return _CLASS_SUFFIX.sub("", name) if name else _USUAL.get(str(model_type), str(model_type))
+
+
+def of_transformers(given: Config, model_type: str | None) -> Photo:
+    if (kind := processor_kind(given, model_type)) not in _PROCESSORS:
+        return Photo(unfollowed=f"the image processor {kind!r}")
     keys = _DEFAULTS | _PROCESSORS[kind] | given
     mean, std = _normalisation(kind, keys)
     photo = replace(

@@ -1,0 +1,108 @@
+"""Exports a timm or transformers checkpoint that Convlet does not build, by way of PyTorch.
+
+`convlet add` calls `located` where it would call `locate`, and copies the files as usual:
+
+    with export.located(model, options, progress) as source:
+        folder.add(source, models, name)
+
+A repository's own code is never run, and its weights are read from safetensors alone.
+"""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+
+from convlet import formats
+from convlet.errors import ConvletError
+from convlet.formats import hub
+from convlet.formats.checkpoint_files import CONFIG
+from convlet.formats.hub.config import input_shape, read_json
+from convlet.graph import Metadata
+from convlet.loading import download, folder
+from convlet.loading.manifest import HUB_PREFIX, Manifest
+from convlet.loading.options import NO_OPTIONS, LoadOptions
+from convlet.loading.prepare import prepare, prepare_source
+from convlet.loading.recipe import Facts, resolve
+from convlet.loading.runner import Runner
+from convlet.loading.source import Source, locate
+from convlet.tools.export import check
+from convlet.tools.progress import Progress, silent
+
+FILE_NAME = "model.onnx"
+
+_EXTRA = ("torch", "timm", "transformers", "onnxscript")
+_STAGE = "Exporting with PyTorch"
+
+
+@contextmanager
+def located(
+    model: str | os.PathLike[str], options: LoadOptions = NO_OPTIONS, progress: Progress = silent
+) -> Iterator[Source]:
+    """The model itself if Convlet reads it. Otherwise its export, which lasts for the block.
+
+    The export is a model folder with the checkpoint's id, labels and preprocessing, and has been
+    checked against PyTorch. Without the extra, the error gives the command that installs it.
+    """
+    source = None
+    try:
+        source = locate(model, options)
+        if source.is_checkpoint:
+            prepare_source(source)
+    except hub.UnknownArchitecture:
+        if not all(map(find_spec, _EXTRA)) or not (source or str(model).startswith(HUB_PREFIX)):
+            raise
+    else:
+        yield source
+        return
+    if source is None:  # it was refused before its weights came
+        download.checkpoint(download.HubName.parse(str(model)), True, any_architecture=True)
+        source = locate(model, options)
+    with tempfile.TemporaryDirectory(prefix="convlet-export-") as scratch:
+        exported = _export(source, Path(scratch), progress)
+        manifest = exported.manifest.overridden(source.options)
+        preprocess = {**manifest.preprocess, **source.manifest.preprocess}
+        output = source.manifest.output or manifest.output
+        yield replace(exported, manifest=replace(manifest, output=output, preprocess=preprocess))
+
+
+def _export(source: Source, scratch: Path, progress: Progress) -> Source:
+    progress(_STAGE, 0, 3)
+    from convlet.tools.export import pytorch
+
+    config = read_json(source.path.with_name(CONFIG))
+    metadata = hub.read_metadata(source.path.parent, source.options.size)
+    channels, height, width = input_shape(config)
+    shape = (1, channels, *(source.options.size or metadata.size or (height, width)))
+    original = pytorch.load(source.path, shape, resized=source.options.size is not None)
+    progress(_STAGE, 1, 3)
+    original.export(scratch / FILE_NAME)
+    progress(_STAGE, 2, 3)
+    try:
+        path = _write(source.id, scratch, metadata, original.has_head)
+    except ConvletError as error:
+        cause = str(error).removeprefix(f"{scratch / FILE_NAME}: ")
+        raise ConvletError(f"PyTorch has exported {source.id}, but {cause}") from None
+    runner = Runner(prepare(path))
+    check.outputs(source.id, runner, original.run)
+    if metadata.resize and not source.options.size and runner.prepared.recipe.preprocess:
+        check.preprocessing(source.id, runner, original.preprocess)
+    progress(_STAGE, 3, 3)
+    return replace(locate(path), id=source.id)
+
+
+def _write(name: str, scratch: Path, metadata: Metadata, has_head: bool) -> Path:
+    """Makes a model folder of the ONNX file in `scratch`."""
+    path, out = scratch / FILE_NAME, scratch / "model"
+    facts = Facts.of(formats.read(path))
+    if not has_head or (metadata.labels == "imagenet" and facts.output_size != 1000):
+        metadata = replace(metadata, labels=None)
+    recipe = resolve(name, Manifest(path), replace(facts, metadata=metadata))
+    options = LoadOptions(features=None if has_head else "embedding")
+    with folder.writing(out, FILE_NAME, recipe, options) as draft:
+        for file in (*formats.companions(path), path):
+            file.rename(draft / file.name)
+    return out
