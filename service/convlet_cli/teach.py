@@ -1,5 +1,6 @@
 """`convlet teach`: a model for your own classes, from a folder of photos for each."""
 
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,7 +10,7 @@ import typer
 from convlet.loading.options import DEFAULT_MODEL, LoadOptions
 from convlet_cli import options
 from convlet_cli.progress import reporting
-from convlet_cli.terminal import print_lines
+from convlet_cli.terminal import print_error, print_lines
 
 if TYPE_CHECKING:
     from convlet.tools.teach.findings import Findings
@@ -17,7 +18,13 @@ if TYPE_CHECKING:
 Images = Annotated[Path, typer.Option(metavar="DIR", help="A folder of photos for each class.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")]
 Base = Annotated[str, typer.Option(metavar="MODEL", help=options.MODEL_HELP)]
-Force = Annotated[bool, typer.Option("--force", help="Replace the model folder if it exists.")]
+Force = Annotated[
+    bool, typer.Option("--force", help="Replace the model folder, and keep the old one hidden.")
+]
+Unknown = Annotated[
+    bool,
+    typer.Option("--unknown", help='Add the class "unknown", for photos unlike all the others.'),
+]
 
 PRINTED_SUSPECTS = 10
 
@@ -27,6 +34,7 @@ def command(
     images: Images,
     out: Out,
     base: Base = DEFAULT_MODEL,
+    unknown: Unknown = False,
     force: Force = False,
     *,
     load_options: LoadOptions,
@@ -35,8 +43,13 @@ def command(
     from convlet.tools.teach import REPORT_FILE, teach
 
     with reporting() as progress:
-        found = teach(base, images, out, load_options, force, progress)
-    print_lines(*_describe(found), f"Wrote {out}. The report is {out / REPORT_FILE}")
+        taught = teach(base, images, out, load_options, force, unknown, progress)
+    print_lines(*_describe(taught.findings), f"Wrote {out}. The report is {out / REPORT_FILE}")
+    if taught.undo:
+        print_lines(f"Bring back the model that it replaced with: {taught.undo}")
+    sys.stdout.flush()  # so that a warning is the last thing in a log of both streams
+    for warning in taught.findings.warnings:
+        print_error(warning, "warning")
 
 
 def _describe(found: "Findings") -> Iterator[str]:
@@ -64,4 +77,4 @@ def _describe(found: "Findings") -> Iterator[str]:
     if found.repeats:
         yield f"Copies within a class, used only once: {found.repeats}."
     yield f"Learnt {len(found.classes)} classes from {found.photos} photos, on {found.base}."
-    yield found.verdict
+    yield from found.verdicts

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import weakref
 
 import numpy as np
 import onnxruntime
@@ -12,12 +11,13 @@ import convlet
 from convlet.formats.onnx.writer import write
 from convlet.graph import Builder, reference
 from convlet.image import decode, to_tensor
+from convlet.loading.features import find
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
 from convlet.tools.photos import list_classes
 from convlet.tools.quantize import quantize
 from convlet.tools.teach import teach as teach_model
-from convlet.tools.teach.network import cut
+from convlet.tools.teach.network import with_head
 from tests.data import assert_close
 from tests.teach.folders import write_classes
 
@@ -94,25 +94,30 @@ def test_endings(ending, integer, tmp_path, photos, out):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_the_new_layer_reads_the_features_that_were_extracted(ending):
-    trunk, x = cut(small(ENDINGS[ending]), "small"), normal(1, 12, 12, 3)
+    trunk, x = find(small(ENDINGS[ending])), normal(1, 12, 12, 3)
     features = reference.run(trunk.extractor(), x)[0].reshape(1, -1)
     weights, bias = normal(3, trunk.width), normal(3)
-    (logits,) = reference.run(trunk.with_head(weights, bias, features), x)
+    (logits,) = reference.run(with_head(trunk, weights, bias, features), x)
     assert_close(logits, features @ weights.T + bias)
 
 
-def test_cutting_lets_go_of_the_old_weights():
-    graph = small(ENDINGS["dense"])
-    old = weakref.ref([node.op for node in graph.nodes if node.kind == "fully_connected"].pop())
-    assert cut(graph, "small").width == 8 and old() is None
+def residual(b, x):
+    return pooled(b, b.binary("add", x, b.conv(x, normal(8, 1, 1, 8))))
 
 
-def test_a_model_without_a_last_layer_is_refused():
-    def residual(b, x):
-        return pooled(b, b.binary("add", x, b.conv(x, normal(8, 1, 1, 8))))
+def transformer(b, x):
+    tokens = b.reshape(x, (1, 16, 8))
+    q, k, v = (b.dense(b.layer_norm(tokens, 1e-5), normal(8, 8) / n) for n in (2, 3, 4))
+    tokens = b.binary("add", tokens, b.dense(b.attention(q, k, v, 2), normal(8, 8) / 3))
+    return b.reshape(b.take(b.layer_norm(tokens, 1e-5), 1, [0]), (1, 8))
 
-    with pytest.raises(convlet.ConvletError, match="no last layer to replace"):
-        cut(small(residual), "headless")
+
+@pytest.mark.parametrize("unknown", [False, True])
+@pytest.mark.parametrize("ending", [residual, transformer])
+def test_a_base_without_a_head(ending, unknown, tmp_path, photos, out):
+    write(small(ending), base := tmp_path / "base.onnx")
+    teach_model(base, photos, out, LoadOptions(preset="unit"), unknown=unknown)
+    check_answers(out, photos)
 
 
 @pytest.mark.parametrize(

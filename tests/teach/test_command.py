@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shlex
 import shutil
 import threading
 from types import SimpleNamespace
@@ -191,11 +192,22 @@ def test_only_force_replaces_a_model(teach, photos, out, monkeypatch, can_exchan
 
 def test_a_replaced_model_is_never_moved_away(teach, out, monkeypatch):
     teach()
-    monkeypatch.setattr(os, "rename", lambda *_: pytest.fail("it took two steps"))
-    monkeypatch.setattr(type(out), "rename", os.rename)
-    old = out.stat().st_ino
+    old, moved, rename = out.stat().st_ino, [], type(out).rename
+    monkeypatch.setattr(type(out), "rename", lambda a, b: moved.append(a) or rename(a, b))
     teach("--force")
-    assert out.stat().st_ino != old
+    assert out.stat().st_ino != old and out not in moved
+
+
+def test_force_warns_of_a_model_near_chance_and_gives_the_way_back(teach, cli, photos, out):
+    teach()
+    good = contents(out)
+    for name in ("1.png", "3.png"):  # half of each class goes into the other's folder
+        (photos / "warm" / name).rename(photos / "cold" / f"w{name}")
+        (photos / "cold" / name).rename(photos / "warm" / f"c{name}")
+    _, output, errors = cli("teach", "--base", out, "--images", photos, "--out", out, "--force")
+    assert "warning: This model is near chance" in errors and contents(out) != good
+    assert cli(*shlex.split(output.split("replaced with: convlet ")[1]))[0] == 0
+    assert contents(out) == good
 
 
 def test_a_link_to_the_model_stays_a_link(teach, out, tmp_path):

@@ -1,6 +1,7 @@
 """From photos to HTTP and a browser, with a class whose name looks like markup."""
 
 import json
+import shlex
 import shutil
 
 import pytest
@@ -48,15 +49,17 @@ def test_it_is_served_and_replaced_while_it_serves(output, teach, cli, page, pho
         page.set_input_files("input[type=file]", photos / NAME / "1.png")
         expect(page.get_by_text(NAME, exact=True)).to_be_visible(timeout=60_000)
         (photos / NAME).rename(photos / "green")
-        teach("--force")
+        undo = teach("--force").split("replaced with: convlet ")[1]
         wait_for(lambda: answer() == "green")
+        cli(*shlex.split(undo))
+        wait_for(lambda: answer() == NAME)
 
 
 def test_the_name_stays_text_in_the_report(output, page, out):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(url := (out / "report.html").as_uri())
-    assert requests == [url] and page.locator("h2").count() == 5
+    assert requests == [url] and page.locator("h2").count() == 6
     assert page.locator("bdi b, small b, td b, i, u").count() == 0
     assert page.locator("figcaption").first.inner_text().startswith(f"In {NAME}, but looks like")
     assert page.locator("img").first.get_attribute("alt") == f"{NAME}/<i>.png"

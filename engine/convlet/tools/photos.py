@@ -3,13 +3,14 @@
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
 from convlet.errors import ConvletError
+from convlet.image import BadRegion
 from convlet.image.errors import DamagedImage, ImageTooLarge, UnsupportedImage
 from convlet.image.header import format_of
 from convlet.system.cores import usable_cores
@@ -52,6 +53,12 @@ def list_loose(folder: Path) -> list[Path]:
     return [path for path in _entries(folder) if not path.is_dir() and _is_photo(path)]
 
 
+def spread(photos: Sequence[Path], limit: int) -> list[Path]:
+    """Evenly through the list, so that every class of a sorted folder has its share."""
+    count = min(len(photos), limit)
+    return [photos[i * len(photos) // count] for i in range(count)]
+
+
 def map_photos(work: Callable[[Path], T], photos: Iterable[Path]) -> Iterator[T | Unreadable]:
     """Runs `work` on every core, and gives its results in order. A bad photo stops nothing."""
 
@@ -62,7 +69,7 @@ def map_photos(work: Callable[[Path], T], photos: Iterable[Path]) -> Iterator[T 
             return work(path)
         except OSError as error:
             return Unreadable(str(path), f"{error.strerror}.")
-        except (DamagedImage, ImageTooLarge, UnsupportedImage) as error:
+        except (BadRegion, DamagedImage, ImageTooLarge, UnsupportedImage) as error:
             return Unreadable(str(path), str(error))
 
     cores = usable_cores()

@@ -1,26 +1,37 @@
 """Makes a model folder for new classes: a base model, with a last layer fitted to photos."""
 
 import os
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convlet.errors import ConvletError
 from convlet.formats.onnx.writer import write
+from convlet.graph import Graph
 from convlet.loading import folder
+from convlet.loading.features import Features
 from convlet.loading.options import NO_OPTIONS, LoadOptions
 from convlet.loading.recipe import Facts, Recipe, resolve
 from convlet.loading.source import locate
+from convlet.tools.evaluate.matching import UNKNOWN
 from convlet.tools.photos import list_loose
 from convlet.tools.progress import Progress, silent
-from convlet.tools.teach.examples import find_classes, gather
+from convlet.tools.teach.examples import Examples, find_classes, gather
 from convlet.tools.teach.features import Extractor
 from convlet.tools.teach.findings import Findings, examine
-from convlet.tools.teach.fit import fit
-from convlet.tools.teach.network import cut
+from convlet.tools.teach.fit import Fit, blocks, fit
+from convlet.tools.teach.framing import share_seen
+from convlet.tools.teach.network import with_head, with_wary_head
 from convlet.tools.teach.report import render
+from convlet.tools.teach.unknown import Boundary, draw
 
 MODEL_FILE = "model.onnx"
 REPORT_FILE = "report.html"
+
+
+@dataclass(frozen=True)
+class Taught:
+    findings: Findings
+    undo: str | None  # the command that brings back the model that it replaced
 
 
 def teach(
@@ -29,32 +40,62 @@ def teach(
     out: Path,
     options: LoadOptions = NO_OPTIONS,
     force: bool = False,
+    unknown: bool = False,
     progress: Progress = silent,
-) -> Findings:
+) -> Taught:
     """Writes the folder `out`. The options describe the base."""
     _check_out(out, images, force)
     progress("Finding photos", 0, 1)
-    classes = find_classes(images)
+    classes, strangers = find_classes(images, unknown)
 
     progress("Loading the base", 0, 1)
-    source = locate(base, replace(options, labels="index"))  # its own are not needed
+    source = locate(base, options)
     content, graph = source.content_hash(), source.graph()
-    preprocess = resolve(source.id, source.manifest, Facts.of(graph)).require_preprocess()
-    trunk = cut(graph, source.id)
+    unlabelled = replace(source.manifest, options=replace(source.options, labels="index"))
+    preprocess = resolve(source.id, unlabelled, Facts.of(graph)).require_preprocess()
+    trunk = source.features(graph)
+    del graph
 
-    examples = gather(classes, Extractor(trunk, content, preprocess), trunk.width, progress)
-    layer = fit(examples.features, examples.targets, progress)
-    findings = examine(source.id, list(classes), examples, layer, list_loose(images))
+    identity = (content, source.options.scores, source.options.features, bool(trunk.head))
+    extract = Extractor(trunk, identity, preprocess)
+    examples = gather(classes, strangers, extract, trunk.width, progress)
+    del extract  # its plan is as large as the model
+    graph, layer, boundary = _learn(trunk, examples, unknown, progress)
+    seen = share_seen(examples.photos, preprocess)
+    findings = examine(
+        source.id, list(classes), examples, layer, boundary, seen, list_loose(images)
+    )
+    del examples, trunk  # writing and checking take memory of their own
 
     progress("Writing", 0, 1)
-    graph = trunk.with_head(layer.weights, layer.bias, examples.features)
-    del examples, trunk  # writing and checking take memory of their own
-    recipe = Recipe("logits", "softmax", tuple(classes), preprocess)
-    with folder.writing(out, MODEL_FILE, recipe, replace=force) as staging:
-        write(graph, staging / MODEL_FILE)
+    recipe = Recipe("logits", "softmax", (*classes, *[UNKNOWN] * unknown), preprocess)
+    kept = LoadOptions(precision=source.options.precision)
+    with folder.writing(out, MODEL_FILE, recipe, kept, replace=force) as draft:
+        write(graph, draft / MODEL_FILE)
         del graph
-        (staging / REPORT_FILE).write_bytes(render(out.resolve().name, findings, images))
-    return findings
+        (draft / REPORT_FILE).write_bytes(render(out.resolve().name, findings, images, preprocess))
+    return Taught(findings, draft.undo)
+
+
+def _learn(
+    trunk: Features, examples: Examples, unknown: bool, progress: Progress
+) -> tuple[Graph, Fit, Boundary | None]:
+    """Consumes the examples' features."""
+    features, targets = examples.features, examples.targets
+    if not unknown:
+        layer = fit(features, targets, progress)
+        return with_head(trunk, layer.weights, layer.bias, features), layer, None
+    if len(targets) == targets[-1] + 1:
+        raise ConvletError(
+            "--unknown has to see how photos of one class differ, and no class has more than one. "
+            "Give three or more of each."
+        )
+    progress("Choosing the cut-off", 0, 1)
+    boundary = draw(features, targets, examples.strangers)
+    for rows in blocks(len(features)):
+        features[rows] = boundary.means.view(features[rows])
+    layer = fit(features, targets, progress)
+    return with_wary_head(trunk, layer.weights, layer.bias, boundary), layer, boundary
 
 
 def _check_out(out: Path, images: Path, force: bool) -> None:
@@ -62,6 +103,5 @@ def _check_out(out: Path, images: Path, force: bool) -> None:
         raise ConvletError(
             f"{out} is inside {images}, where every folder is a class. Choose an --out elsewhere."
         )
-    folder.check_free(out, replace=True)
-    if folder.is_taken(out) and not force:
-        raise ConvletError(f"{out} already exists. Give --force to replace it.")
+    folder.check_free(out, replace=True)  # first, since --force would not help with this
+    folder.check_free(out, force)

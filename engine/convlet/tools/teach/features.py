@@ -11,41 +11,41 @@ import xxhash
 from convlet.errors import ConvletError
 from convlet.graph import Array
 from convlet.image import Preprocess
+from convlet.loading.features import Features
 from convlet.loading.prepare import prepare_graph
 from convlet.loading.recipe import Recipe
 from convlet.loading.runner import Runner
 from convlet.system import cache
-from convlet.tools.teach.network import Trunk
 
 REVISION = 1  # raise it when the same photo and model come to give other features
 
 
 @dataclass(frozen=True)
-class Features:
+class Extracted:
     content: str  # a hash of the photo's bytes
     values: Array
     cached: bool
 
 
 class Extractor:
-    """Any number of threads may call it at once. `model` is a hash of the base's content.
+    """Any number of threads may call it at once. `model` stands for the base and its features.
 
     Each photo has a cache file of its own, so a run that is stopped loses nothing.
     """
 
-    def __init__(self, trunk: Trunk, model: str, preprocess: Preprocess) -> None:
+    def __init__(self, trunk: Features, model: object, preprocess: Preprocess) -> None:
         self._trunk, self._recipe = trunk, Recipe("logits", "none", None, preprocess)
         self._folder = cache.features_folder(cache.digest(REVISION, model, preprocess, trunk.width))
         self._runner: Runner | None = None
         self._compiling = threading.Lock()
         cache.mark_used(self._folder)
 
-    def __call__(self, photo: Path) -> Features:
+    def __call__(self, photo: Path) -> Extracted:
         content = cache.content_hash(photo)
         with suppress(OSError):
             stored = (self._folder / content).read_bytes()
             if stored[:8] == xxhash.xxh3_64_digest(stored[8:]):
-                return Features(content, np.frombuffer(stored, np.float32, offset=8), True)
+                return Extracted(content, np.frombuffer(stored, np.float32, offset=8), True)
         data = photo.read_bytes()
         content = xxhash.xxh3_128_hexdigest(data)  # again: a camera may still be writing it
         values = self._compute(data)
@@ -56,7 +56,7 @@ class Extractor:
             )
         with suppress(OSError), cache.writing(self._folder / content) as file:
             file.write(xxhash.xxh3_64_digest(values.tobytes()) + values.tobytes())
-        return Features(content, values, False)
+        return Extracted(content, values, False)
 
     def _compute(self, data: bytes) -> Array:
         with self._compiling:

@@ -1,18 +1,22 @@
 """What cross-validation says about the classes and the photos."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from convlet.graph import Array
 from convlet.tools.evaluate.figures import CONFUSIONS, Confusion
 from convlet.tools.photos import Unreadable
 from convlet.tools.teach.examples import Examples
-from convlet.tools.teach.fit import Fit
+from convlet.tools.teach.fit import Fit, balance
+from convlet.tools.teach.unknown import Boundary
 
 SUSPECTS = 24
+LITTLE_SEEN = 0.5  # the usual crop leaves 57% of a 4:3 photo, and 43% of a 16:9 frame
+NEAR_CHANCE = 0.15  # of the way from guessing to always being right
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,37 @@ class Mistake:
 
 
 @dataclass(frozen=True)
+class Tradeoff:
+    """What saying "unknown" costs and gains. Every class weighs the same in each share."""
+
+    cutoff: float
+    turned_away: float  # of the held-out photos
+    accuracy: float  # on those, with "unknown" counted as wrong
+    stand_ins: float | None  # caught, of the photos whose whole class was held out
+    examples: int  # that were given as strangers
+    examples_caught: int
+
+    def describe(self) -> Iterator[str]:
+        yield f'A photo is "unknown" if its likeness to every class is below {self.cutoff:.3f}.'
+        yield (
+            f'Cost: {self.turned_away:.0%} of the held-out photos are "unknown", which leaves an '
+            f"accuracy of {self.accuracy:.1%}."
+        )
+        if self.stand_ins is not None:
+            yield (
+                f'Gain: {self.stand_ins:.0%} of strangers are "unknown", judged by leaving out '
+                "each class in turn."
+            )
+        if self.examples:
+            yield (
+                f"Gain: {self.examples_caught} of the {self.examples} photos in the "
+                '"unknown" folder are "unknown".'
+            )
+        elif self.stand_ins is None:
+            yield 'Gain: not measured. That takes a second class, or an "unknown" folder.'
+
+
+@dataclass(frozen=True)
 class Findings:
     base: str
     classes: list[ClassResult]
@@ -44,6 +79,8 @@ class Findings:
     repeats: int
     conflicts: list[list[Path]]
     skipped: list[Unreadable]
+    seen: float  # the share of a typical photo, or of its region, that the model sees
+    unknown: Tradeoff | None
 
     @property
     def photos(self) -> int:
@@ -55,8 +92,34 @@ class Findings:
         return self.mistakes[:SUSPECTS]
 
     @property
-    def verdict(self) -> str:
-        known = [result.accuracy for result in self.classes if result.accuracy is not None]
+    def verdicts(self) -> list[str]:
+        accuracy = [self._accuracy()] if len(self.classes) > 1 else []
+        return [*accuracy, *(self.unknown.describe() if self.unknown else ())]
+
+    @property
+    def warnings(self) -> Iterator[str]:
+        if self.seen < LITTLE_SEEN:
+            yield (
+                f"The centre crop drops {1 - self.seen:.0%} of most photos, and the model never "
+                "sees what is there. Give --crop X,Y,W,H for the part that matters, as nearly "
+                "square as it can be, or --resize pad or stretch for all of it."
+            )
+        if len(self.classes) > 1 and (measured := self._measured()):
+            accuracy, chance = np.mean([right for right, _ in measured]), 1 / len(self.classes)
+            variance = sum(chance * (1 - chance) / photos for _, photos in measured)
+            luck = 2 * variance**0.5 / len(measured)  # two standard errors of guessing
+            if accuracy < min(chance + max(luck, NEAR_CHANCE * (1 - chance)), 1):
+                yield (
+                    f"This model is near chance: it got {accuracy:.0%} right, and guessing gets "
+                    f"{chance:.0%}. Check that the photos are in the right folders and that the "
+                    "model sees the subject, or add photos."
+                )
+
+    def _measured(self) -> list[tuple[float, int]]:
+        return [(c.accuracy, c.photos) for c in self.classes if c.accuracy is not None]
+
+    def _accuracy(self) -> str:
+        known = [accuracy for accuracy, _ in self._measured()]
         if not known:
             return "The accuracy is unknown: measuring it takes at least two photos of a class."
         return (
@@ -66,7 +129,13 @@ class Findings:
 
 
 def examine(
-    base: str, names: Sequence[str], examples: Examples, fit: Fit, loose: Sequence[Path]
+    base: str,
+    names: Sequence[str],
+    examples: Examples,
+    fit: Fit,
+    boundary: Boundary | None,
+    seen: float,
+    loose: Sequence[Path],
 ) -> Findings:
     """`loose` are the photos that lie in no class's folder."""
     targets, rows = examples.targets, np.arange(len(examples.targets))
@@ -97,4 +166,21 @@ def examine(
         repeats=examples.repeats,
         conflicts=examples.conflicts,
         skipped=examples.unreadable + strays,
+        seen=seen,
+        unknown=_weigh(boundary, targets, answers == targets, fit.tested) if boundary else None,
+    )
+
+
+def _weigh(boundary: Boundary, targets: Array, right: Array, tested: Array) -> Tradeoff:
+    def share(chosen: Array, among: Array) -> float:
+        return float(np.average(chosen, weights=balance(targets, among)))
+
+    cutoff, stand_ins = boundary.cutoff, boundary.stand_ins
+    return Tradeoff(
+        cutoff=cutoff,
+        turned_away=share(boundary.wanted < cutoff, tested),
+        accuracy=share(right & (boundary.wanted >= cutoff), tested),
+        stand_ins=share(stand_ins < cutoff, np.ones_like(tested)) if stand_ins.size else None,
+        examples=len(boundary.examples),
+        examples_caught=int(np.sum(boundary.examples < cutoff)),
     )

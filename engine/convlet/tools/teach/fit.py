@@ -77,6 +77,10 @@ def assign_folds(targets: Array) -> Array:
     return fold_of
 
 
+def blocks(rows: int) -> list[slice]:
+    return [slice(row, row + _BLOCK) for row in range(0, rows, _BLOCK)]
+
+
 def balance(targets: Array, used: Array) -> Array:
     """A weight for each photo: one on average, the same in sum for each class, zero if unused."""
     counts = np.bincount(targets, used)
@@ -89,7 +93,7 @@ class _Problem:
 
     def __init__(self, features: Array, targets: Array, pool: Executor) -> None:
         self.features, self.targets, self.classes = features, targets, int(targets.max()) + 1
-        self.blocks = [slice(row, row + _BLOCK) for row in range(0, len(targets), _BLOCK)]
+        self.blocks = blocks(len(targets))
         self.map = pool.map if len(self.blocks) > 1 else map
         self.mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
         squares = sum(float(np.square(features[rows] - self.mean).sum()) for rows in self.blocks)

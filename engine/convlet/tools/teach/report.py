@@ -3,16 +3,18 @@
 import base64
 import html
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from PIL import Image
 
-from convlet.image import Preprocess, decode
-from convlet.tools.photos import map_photos
+from convlet.image import Preprocess
+from convlet.tools.photos import map_photos, spread
 from convlet.tools.teach.findings import Findings, Mistake
+from convlet.tools.teach.framing import as_seen, whole
 
-THUMBNAIL = 160
+THUMBNAIL = 240
+FRAMED = 3  # photos that are also shown whole
 PER_CONFUSION = 4
 SHOWN_CONFLICTS = 50  # the others are listed without their picture
 
@@ -45,8 +47,8 @@ class _Html(str):
     """Markup. Every other string is text, and is escaped on its way into an element."""
 
 
-def render(title: str, found: Findings, images: Path) -> bytes:
-    """Photos are named by their paths below `images`."""
+def render(title: str, found: Findings, images: Path, preprocess: Preprocess) -> bytes:
+    """Photos are named by their paths below `images`, and shown as the model sees them."""
     confused = [(c, _mistaken(found.mistakes, c.actual, c.predicted)) for c in found.confusions]
     shown = {
         *(result.example for result in found.classes),
@@ -54,13 +56,15 @@ def render(title: str, found: Findings, images: Path) -> bytes:
         *(photo for _, photos in confused for photo in photos),
         *(copies[0] for copies in found.conflicts[:SHOWN_CONFLICTS]),
     }
-    thumbnails = dict(zip(shown, map_photos(_thumbnail, shown), strict=True))
+    framed = spread([result.example for result in found.classes], FRAMED)
+    seen = _thumbnails(shown, lambda photo: as_seen(photo, preprocess))
+    uncut = _thumbnails(framed, lambda photo: whole(photo, THUMBNAIL))
 
     def name(photo: Path) -> str:
         return str(photo.relative_to(images))
 
-    def picture(photo: Path) -> _Html:
-        if not isinstance(data := thumbnails.get(photo), str):
+    def picture(photo: Path, thumbnails: dict[Path, str] = seen) -> _Html:
+        if not (data := thumbnails.get(photo)):
             return _Html()
         label = html.escape(name(photo))
         return _Html(f'<img src="data:image/jpeg;base64,{data}" alt="{label}" title="{label}">')
@@ -71,7 +75,9 @@ def render(title: str, found: Findings, images: Path) -> bytes:
     summary = f"{len(found.classes)} classes from {found.photos} photos, on {found.base}."
     if found.repeats:
         summary += f" Copies within a class, used only once: {found.repeats}."
-    page = [_tag("title", title), _tag("h1", title), _tag("p", _tag("b", found.verdict))]
+    page = [_tag("title", title), _tag("h1", title)]
+    page += [_tag("p", _tag("mark", f"Warning: {warning}")) for warning in found.warnings]
+    page += [_tag("p", _tag("b", verdict)) for verdict in found.verdicts]
     page += [_tag("p", summary, " Each photo was judged by a layer that had not seen it.")]
     page += _gallery(
         "Photos most likely to be in the wrong folder",
@@ -97,6 +103,14 @@ def render(title: str, found: Findings, images: Path) -> bytes:
         "Accuracy of each class, the weakest first",
         [card(c.example, _name(c.name), *_accuracy(c.accuracy, c.photos)) for c in found.classes],
     )
+    page += _gallery(
+        "What the model sees",
+        [
+            _tag("figure", picture(photo, thumbnails), _tag("figcaption", caption))
+            for photo in framed
+            for thumbnails, caption in ((uncut, "The photo"), (seen, "The model's input"))
+        ],
+    )
     page += _table(
         "The same photo in several classes, left out",
         ("Photo", "Files"),
@@ -115,16 +129,18 @@ def _mistaken(mistakes: Iterable[Mistake], actual: str, predicted: str) -> list[
     return photos[:PER_CONFUSION]
 
 
-def _thumbnail(photo: Path) -> str:
-    """Upright and in sRGB as the model saw it, and without the photo's metadata."""
-    pixels = decode(photo.read_bytes(), Preprocess((THUMBNAIL, THUMBNAIL))).pixels
-    skip = max(min(pixels.shape[:2]) // (4 * THUMBNAIL), 1)  # spares copying a large photo
-    pixels = pixels[::skip, ::skip]
-    image = Image.fromarray(pixels[..., :3] if pixels.shape[2] > 1 else pixels[..., 0])
-    image.thumbnail((THUMBNAIL * 3 // 2, THUMBNAIL * 3 // 2))
-    file = io.BytesIO()
-    image.save(file, "JPEG")
-    return base64.b64encode(file.getvalue()).decode()
+def _thumbnails(photos: Iterable[Path], view: Callable[[Path], Image.Image]) -> dict[Path, str]:
+    """JPEGs in base 64, without the photos' metadata."""
+
+    def encode(photo: Path) -> str:
+        image, file = view(photo), io.BytesIO()
+        image.thumbnail((THUMBNAIL, THUMBNAIL))
+        image.save(file, "JPEG")
+        return base64.b64encode(file.getvalue()).decode()
+
+    photos = set(photos)
+    encoded = zip(photos, map_photos(encode, photos), strict=True)
+    return {photo: data for photo, data in encoded if isinstance(data, str)}
 
 
 def _tag(tag: str, *children: str) -> _Html:

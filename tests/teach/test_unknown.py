@@ -1,0 +1,142 @@
+"""`teach --unknown`: the cut-off, and the file that applies it."""
+
+import json
+import shutil
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+import convlet
+from convlet.graph import reference
+from convlet.loading.features import find
+from convlet.tools.teach import unknown
+from convlet.tools.teach.network import with_wary_head
+from tests import tiny
+from tests.data import assert_close
+from tests.teach.folders import write_classes
+from tests.teach.test_bases import ENDINGS, normal, small
+
+NONE = np.zeros((0, 64), np.float32)
+
+
+def clusters(classes, count, apart=1.0, seed=0):
+    """Features that are never negative on average, as a network's are."""
+    rng, targets = np.random.default_rng(seed), np.repeat(np.arange(classes), count)
+    centres = 2 + apart * np.random.default_rng(classes).normal(size=(classes, 64))
+    return (centres[targets] + rng.normal(size=(len(targets), 64))).astype("f4"), targets
+
+
+def refused(boundary, features):
+    likeness = boundary.means.cosines(features, np.arange(len(features))).max(axis=1)
+    return np.mean(likeness < boundary.cutoff)
+
+
+def answers(model, *colours):
+    loaded = convlet.load(model)
+    return [loaded.classify(tiny.picture(colour))[0].label for colour in colours]
+
+
+@pytest.mark.parametrize(("classes", "count"), [(2, 20), (10, 3), (30, 40)])
+def test_new_photos_pass_and_strangers_do_not(classes, count):
+    boundary = unknown.draw(*clusters(classes, count), NONE)
+    assert refused(boundary, clusters(classes, 50, seed=1)[0]) < 0.15
+    assert refused(boundary, clusters(200, 1, seed=2)[0]) > 0.85
+
+
+def test_the_cutoff_is_where_scikit_learns_regression_crosses():
+    features, targets = clusters(10, 20, apart=0.7)
+    boundary = unknown.draw(features, targets, NONE)
+    likeness = np.concatenate([boundary.wanted, boundary.stand_ins])[:, None]
+    peer = LogisticRegression(C=1e4, class_weight={0: unknown.STRANGER_WEIGHT, 1: 1})
+    peer.fit(likeness, np.repeat([1, 0], len(targets)))
+    assert boundary.cutoff == pytest.approx(-peer.intercept_[0] / peer.coef_[0, 0], abs=0.01)
+
+
+def test_classes_that_look_alike_do_not_lose_most_photos():
+    boundary = unknown.draw(*clusters(10, 30, apart=0.1), NONE)
+    assert refused(boundary, clusters(10, 50, apart=0.1, seed=1)[0]) < 0.5
+
+
+def test_examples_of_near_strangers_raise_the_cutoff():
+    features, targets = clusters(3, 30, apart=2)
+    near = clusters(3, 30, apart=2, seed=1)[0] + 1.5 * normal(90, 64)
+    without, informed = (unknown.draw(features, targets, given) for given in (NONE, near[::2]))
+    assert refused(without, near[1::2]) < 0.5 and refused(informed, near[1::2]) > 0.9
+    assert refused(informed, clusters(3, 30, apart=2, seed=2)[0]) < 0.1
+
+
+def test_the_graph_says_unknown_exactly_below_the_cutoff():
+    trunk = find(small(ENDINGS["flattened"]))
+    inputs = np.random.default_rng(0).normal(normal(4, 1, 12, 12, 3), 1, (15, 4, 1, 12, 12, 3))
+    inputs, extractor = inputs.swapaxes(0, 1).reshape(60, 1, 12, 12, 3), trunk.extractor()
+    features = np.stack([reference.run(extractor, x.astype("f4"))[0].ravel() for x in inputs])
+    boundary = unknown.draw(features[:45], np.arange(45) // 15, features[:0])
+    weights, bias = normal(3, trunk.width), normal(3)
+    graph = with_wary_head(find(small(ENDINGS["flattened"])), weights, bias, boundary)
+    logits = np.vstack([reference.run(graph, x.astype("f4"))[0] for x in inputs])
+    below = boundary.means.cosines(features, np.arange(60)).max(axis=1) < boundary.cutoff
+    assert 0 < below.sum() < 60 and np.array_equal(logits.argmax(axis=1) == 3, below)
+    assert_close(logits[:, :3], boundary.means.view(features) @ weights.T + bias)
+
+
+def test_the_folder_works_in_onnx_runtime_quantised_and_as_a_base(teach, cli, photos, out):
+    output = teach("--unknown")
+    assert "Cost: 0% of the held-out" in output and "Gain: 100% of strangers" in output
+    assert "Gain: 100%" in (out / "report.html").read_text()
+    colours, expected = ("orangered", "royalblue", "lime"), ["warm", "cold", "unknown"]
+    assert cli("quantize", out, "--images", photos, "--out", out.with_name("int8"))[0] == 0
+    for folder, tolerance in ((out, 1e-4), (out.with_name("int8"), 0.03)):
+        assert answers(folder, *colours) == expected
+        onnx.checker.check_model(folder / "model.onnx", full_check=True)
+        model, session = convlet.load(folder), onnxruntime.InferenceSession(folder / "model.onnx")
+        x = np.vstack([model.preprocess(tiny.picture(colour)) for colour in colours])
+        assert_close(model.run(x), session.run(None, {"image": x})[0], tolerance)
+        assert model.embed(tiny.picture()).shape == (8,)
+        teach("--unknown", "--base", folder, "--out", out.with_name("again"), "--force")
+        assert answers(out.with_name("again"), *colours[:2]) == expected[:2]
+
+
+def test_a_quantised_base(teach, cli, colours, photos, out, tmp_path):
+    scenes = write_classes(tmp_path / "scenes", {"a": "red", "b": "lime", "c": "blue"})
+    cli("quantize", colours, "--images", scenes, "--out", tmp_path / "int8")
+    teach("--unknown", "--base", tmp_path / "int8")
+    assert answers(out, "orangered", "royalblue", "lime") == ["warm", "cold", "unknown"]
+
+
+def test_an_unknown_folder_is_evidence_with_the_flag_and_a_class_without(teach, photos, out):
+    teach("--unknown")
+    assert answers(out, "orange") == ["warm"]
+    write_classes(photos, {"Unknown": "orange"}, count=30)
+    assert '30 of the 30 photos in the "unknown" folder' in teach("--unknown", "--force")
+    assert convlet.load(out).labels == ("cold", "warm", "unknown")
+    assert answers(out, "orangered", "orange", "lime") == ["warm", "unknown", "unknown"]
+    assert "Learnt 3 classes" in teach("--force")
+
+
+@pytest.mark.parametrize("examples", [0, 4])
+def test_one_class_against_everything_else(teach, photos, out, examples):
+    shutil.rmtree(photos / "cold")
+    write_classes(photos, {"unknown": "lime"}, examples)
+    assert ("Gain: not measured" in teach("--unknown")) == (not examples)
+    assert answers(out, "orangered", "blue") == ["warm", "unknown"]
+
+
+def test_too_little_to_choose_from(teach, photos):
+    for extra in list(photos.glob("*/[1-3].png")):
+        extra.unlink()
+    assert "no class has more than one" in teach("--unknown", fails=True)
+    shutil.rmtree(photos / "cold")
+    (photos / "warm").rename(photos / "unknown")
+    assert 'only "unknown" photos' in teach("--unknown", fails=True)
+
+
+def test_ten_classes_among_forty_strangers(data, cli, out, tmp_path):
+    custom = data / "photos" / "custom"
+    for folder in sorted((custom / "train").iterdir())[::5]:
+        shutil.copytree(folder, tmp_path / "ten" / folder.name)
+    assert cli("teach", "--unknown", "--images", tmp_path / "ten", "--out", out)[0] == 0
+    found = json.loads(cli("eval", out, "--images", custom / "test", "--json")[1])["unknown"]
+    assert found["wanted"]["right"] >= 0.6 and found["strangers"]["right"] >= 0.8
