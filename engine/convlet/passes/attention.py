@@ -39,18 +39,17 @@ def recognise_attention(node: Node, graph: Rewriter) -> Replacement:
     builder = Builder()
     a, b = _operands(node, builder)
     # Channels-first models compute the transposed output, as v^T p^T.
-    for weights, v, flipped in ((a, builder.swap_last(b), False), (b, a, True)):
+    for weights, values, flipped in ((a, b, False), (b, a, True)):
         softmax = graph.behind_reshapes(weights.tensor)
         if not (softmax and softmax.op == ops.Softmax() and weights == Value.of(weights.tensor)):
             continue
-        v = v if not flipped else builder.swap_last(v)
-        scores = _scores(softmax.inputs[0], graph, builder)
+        scores, stack = _scores(softmax.inputs[0], graph, builder), weights.shape[:-2]
         if not scores or scores.shape[-2:] != weights.shape[-2:]:
             continue
-        if weights.shape[:-2] != node.output.shape[:-2] or softmax.output.shape[-1] != v.shape[-2]:
+        if stack != node.output.shape[:-2] or softmax.output.shape[-1] != weights.shape[-1]:
             continue
-        builder.layer = softmax.name
-        if y := _attend(scores, v, weights.shape[:-2], graph, builder):
+        builder.layer, v = softmax.name, builder.swap_last(values)
+        if y := _attend(scores, v, stack, graph, builder):
             y = builder.reshape(y, (*weights.shape[:-1], v.shape[-1]))
             result = builder.store(builder.swap_last(y) if flipped else y)
             return [*builder.nodes, Node(node.name, ops.Reshape(), (result,), node.output)]
@@ -160,7 +159,7 @@ def _as_scaling(node: Node) -> tuple[Tensor, float] | None:
     return x, number.data.item() ** (1 if node.op == ops.Binary("mul") else -1)
 
 
-def _unscaled(x: Value, graph: Rewriter, builder: Builder) -> tuple[Value, float, Array | None]:
+def _unscaled(x: Value, graph: Rewriter, builder: Builder) -> tuple[Value, float, Array]:
     """An operand without the numbers that it was multiplied by between its moves, their product,
     and the row of its source that each of its matrices starts in."""
     tensor, factor, moves = x.tensor, 1.0, []
@@ -175,10 +174,8 @@ def _unscaled(x: Value, graph: Rewriter, builder: Builder) -> tuple[Value, float
     source, start = tensor, len(builder.nodes)
     for node in reversed(moves):
         tensor = builder.emit(node.op, [tensor], node.output.shape)
-    rows = None
-    if source.shape:
-        positions = Chain(source, tuple(builder.nodes[start:]), tensor).positions()
-        rows = positions.transpose(x.axes)[..., 0, 0] // source.shape[-1]
+    positions = Chain(source, tuple(builder.nodes[start:]), tensor).positions()
+    rows = positions.transpose(x.axes)[..., 0, 0] // math.prod(source.shape[-1:])
     return Value(tensor, x.axes), factor, rows
 
 
@@ -189,7 +186,7 @@ def _attend(
     stack, (queries, keys) = scores.shape[:-2], scores.shape[-2:]
     q, q_factor, rows = _unscaled(scores.q, graph, builder)
     k, k_factor, _ = _unscaled(scores.k, graph, builder)
-    heads = _count_heads(np.broadcast_to(0 if rows is None else rows, stack).ravel())
+    heads = _count_heads(np.broadcast_to(rows, stack).ravel())
     batch = math.prod(stack) // heads
     biases = [_bias(bias, (batch, heads, queries, keys), builder) for bias in scores.biases]
     constants = [bias.tensor.data for bias in biases if bias.tensor.data is not None]
