@@ -1,10 +1,14 @@
 """`convlet quantize`, from photos to a folder that both runtimes open."""
 
+import shlex
+
 import numpy as np
 import onnx
 import pytest
 
 import convlet
+from convlet.formats.onnx.writer import write
+from convlet.graph import Builder
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
 from convlet.loading.runner import Runner
@@ -86,6 +90,48 @@ def test_branches_and_channels_of_very_different_sizes(photos, tmp_path):
     quantize(source, photos, tmp_path / "out", LoadOptions(preset="unit"))
     x = np.broadcast_to(np.float32([0, 0, 1]).reshape(1, 3, 1, 1), (1, 3, 12, 12)).copy()
     np.testing.assert_allclose(ours(tmp_path / "out", x), peer(source, x)[0], rtol=0.03)
+
+
+def test_a_transformer_keeps_its_sums_and_attention_in_float(photos, tmp_path, capsys):
+    """One channel of its sums is a thousand times the others, as in trained ones."""
+    b = Builder()
+    x = b.conv(b.input("image", (1, 12, 12, 3)), noise(16, 3, 3, 3), stride=(3, 3))
+    x = b.binary("add", b.reshape(x, (1, 16, 16)), np.float32([3000, *[0] * 15]))
+    b.layer = "mixing"
+    small = np.float32([0, *[300] * 15])  # a norm's scale makes up for it
+    q, k, v = (b.dense(b.layer_norm(x, 1e-5), noise(16, 16) / n) for n in (4, 5, 6))
+    x = b.binary("add", x, b.dense(b.attention(q, k, v, 2), noise(16, 16) / 40))
+    b.layer = "end"
+    x = b.binary("mul", b.layer_norm(x, 1e-5), small)
+    x = b.dense(b.unary(b.binary("add", x, small / 3.873), "tanh"), noise(8, 16))
+    write(b.finish({"y": b.reduce(x, "mean", [1], keep=False)}), source := tmp_path / "m.onnx")
+    assert (
+        run_command(source, "--preset", "unit", "--images", photos, "--out", tmp_path / "out") == 0
+    )
+    printed = capsys.readouterr().out
+    assert "Left in float: 1 attention layer" in printed and printed.count("Left in") == 1
+    assert "Cosine with the float model's output: 1.000" in printed
+    x = convlet.load(tmp_path / "out").preprocess(photos / "orange.png")
+    for found in (ours(tmp_path / "out", x), peer(tmp_path / "out" / "model.onnx", x)[0]):
+        assert_close(found, peer(source, x)[0], 0.03)
+
+
+def test_force_replaces_even_the_source_and_gives_the_way_back(model, photos, capsys):
+    size = (model / "tiny.onnx").stat().st_size
+    assert run_command(model, "--images", photos, "--out", model) == 1
+    assert "--force" in capsys.readouterr().err
+    assert run_command(model, "--images", photos, "--out", model, "--force") == 0
+    printed = capsys.readouterr().out
+    assert prepare(model).precision == "int8" and "Every convolution" in printed
+    with pytest.raises(SystemExit):
+        main(shlex.split(printed.split("replaced with: convlet ")[1]))
+    assert prepare(model).precision == "f32" and (model / "tiny.onnx").stat().st_size == size
+
+
+def test_the_choice_of_features_and_precision_stays(model, photos, tmp_path):
+    quantize(model, photos, tmp_path / "out", LoadOptions(features="relu", precision="fast"))
+    assert convlet.load(tmp_path / "out").embed(tiny.picture()).size == 8 * tiny.SIZE**2
+    assert 'precision = "fast"' in (tmp_path / "out" / "model.toml").read_text()
 
 
 def test_a_large_folder_is_sampled(model, photos, tmp_path, monkeypatch):

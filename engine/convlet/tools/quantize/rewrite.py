@@ -19,13 +19,13 @@ def choose(graph: Graph) -> dict[Tensor, Tensor]:
     """Each tensor to encode, with the tensor whose values decide its encoding.
 
     What follows the last convolution stays float, because 8-bit logits tie. So does a tensor
-    between two operators that have no integer form.
+    between two operators that have no integer form, and a transformer's residual stream.
     """
     readers, ahead = graph.readers(), set[Tensor]()
     for node in reversed(graph.nodes):
         if isinstance(node.op, ops.Conv) or node.output in ahead:
             ahead.update(t for t in node.inputs if t.data is None and not t.quant)
-    ahead -= {port.tensor for port in graph.outputs}
+    ahead -= {port.tensor for port in graph.outputs} | _delicate(graph)
     leaders: dict[Tensor, Tensor] = {}
     for node in graph.nodes:
         if _keeps_values(node) and node.inputs[0] in ahead:
@@ -50,6 +50,22 @@ def choose(graph: Graph) -> dict[Tensor, Tensor]:
     }
     tensors = [graph.input.tensor, *(node.output for node in graph.nodes)]
     return {t: leader(t) for t in tensors if t in ahead and leader(t) in used}
+
+
+def _delicate(graph: Graph) -> set[Tensor]:
+    """What attention and layer norms read, and the sums that lead there, unless a layer reads it.
+
+    Those operators compute in floats anyway. And a transformer's sums have a few channels so much
+    larger than the rest that one scale would round the rest away.
+    """
+    layer_inputs = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Conv)}
+    found = set[Tensor]()
+    for node in reversed(graph.nodes):
+        reads = isinstance(node.op, ops.LayerNorm | ops.Attention | ops.MatMul)
+        passes_on = node.output in found and not isinstance(node.op, ops.Conv)
+        if reads or passes_on:
+            found.update(t for t in node.inputs if t not in layer_inputs)
+    return found
 
 
 def _keeps_values(node: Node) -> bool:
