@@ -5,6 +5,7 @@ that function, so that `--help` answers at once.
 """
 
 import io
+import logging
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -28,11 +29,19 @@ COMMANDS = {
 }
 
 
+class _Warnings(logging.Handler):
+    """Prints what the engine logs, where no server has set up a log."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print_error(record.getMessage(), record.levelname.lower())
+
+
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Runs one command. Whatever is refused becomes one line on standard error."""
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # labels come in any script
+    logging.lastResort = _Warnings(logging.WARNING)
     try:
         status = _application()(arguments, prog_name="convlet", standalone_mode=False)
     except (ConvletError, OSError) as error:

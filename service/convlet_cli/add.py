@@ -2,13 +2,22 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from convlet.errors import ConvletError
 from convlet.loading.options import LoadOptions
 from convlet_cli import options
-from convlet_cli.terminal import print_lines
+from convlet_cli.progress import reporting
+from convlet_cli.terminal import print_columns, print_error, print_lines
+
+if TYPE_CHECKING:
+    from convlet.tools.add import Added
+    from convlet.tools.add.trial import Trial
+
+_WORTHWHILE = 1.05  # a brief timing cannot show a smaller gain
+_POOR_ACCURACY = 0.3
 
 
 @options.with_load_flags()
@@ -18,6 +27,13 @@ def command(
     name: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="Default: the source's name.")
     ] = None,
+    images: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Find the preprocessing on a folder for each class."),
+    ] = None,
+    copy: Annotated[
+        bool, typer.Option("--copy", help="Put a hub model's weights in the folder.")
+    ] = False,
     force: Annotated[
         bool, typer.Option("--force", help="Replace a model of that id, and keep it hidden.")
     ] = False,
@@ -26,14 +42,87 @@ def command(
 ) -> None:
     """Write a model folder, and check that it loads."""
     from convlet.loading import folder, manifest
-    from convlet.loading.source import locate
+    from convlet.tools.add import add
 
-    if name and folder.is_kept(Path(source)) and not load_options.given():
-        written = folder.restore(Path(source), models / name, force)
+    if name and folder.is_kept(Path(source)) and not (images or copy or load_options.given()):
+        undo = folder.restore(Path(source), models / name, force).undo
+        print_lines(f"Brought back {models / name}.")
     else:
-        written = folder.add(locate(source, load_options), models, name, force)
-    path = written / manifest.FILE_NAME
-    print_lines(f"Wrote {path}:", "", *path.read_text(encoding="utf-8").split("\n"))
-    if written.undo:
-        print_lines(f"Bring back the model that it replaced with: {written.undo}")
+        with reporting() as progress:
+            added = add(
+                source,
+                models,
+                name,
+                load_options,
+                images=images,
+                copy=copy,
+                force=force,
+                progress=progress,
+            )
+        if added.trial:
+            _print_trial(added.trial)
+        print_lines(f"Wrote {added.folder / manifest.FILE_NAME}:", "")
+        print_columns(("Key", "Value", "From"), *added.choices)
+        print()
+        if not added.classifies:
+            print("It embeds, and does not classify. If its outputs are classes, give --labels.")
+        _print_gain(added)
+        undo = added.undo
+    if undo:
+        print_lines(f"Bring back the model that it replaced with: {undo}")
     print_lines(f"Serve it with: convlet serve --models {shlex.quote(str(models))}")
+
+
+def _print_trial(trial: "Trial") -> None:
+    from convlet.loading.origins import text
+
+    for photo in trial.unreadable:
+        print_error(f"{photo.file} is left out. {photo.error}", "warning")
+    winner, rivals = trial.winner, trial.rivals
+    print(f"On {winner.right.size} photos:\n")
+    print_columns(
+        ("Values", "Channels", "Resize", "Right", "Loss", ""),
+        *(
+            (
+                result.values,
+                result.preprocess.channels,
+                text(result.preprocess.resize, "x"),
+                f"{result.accuracy:.1%}",
+                f"{result.loss:.3f}",
+                "chosen" if result is winner else "too close to call" * (result in rivals),
+            )
+            for result in trial.results
+        ),
+    )
+    print()
+    if rivals:
+        print(
+            f"These photos cannot tell the chosen row from {len(rivals)} more. More photos may, or "
+            "give --resize, --channels, --mean and --std as the model was trained.\n"
+        )
+    if winner.accuracy < _POOR_ACCURACY:
+        print_error("even the best gets most photos wrong. Check the labels' order.", "warning")
+
+
+def _print_gain(added: "Added") -> None:
+    from convlet.tools.add.gain import measure
+
+    chosen = {choice.key: choice.value for choice in added.choices}
+    if chosen.get("device", "cpu") != "cpu":
+        return
+    try:
+        gain = measure(added.folder)
+    except (ConvletError, MemoryError) as error:  # the folder is written, and good
+        print_error(
+            f"--precision fast could not be timed: {error or 'too little memory'}", "warning"
+        )
+        return
+    if not gain or gain.exact < _WORTHWHILE * gain.fast:
+        print("--precision fast gains nothing for this model on this CPU.")
+        return
+    verb = "is" if chosen.get("precision") == "fast" else "would be"
+    print(
+        f"--precision fast {verb} {gain.exact / gain.fast:.1f} times as fast on this CPU: "
+        f"{gain.fast * 1e3:.3g} ms in {gain.arithmetic} "
+        f"against {gain.exact * 1e3:.3g} ms, on one core."
+    )

@@ -74,13 +74,11 @@ def _preprocess(recipe: "Recipe") -> str:
     if not (steps := recipe.preprocess):
         return recipe.no_preprocess
     geometry = str(steps.resize)
-    if isinstance(steps.resize, int):
+    if steps.crops:
+        geometry = f"region {steps.crops[0]}, {geometry if geometry.isalpha() else 'fill'}"
+    elif isinstance(steps.resize, int):
         geometry = f"short side {steps.resize}, centre crop"
     elif isinstance(steps.resize, tuple):
         geometry = f"cover {_shape(steps.resize)}, centre crop"
-    if steps.crops:
-        geometry = (
-            f"region {steps.crops[0]}, {steps.resize if isinstance(steps.resize, str) else 'fill'}"
-        )
     values = f"mean {steps.mean}, std {steps.std}" if steps.mean else "raw pixels"
     return f"{geometry} to {_shape(steps.size)}, {steps.interpolation}, {steps.channels}, {values}"

@@ -10,6 +10,7 @@ import pytest
 
 import convlet
 from convlet.loading import folder
+from convlet.loading.prepare import prepare_source
 from convlet.loading.source import locate
 from convlet_service.core.models.folders import model_folders
 from tests import tiny
@@ -38,7 +39,8 @@ def test_force_keeps_the_old_model_and_prints_the_way_back(cli, colours, tmp_pat
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
 def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(colours, tmp_path, stop):
     other = locate(tiny.write_folder(tmp_path / "other", shift=1))
-    folder.add(other, tmp_path / "warm")
+    prepared = prepare_source(other)
+    folder.add(other, prepared, tmp_path / "warm")
     seen = set()
     for step in itertools.count():
         models = tmp_path / str(step)
@@ -55,7 +57,7 @@ def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(colours,
 
             try:
                 sys.settrace(trace)
-                folder.add(other, models, "m", replace=True)
+                folder.add(other, prepared, models / "m", replace=True)
                 os._exit(0)
             finally:
                 os._exit(1)

@@ -18,9 +18,10 @@ from convlet.errors import ConvletError
 from convlet.formats.identify import identify, weights_file
 from convlet.loading import label_files
 from convlet.loading import manifest as manifests
+from convlet.loading.info import ModelInfo
 from convlet.loading.manifest import Manifest
 from convlet.loading.options import NO_OPTIONS, OPTIONS, LoadOptions
-from convlet.loading.prepare import prepare, prepare_source
+from convlet.loading.prepare import prepare
 from convlet.loading.recipe import Recipe
 from convlet.loading.source import Source
 
@@ -40,7 +41,7 @@ class Draft:
         return self.path / name
 
 
-def _id_like(name: str) -> str:
+def id_like(name: str) -> str:
     """Letters, digits and marks of any script. `\\w` lacks the vowel signs of Hindi and Thai."""
     fits = (c if unicodedata.category(c)[0] in "LMN" or c in _ID_PUNCTUATION else " " for c in name)
     return re.sub(" +", "_", "".join(fits)).lstrip(".+-")[:100]
@@ -141,20 +142,22 @@ def restore(kept: Path, folder: Path, replace: bool = False) -> Draft:
     return draft
 
 
-def add(source: Source, models: Path, name: str | None = None, replace: bool = False) -> Draft:
-    """Makes the folder `models/name` from a model that can classify, copying its files."""
-    if name is None:
-        name = _id_like(source.id)
-    if not name or name != _id_like(name):
+def place(models: Path, name: str) -> Path:
+    """The folder of the model with this id."""
+    if not name or name != id_like(name):
         raise ConvletError(f"{name!r} cannot be an id. Give --id of letters, digits and _ . + -")
-    check_free(models / name, replace)
-    recipe = prepare_source(source).recipe
-    recipe.require()
+    return models / name
+
+
+def add(source: Source, prepared: ModelInfo, folder: Path, replace: bool = False) -> Draft:
+    """Makes a model folder with a copy of the model's files, unless they are the hub's."""
     files, weights = _files_to_copy(source)
     # The recipe stands for the preprocessing and the labels, and the weights have a new place.
     kept = source.options.given(lambda option: not (option.preprocess or option.file))
+    if len(prepared.outputs) > 1 and prepared.recipe.labels:
+        kept["scores"] = prepared.outputs[0].name
     options, main = LoadOptions(**kept, weights=weights), source.pinned or source.path.name
-    with writing(models / name, main, recipe, options, replace) as draft:
+    with writing(folder, main, prepared.recipe, options, replace) as draft:
         for relative, file in files.items():
             (draft / relative).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, draft / relative)
@@ -195,7 +198,8 @@ def _files_to_copy(source: Source) -> tuple[dict[str, Path], str | None]:
             name = weights.name if weights.name != path.name else f"{path.name}.weights"
             return {path.name: path, name: weights}, name
     # ONNX finds its external data by relative path.
-    return {str(file.relative_to(path.parent)): file for file in source.files()}, None
+    files = [file for file in source.files() if file not in source.configuration]
+    return {str(file.relative_to(path.parent)): file for file in files}, None
 
 
 def _write_manifest(folder: Path, source: str, recipe: Recipe, options: LoadOptions) -> None:

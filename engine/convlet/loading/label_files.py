@@ -7,28 +7,54 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from convlet.errors import ConvletError
-from convlet.formats.class_names import from_json, in_order
+from convlet.formats.class_names import in_order
+from convlet.loading import label_records, label_tables
 from convlet.system.text import read_text
 
 _NUMBERED = re.compile(r'"?(\d{1,9})"?(?:\s*[,;:]\s*|\s+)(\S.*)', re.ASCII)
 _SYNSET = re.compile(r"n\d{8}(?:\s*[,;:]\s*|\s+)(\S.*)", re.ASCII)
+_LISTED = re.compile(r"(\d{1,9})[.)]\s+(\S.*)", re.ASCII)
+_NUMBER_LAST = re.compile(r"(.*[^\s:=])(\s?[:=]\s*|\s+)(\d{1,9})", re.ASCII)
+_JSON = re.compile(r'\s*(\[\s*["\[]|\{)')
+_LITERAL = re.compile(r"""\s*(?:\w+ ?= ?)?(\{|[\[(]\s*(?:["'\[({]|\d+,))""")
 
 
-def read(path: Path) -> tuple[str, ...]:
+def read(path: Path, written: bool = False) -> tuple[str, ...]:
+    """`written` says that a Convlet wrote the file.
+
+    Earlier releases knew fewer forms, so their "1. ant" or "fly,2" is the whole name of a class.
+    """
     text = read_text(path)
     try:
-        return parse(text, is_json=path.suffix.lower() == ".json")
+        return _plain(text) if written else parse(text, path.suffix.lower())
     except ConvletError as error:
         raise ConvletError(f"{path}: {error}") from None
 
 
-def parse(text: str, is_json: bool = False) -> tuple[str, ...]:
-    """A name on each line, perhaps after its number or WordNet id; or a JSON list or map."""
-    if is_json or re.match(r'\s*(\[\s*["\[]|\{)', text):
-        try:
-            return from_json(json.loads(text))
-        except (ValueError, RecursionError) as error:
-            raise ConvletError(f"this is not valid JSON: {error}") from None
+def parse(text: str, suffix: str = "") -> tuple[str, ...]:
+    """Any of the forms in docs/models.md."""
+    if literal := _LITERAL.match(text):
+        return label_records.from_literal(text[literal.start(1) :])
+    if suffix == ".json":
+        return label_records.from_literal(text)
+    if suffix in (".yaml", ".yml") or re.search(r"(?m)^names:[ ]*(\[|$)", text):
+        return label_records.from_yaml(text)
+    is_csv = suffix in (".csv", ".tsv")
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    if names := label_tables.parse(text, is_csv) or _listed(lines) or _number_last(lines):
+        return names
+    if is_csv and len(lines) == 1:
+        return tuple(cell.strip() for cell in _cells(lines[0]) if cell.strip())
+    names = tuple(_unquote(name.rstrip(",;") if is_csv else name) for name in _plain(text))
+    if is_csv and len(names) > 1 and label_tables.is_name_heading(names[0]):
+        return names[1:]
+    return names
+
+
+def _plain(text: str) -> tuple[str, ...]:
+    """JSON, or a name on each line, perhaps after its number or WordNet id."""
+    if _JSON.match(text):
+        return label_records.from_literal(text)
     lines = [line.strip() for line in text.strip().split("\n")]
     if lines == [""]:
         raise ConvletError("there are no labels in it. Write one class name on each line.")
@@ -44,7 +70,9 @@ def dumps(names: Sequence[str]) -> tuple[str, str]:
     """A file name and text that `read` turns into exactly these names."""
     text = "".join(f"{name}\n" for name in names)
     try:
-        if all(name.isprintable() for name in names) and parse(text) == tuple(names):
+        if all(name.isprintable() for name in names) and parse(text) == _plain(text) == tuple(
+            names
+        ):
             return "labels.txt", text
     except ConvletError:
         pass
@@ -65,6 +93,47 @@ def _numbered(lines: list[str]) -> tuple[str, ...] | None:
     if numbers == list(range(1, len(pairs) + 1)) or (numbers[0] == 0 and numbers[-1] <= len(pairs)):
         return tuple(in_order(pairs))
     return None
+
+
+def _listed(lines: list[str]) -> tuple[str, ...] | None:
+    """The names of a list such as "1. ant", as people type it."""
+    matches = [match for line in lines if (match := _LISTED.fullmatch(line))]
+    numbers, names = [int(match[1]) for match in matches], tuple(match[2] for match in matches)
+    if len(matches) < len(lines) or len(set(names)) < 2 or min(numbers) > 1:
+        return None
+    if numbers != list(range(numbers[0], numbers[0] + len(names))):
+        # Folders named so are trained on in the alphabet's order, where 10 comes before 2.
+        raise ConvletError(_ambiguous(lines[0]))
+    return names
+
+
+def _number_last(lines: list[str]) -> tuple[str, ...] | None:
+    """The names of lines such as "ant: 0". After a mere space, the number may be part of a name."""
+    matches = [match for line in lines if (match := _NUMBER_LAST.fullmatch(line[:1000]))]
+    numbers, names = [int(match[3]) for match in matches], [match[1] for match in matches]
+    if len(matches) < len(lines) or len(set(names)) < max(len(names), 2) or min(numbers) > 1:
+        return None
+    if all(match[2].strip() for match in matches) and not any(map(str.isdigit, names)):
+        return tuple(in_order(list(zip(numbers, names, strict=True))))
+    if sorted(numbers) == list(range(len(numbers))) != numbers and not _numbered(lines):
+        raise ConvletError(_ambiguous(lines[0]))
+    return None
+
+
+def _ambiguous(line: str) -> str:
+    return (
+        f"the number in {line!r:.60} may be the class's or part of its name, and the lines are not "
+        'in the order of the numbers. Write lines such as "0,name", or a JSON list.'
+    )
+
+
+def _cells(line: str) -> list[str]:
+    try:
+        return next(
+            csv.reader([line], delimiter=max(",;\t", key=line.count), skipinitialspace=True)
+        )
+    except csv.Error as error:
+        raise ConvletError(f"this is not valid CSV: {error}") from None
 
 
 def _unquote(name: str) -> str:

@@ -40,6 +40,8 @@ class Manifest:
     options: LoadOptions = NO_OPTIONS
     output: str | None = None
     preprocess: Mapping[str, Any] = field(default_factory=dict)  # its keys that are no options
+    own_labels: Path | None = None  # the label file, if a Convlet wrote it along with this manifest
+    bare: bool = False  # there is no model.toml: the model was named by its own file or folder
 
     def preprocess_table(self) -> dict[str, Any]:
         return {**self.options.given(lambda option: option.preprocess), **self.preprocess}
@@ -71,11 +73,14 @@ def read(path: Path) -> Manifest:
         raise ConvletError(f'{path} names no model. Add a line such as source = "model.onnx".')
     source, preprocess = table["source"], table.get("preprocess", {})
     options = LoadOptions(**{k: v for k, v in (table | preprocess).items() if k in OPTIONS})
+    # Every release spells out this key, and people have no reason to.
+    written = table.get("labels") == "labels.txt" and "reduced_decode" in preprocess
     return Manifest(
         source if source.startswith(HUB_PREFIX) else path.parent / source,
         options.with_paths(path.parent.joinpath),
         table.get("output"),
         {key: value for key, value in preprocess.items() if key not in OPTIONS},
+        path.with_name("labels.txt") if written else None,
     )
 
 

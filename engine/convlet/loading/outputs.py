@@ -2,9 +2,14 @@
 
 from difflib import get_close_matches
 
+import numpy as np
+
 from convlet.errors import ConvletError
-from convlet.graph import Builder, Graph, Port
+from convlet.graph import Builder, Graph, Node, Port, Tensor
 from convlet.graph import operators as ops
+
+_SLACK = 0.01  # for rounding, and for the epsilon that is added before a logarithm
+_MOST_PROBED = 1 << 20  # scores
 
 
 def put_first(graph: Graph, scores: str) -> None:
@@ -33,13 +38,54 @@ def named_port(graph: Graph, name: str) -> Port:
 
 def ending(graph: Graph) -> str:
     """What the first output is, in the words of the manifest's `output`."""
-    producers = graph.producers()
-    node = producers.get(graph.outputs[0].tensor)
-    while node and isinstance(node.op, ops.Convert | ops.Reshape | ops.Transpose):
-        node = producers.get(node.inputs[0])
+    node = _maker(graph.outputs[0].tensor, graph.producers())
     match node.op if node else None:
         case ops.Softmax():
             return "probabilities"
         case ops.Unary("sigmoid") | ops.Conv(activation=ops.Unary("sigmoid")):
             return "sigmoid"
-    return "logits"
+    return _probe(graph)
+
+
+def _probe(graph: Graph) -> str:
+    """Runs what follows the last learned layers on random logits, and sees what comes out.
+
+    A softmax may be spelled with exp, or be clipped, averaged or summed into groups.
+    """
+    output, tail, needed = graph.outputs[0].tensor, list[Node](), {graph.outputs[0].tensor}
+    producers = graph.producers()
+    for node in reversed(graph.nodes):
+        learned = isinstance(node.op, ops.Conv | ops.MatMul | ops.Attention)
+        if node.output in needed and (not learned or _sums_groups(node, producers)):
+            tail.insert(0, node)
+            needed = (needed - {node.output}) | {x for x in node.inputs if x.data is None}
+    kinds = {node.kind for node in tail}
+    if not kinds & {"softmax", "exp", "sigmoid"} or output.size > _MOST_PROBED:
+        return "logits"
+    from convlet.graph.reference import evaluate_nodes
+
+    random = np.random.default_rng(0)
+    for spread in (1, 4, 4, 4):
+        logits = {
+            x: random.normal(0, spread, x.shape) for x in sorted(needed, key=lambda x: x.shape)
+        }
+        stored = {x: x.quant.encode(real) if x.quant else real for x, real in logits.items()}
+        scores = evaluate_nodes(tail, stored)[output]
+        scores = output.quant.decode(scores) if output.quant else scores
+        if not ((scores > -_SLACK) & (scores < 1 + _SLACK)).all():
+            return "logits"
+    return "probabilities" if kinds & {"softmax", "exp"} else "sigmoid"
+
+
+def _sums_groups(node: Node, producers: dict[Tensor, Node]) -> bool:
+    """Whether this is a fully connected layer that reads a softmax."""
+    before = _maker(node.inputs[0], producers)
+    return node.kind == "fully_connected" and before is not None and before.kind == "softmax"
+
+
+def _maker(tensor: Tensor, producers: dict[Tensor, Node]) -> Node | None:
+    """The node that computes a tensor's values, whatever then moves or converts them."""
+    node = producers.get(tensor)
+    while node and isinstance(node.op, ops.Convert | ops.Reshape | ops.Transpose):
+        node = producers.get(node.inputs[0])
+    return node

@@ -14,9 +14,9 @@ from convlet import backends
 from convlet.backends.planfile import PlanFile, unnamed_file
 from convlet.errors import ConvletError, DamagedPlan
 from convlet.graph import Graph
-from convlet.loading.download import imagenet_names
 from convlet.loading.info import ModelInfo
 from convlet.loading.options import NO_OPTIONS, OPTIONS, LoadOptions
+from convlet.loading.outputs import put_first
 from convlet.loading.recipe import Facts, Recipe, resolve
 from convlet.loading.source import Source, locate
 from convlet.system import cache
@@ -31,27 +31,27 @@ class Prepared(ModelInfo):
 
 def fetch(model: str | os.PathLike[str], options: LoadOptions = NO_OPTIONS) -> None:
     """Downloads a model's files, unless they are here, and neither parses nor compiles them."""
-    if locate(model, options).options.labels == "imagenet":
-        imagenet_names(download=True)
+    locate(model, options)
 
 
 def prepare(
     model: str | os.PathLike[str], options: LoadOptions = NO_OPTIONS, download: bool = True
 ) -> Prepared:
     """Without `download`, the network is never used."""
-    return prepare_source(locate(model, options, download), download=download)
+    return prepare_source(locate(model, options, download))
 
 
-def prepare_source(
-    source: Source, wanted: Sequence[str] = (), download: bool = True, features: bool = False
-) -> Prepared:
+def prepare_source(source: Source, wanted: Sequence[str] = (), features: bool = False) -> Prepared:
     """`wanted` tensors replace the outputs. With `features`, the one output is what `embed` gives.
 
     The version and the recipe are those of the whole model in either case.
     """
     content = source.content_hash()
     plan = _plan(source, content, wanted, features)
-    recipe = resolve(source.id, source.manifest, Facts.from_dict(plan.extra), download)
+    facts = Facts.from_dict(plan.extra)
+    if (chosen := source.with_scores_chosen(facts.sizes(), facts.metadata)) is not source:
+        return prepare_source(chosen, wanted, features)
+    recipe = resolve(source.id, source.manifest, facts)
     local = [*([] if source.pinned else source.files()), source.options.labels]
     return _prepared(
         plan,
@@ -117,7 +117,9 @@ def _plan(source: Source, content: str, wanted: Sequence[str], features: bool) -
     def write(file: BinaryIO) -> None:
         from convlet.passes import optimize
 
-        graph = source.graph()
+        graph = source.imported()  # the key knows nothing of the labels, which may choose too
+        if source.options.scores:
+            put_first(graph, source.options.scores)
         facts = Facts.of(graph)
         graph = source.features(graph).extractor() if features else optimize(graph, wanted)
         backend.compile(graph, file, choices, asdict(facts))

@@ -1,23 +1,26 @@
 """How a model classifies: its manifest and its own metadata, resolved into plain choices."""
 
+import functools
+import logging
 import math
-import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
 from convlet.backends.interface import TensorInfo
 from convlet.errors import ConvletError
-from convlet.graph import Graph, Metadata
+from convlet.graph import Graph, Metadata, Shape
 from convlet.image import Box, Preprocess
 from convlet.image.preprocess import Resize
 from convlet.loading import label_files
-from convlet.loading.download import imagenet_names
+from convlet.loading.labels import beside, fit, imagenet_names
 from convlet.loading.manifest import Manifest
 from convlet.loading.options import PRESETS
 from convlet.loading.outputs import ending
 
 CROP_FRACTION = 0.875
+
+_TASKS = {"detect": "a detector", "obb": "a detector", "segment": "a segmenter"}
 
 
 class CannotClassify(ConvletError):
@@ -53,7 +56,9 @@ class Recipe:
     def require(self) -> tuple[tuple[str, ...], Preprocess]:
         """All that classifying needs, or one error for all that is missing."""
         if self.labels is None or self.preprocess is None:
-            raise CannotClassify(f"{self.no_preprocess} {self.no_labels}".strip())
+            raise CannotClassify(
+                " ".join(dict.fromkeys([self.no_preprocess, self.no_labels])).strip()
+            )
         return self.labels, self.preprocess
 
 
@@ -65,11 +70,20 @@ class Facts:
     output_size: int
     ending: str  # what the graph gives, in the words of the manifest's `output`
     metadata: Metadata
+    shapes: dict[str, Shape] = field(default_factory=dict)  # of every output, by name
 
     @classmethod
     def of(cls, graph: Graph) -> "Facts":
         size = graph.outputs[0].tensor.size
-        return cls(TensorInfo.of(graph.input), size, ending(graph), graph.metadata)
+        shapes = {port.name: port.tensor.shape for port in graph.outputs}
+        return cls(TensorInfo.of(graph.input), size, ending(graph), graph.metadata, shapes)
+
+    def sizes(self) -> dict[str, int]:
+        return {name: math.prod(shape) for name, shape in self.shapes.items()}
+
+    def score_counts(self) -> list[int]:
+        """The sizes of the outputs that could be scores: those that are one row."""
+        return [math.prod(s) for s in self.shapes.values() if math.prod(s) == max(s, default=1)]
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Facts":
@@ -79,22 +93,24 @@ class Facts:
             for key, value in fields["metadata"].items()
         }
         info = TensorInfo.from_dict(fields["input"])
-        return cls(info, fields["output_size"], fields["ending"], Metadata(**metadata))
+        shapes = {name: tuple(shape) for name, shape in fields["shapes"].items()}
+        return cls(info, fields["output_size"], fields["ending"], Metadata(**metadata), shapes)
 
 
 class _Missing(Exception):
     """Nobody said it. A choice that was made wrongly is a ConvletError instead."""
 
 
-def resolve(name: str, manifest: Manifest, facts: Facts, download: bool = True) -> Recipe:
+def resolve(name: str, manifest: Manifest, facts: Facts) -> Recipe:
     """The manifest's keys win over its preset, and the preset over the model's metadata."""
     labels, no_labels, preprocess, no_preprocess = None, "", None, ""
+    if other := other_task(name, facts):
+        return Recipe("logits", "none", None, None, other, other)
     try:
-        labels = _labels(manifest.options.labels, facts, download)
+        labels = _labels(manifest, facts)
     except _Missing as reason:
-        no_labels = (
-            f"{name} {reason}. Give --labels, or add labels = ... to model.toml: a file of "
-            'class names, "imagenet" or "index".'
+        no_labels = other_task(name, facts, by_shape=True) or (
+            f"{name} {reason}. {_labels_advice(manifest.source, facts)}"
         )
     try:
         preprocess = _preprocess(manifest.preprocess_table(), facts)
@@ -111,7 +127,38 @@ def resolve(name: str, manifest: Manifest, facts: Facts, download: bool = True) 
     return Recipe(output, activation, labels, preprocess, no_labels, no_preprocess)
 
 
-def _labels(given: str | os.PathLike[str] | None, facts: Facts, download: bool) -> tuple[str, ...]:
+def other_task(name: str, facts: Facts, by_shape: bool = False) -> str | None:
+    """Why the model is no classifier, if it says so or, with `by_shape`, its outputs show it."""
+    advice = "Convlet serves classifiers, which give one score for each class."
+    if (task := facts.metadata.task) not in (None, "classify"):
+        return f"{name} is {_TASKS.get(str(task), 'no classifier')}: its task is {task!r}. {advice}"
+    if by_shape and facts.shapes and not facts.score_counts():
+        shape = " x ".join(map(str, next(iter(facts.shapes.values()))))
+        return (
+            f"{name} gives {shape}, as a detector or a segmenter does. {advice} If it is there "
+            "to embed, name its tensor with --features."
+        )
+    return None
+
+
+def _labels_advice(source: Path | str, facts: Facts) -> str:
+    local = isinstance(source, Path) and facts.shapes and source.is_file()
+    match beside(Path(source), facts.score_counts()) if local else []:
+        case []:
+            return (
+                "Give --labels, or add labels = ... to model.toml: a file of class names, "
+                '"imagenet" or "index".'
+            )
+        case [file]:
+            return (
+                f"{file.name} beside it fits: give --labels {file}, or let `convlet add` take it."
+            )
+        case files:
+            return f"{' and '.join(f.name for f in files[:5])} beside it fit. Choose with --labels."
+
+
+def _labels(manifest: Manifest, facts: Facts) -> tuple[str, ...]:
+    given = manifest.options.labels
     outputs, chosen = facts.output_size, given or facts.metadata.labels
     if not chosen:
         raise _Missing("has no class names")
@@ -124,9 +171,11 @@ def _labels(given: str | os.PathLike[str] | None, facts: Facts, download: bool) 
                 f'labels = "imagenet" is for 1000 or 1001 classes, but the model has {outputs} '
                 "outputs. Give a file of class names."
             )
-        return ("background",) * (outputs - 1000) + imagenet_names(download)
-    names = label_files.read(Path(given)) if given else tuple(facts.metadata.labels or ())
-    if len(names) == outputs or (outputs, len(names)) == (1, 2):
+        return ("background",) * (outputs - 1000) + imagenet_names()
+    names = tuple(facts.metadata.labels or ())
+    if given:
+        names = label_files.read(Path(given), written=given == manifest.own_labels)
+    if fit(len(names), outputs):
         return names
     if not given:
         raise _Missing(f"names {len(names)} classes but has {outputs} outputs")
@@ -134,6 +183,7 @@ def _labels(given: str | os.PathLike[str] | None, facts: Facts, download: bool) 
         1: 'If the first is "background" or a heading, remove it.',
         -1: 'If the model\'s first class is "background", add that line.',
     }.get(len(names) - outputs, "Give one name for each output.")
+    advice = other_task("It", facts, by_shape=True) or advice
     raise ConvletError(
         f"{given} has {len(names)} labels but the model has {outputs} outputs. {advice}"
     )
@@ -144,9 +194,11 @@ def _preprocess(given: dict[str, Any], facts: Facts) -> Preprocess:
     preset = given.pop("preset", None)
     implied = PRESETS[preset] if preset else vars(facts.metadata)
     if not preset and isinstance(side := facts.metadata.resize, int):
-        implied = {**implied, "resize": _with_margin(size, max(size) / side)}
+        implied = {**implied, "resize": with_margin(size, max(facts.metadata.size or size) / side)}
     if facts.input.dtype == "uint8":
         # Its scale and zero point already stand for the normalisation.
+        if preset and not given.keys() & {"mean", "std"}:
+            _mention_if_other(preset, facts.input)
         implied = {**implied, "mean": None, "std": None}
     keys = {key: value for key, value in {**implied, **given}.items() if value is not None}
     channels = given.get("channels", "gray" if count == 1 else keys.get("channels", "rgb"))
@@ -157,12 +209,13 @@ def _preprocess(given: dict[str, Any], facts: Facts) -> Preprocess:
         mean, std = (_per_channel(k, keys.get(k, n), count) for k, n in (("mean", 0), ("std", 1)))
     elif facts.input.dtype != "uint8":
         raise _Missing(
-            "does not say which range of pixel values it takes. Give --preset, or add preset = "
-            f"... (or mean and std) under [preprocess] in model.toml: {', '.join(PRESETS)}"
+            "does not say which range of pixel values it takes. Give --preset "
+            f"({', '.join(PRESETS)}) or --mean and --std, or those keys in model.toml. "
+            "`convlet add --images` finds it from labelled photos"
         )
     return Preprocess(
         size=size,
-        resize=keys.get("resize", _with_margin(size, CROP_FRACTION)),
+        resize=keys.get("resize", with_margin(size, CROP_FRACTION)),
         interpolation=keys.get("interpolation", "bilinear"),
         channels=channels,
         mean=mean,
@@ -172,7 +225,21 @@ def _preprocess(given: dict[str, Any], facts: Facts) -> Preprocess:
     )
 
 
-def _with_margin(size: tuple[int, int], fraction: float) -> Resize:
+@functools.cache  # once is enough
+def _mention_if_other(preset: str, info: TensorInfo) -> None:
+    """Warns that a preset's values are not used, unless the input's encoding comes to the same."""
+    mean, std = PRESETS[preset]["mean"], PRESETS[preset]["std"]
+    scale, zero = (info.quant.scale, info.quant.zero) if info.quant else (1, 0)
+    same = not isinstance(mean, tuple) and abs(mean - zero) <= 1 and abs(std * scale - 1) < 0.02
+    if preset != "raw" and not same:
+        logging.getLogger("convlet").warning(
+            "The input is uint8 and takes raw pixels, so the mean and deviation of the preset %s "
+            "are not applied. To apply them, give --mean and --std.",
+            preset,
+        )
+
+
+def with_margin(size: tuple[int, int], fraction: float) -> Resize:
     """What a photo must cover for the input to be this fraction of it, along both axes."""
     height, width = (math.floor(side / fraction + 1e-6) for side in size)
     return height if size[0] == size[1] else (height, width)
@@ -194,6 +261,13 @@ def _image_shape(
             count = 1
         case (1, pixels) if size and pixels == math.prod(size):
             (height, width), count = size, 1
+        case (1, pixels):
+            side = math.isqrt(pixels)
+            example = f", such as {side}x{side}" if side * side == pixels else ""
+            raise _Missing(
+                f"takes one row of {pixels} values. If they are a grey image, give its height "
+                f"and width with --size{example}"
+            )
         case _:
             raise _Missing(f"takes shape {info.shape}, which is not a grey or colour image")
     if size and tuple(size) != (height, width):

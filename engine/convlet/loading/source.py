@@ -4,19 +4,20 @@
 """
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from convlet import formats
 from convlet.errors import ConvletError
 from convlet.formats import checkpoint_files
 from convlet.formats.identify import identify
-from convlet.graph import Graph
+from convlet.graph import Graph, Metadata
 from convlet.loading import download as hub_files
+from convlet.loading import exported, labels, outputs
 from convlet.loading import manifest as manifests
-from convlet.loading import outputs
 from convlet.loading.manifest import FILE_NAME, HUB_PREFIX, Manifest
 from convlet.loading.options import NO_OPTIONS, LoadOptions
 from convlet.loading.recipe import Facts, Recipe, resolve
@@ -35,6 +36,7 @@ class Source:
     manifest: Manifest
     path: Path  # the graph's file, or a checkpoint's safetensors or their index
     pinned: str | None = None  # its hub name with the commit, if it came from the hub
+    configuration: tuple[Path, ...] = ()  # transformers' files, beside an export with no manifest
 
     @property
     def is_checkpoint(self) -> bool:
@@ -58,6 +60,15 @@ class Source:
         """Whether it was given class names, which "index" is not."""
         return self.options.labels not in (None, "index")
 
+    def with_options(self, **options: Any) -> "Source":
+        return replace(self, manifest=self.manifest.overridden(LoadOptions(**options)))
+
+    def with_scores_chosen(self, sizes: Mapping[str, int], metadata: Metadata) -> "Source":
+        """Itself, unless the labels fit another output than the first. `sizes` are by name."""
+        given = self.options.labels or metadata.labels
+        name = None if self.options.scores else labels.fitting_output(sizes, given)
+        return self.with_options(scores=name) if name else self
+
     def files(self) -> list[Path]:
         """Every file that the Graph is made from, starting with `path`."""
         if self.is_checkpoint:
@@ -70,7 +81,7 @@ class Source:
         if others is None or not all(map(os.path.isfile, others)):
             others = [str(path) for path in formats.companions(self.path)]
             cache.remember(key, others)
-        return [self.path, *map(Path, others)]
+        return [self.path, *map(Path, others), *self.configuration]
 
     def content_hash(self) -> str:
         try:
@@ -80,9 +91,10 @@ class Source:
 
     def graph(self) -> Graph:
         """A new Graph, with the scores as its first output."""
-        graph = self._imported()
-        if self.options.scores:
-            outputs.put_first(graph, self.options.scores)
+        graph = self.imported()
+        sizes = {port.name: port.tensor.size for port in graph.outputs}
+        if scores := self.with_scores_chosen(sizes, graph.metadata).options.scores:
+            outputs.put_first(graph, scores)
         return graph
 
     def features(self, graph: Graph) -> "Features":
@@ -91,11 +103,14 @@ class Source:
 
         return find(graph, self.options.features, self.labelled or bool(graph.metadata.labels))
 
-    def _imported(self) -> Graph:
+    def imported(self) -> Graph:
+        """A new Graph, as the importer gives it."""
         if self.is_checkpoint:
             from convlet.formats import hub
 
             return hub.read(self.path, self.path.with_name(hub_files.CONFIG), self.options.size)
+        if self.configuration and not self.weights:
+            return exported.read(self.path, self.configuration[0], self.options.size)
         return formats.read(self.path, self.weights, self.options.size)
 
 
@@ -105,7 +120,7 @@ def read(
     """The unoptimised Graph of any model, and how it classifies."""
     source = locate(model, options, download)
     graph = source.graph()
-    return graph, resolve(source.id, source.manifest, Facts.of(graph), download)
+    return graph, resolve(source.id, source.manifest, Facts.of(graph))
 
 
 def locate(
@@ -115,7 +130,9 @@ def locate(
     name, manifest = _manifest(model)
     manifest = manifest.overridden(options.with_paths(_absolute))
     if isinstance(manifest.source, Path):
-        source = Source(name, manifest, _model_file(manifest.source))
+        path = _model_file(manifest.source)
+        beside = exported.configuration(path) if manifest.bare else []
+        source = Source(name, replace(manifest, source=path), path, None, tuple(beside))
     else:
         hub_name = hub_files.HubName.parse(manifest.source)
         path = hub_files.checkpoint(hub_name, download)
@@ -151,13 +168,19 @@ def _manifest(model: str | os.PathLike[str]) -> tuple[str, Manifest]:
         return path.parent.name if path.name == FILE_NAME else path.stem, manifests.read(path)
     if path.name in (hub_files.CONFIG, hub_files.WEIGHTS, checkpoint_files.INDEX):
         path = path.parent
-    return path.name if path.is_dir() else path.stem.removesuffix(".param"), Manifest(path)
+    return path.name if path.is_dir() else path.stem.removesuffix(".param"), Manifest(
+        path, bare=True
+    )
 
 
 def _model_file(path: Path) -> Path:
     if os.path.isdir(path):
         if found := checkpoint_files.weights_in(path):
             return found
+        files = exported.model_files(path)
+        # Any other may be a model folder that is being copied, whose manifest is yet to come.
+        if len(files) == 1 and exported.describes_itself(files[0]):
+            return files[0]
         if os.path.isfile(path / hub_files.CONFIG):
             raise ConvletError(
                 f"{path} has no {hub_files.WEIGHTS}. Save the checkpoint as safetensors, "

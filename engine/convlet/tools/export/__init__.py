@@ -3,7 +3,7 @@
 `convlet add` calls `located` where it would call `locate`, and copies the files as usual:
 
     with export.located(model, options, progress) as source:
-        folder.add(source, models, name)
+        folder.add(source, prepare_source(source), models / name)
 
 A repository's own code is never run, and its weights are read from safetensors alone.
 """

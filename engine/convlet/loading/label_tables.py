@@ -1,0 +1,127 @@
+"""Class names from a table: which column has the names, and which the class numbers."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+
+from convlet.errors import ConvletError
+from convlet.formats.class_names import in_order
+
+Rows = list[list[str]]
+
+_TITLE_ROWS = 5  # that may stand above a heading
+_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")  # spreadsheets and pandas write 3 as 3.0
+_IDENTIFIER = re.compile(r"n[0-9]+|/[mg]/\w+|[0-9.,-]+")  # WordNet's, Freebase's, or any figure
+_NUMBER_HEADING = re.compile(r"(class|label|category)?(index|idx|id|number|num|no|nr)|#")
+# From the surest sign of the names to the weakest.
+_NAME_HEADINGS = tuple(
+    map(re.compile, (r"(class|label|category)?names?", r"label|class|category", r"\w+name"))
+)
+
+
+def parse(text: str, is_csv: bool) -> tuple[str, ...] | None:
+    """None unless it is plainly a table: "tench, Tinca tinca" is one name."""
+    readings = [rows for delimiter in ",;\t|" if (rows := _rows(text, delimiter))]
+    for rows in readings:
+        for start, row in enumerate(rows[:_TITLE_ROWS]):
+            body = rows[start + 1 :]
+            if len(row) > 1 and _is_heading(row) and body and _is_even([row, *body]):
+                return from_rows(body, row)
+    for rows in readings:
+        if len(rows) > 1 and len(rows[0]) > 1 and _is_even(rows):
+            columns = _numbers(rows).values()
+            spaced = any(cell[:1] == " " for row in rows for cell in row[2:])  # "0,cat, tabby"
+            if not spaced and any(is_csv or 0 in c or _is_numbering(c) for c in columns):
+                return from_rows(rows, None)
+    return None
+
+
+def is_name_heading(cell: str) -> bool:
+    return any(heading.fullmatch(_word(cell)) for heading in _NAME_HEADINGS[:2])
+
+
+def from_rows(rows: Rows, heading: Sequence[str] | None) -> tuple[str, ...]:
+    if not _is_even(rows):
+        raise ConvletError("its entries differ in length. Give each class a number and a name.")
+    words = list(map(_word, heading)) if heading is not None else [""] * len(rows[0])
+    numbers = _numbers(rows)
+    column = _name_column(rows, words, numbers)
+    numbers.pop(column, None)
+    names = [row[column].strip() for row in rows]
+    if "" in names:
+        raise ConvletError(f"entry {names.index('') + 1} has no name. Name that class.")
+    # A column may also count photos or name a database's ids. Only a heading excuses it.
+    chosen = [n for at, n in numbers.items() if _is_numbering(n)] or [
+        n for at, n in numbers.items() if not words[at] or _NUMBER_HEADING.fullmatch(words[at])
+    ]
+    for at, word in enumerate(words):
+        if _NUMBER_HEADING.fullmatch(word) and at not in numbers and not chosen:
+            _check_no_numbers(rows, at)
+    orders = {tuple(in_order(list(zip(n, names, strict=True)))) for n in chosen}
+    if len(orders) > 1:
+        raise ConvletError("two of its columns could be the class numbers. Keep only one of them.")
+    return orders.pop() if orders else tuple(names)
+
+
+def _name_column(rows: Rows, words: Sequence[str], numbers: dict[int, list[int]]) -> int:
+    texts = [
+        at
+        for at in range(len(words))
+        if not all(_IDENTIFIER.fullmatch(row[at].strip()) for row in rows)
+    ]
+    named = (
+        [at for at in texts or range(len(words)) if heading.fullmatch(words[at])]
+        for heading in _NAME_HEADINGS
+    )
+    found = next(
+        filter(None, named), texts or [at for at in range(len(words)) if at not in numbers]
+    )
+    if not found and len(words) == 2 and _is_numbering(numbers[0]):
+        found = [1]  # names that are numbers, such as speed limits
+    if len(found) != 1:
+        raise ConvletError(
+            'it is not clear which column has the class names. Head that one "name".'
+        )
+    return found[0]
+
+
+def _check_no_numbers(rows: Rows, column: int) -> None:
+    """With one bad number, the rows' order is no safe substitute for the others."""
+    cells = [row[column].strip() for row in rows]
+    if any(map(_NUMBER.fullmatch, cells)):
+        bad = next(cell for cell in cells if not _NUMBER.fullmatch(cell))
+        raise ConvletError(f"{bad!r:.40} is not a class number. Number the classes from 0.")
+
+
+def _rows(text: str, delimiter: str) -> Rows:
+    """Without the empty rows and columns that spreadsheets leave."""
+    try:
+        rows = [r for r in csv.reader(io.StringIO(text), delimiter=delimiter) if "".join(r).strip()]
+    except csv.Error:
+        return []
+    used = {at for row in rows for at, cell in enumerate(row) if cell.strip()}
+    return [[cell for at, cell in enumerate(row) if at in used] for row in rows]
+
+
+def _numbers(rows: Rows) -> dict[int, list[int]]:
+    """The columns of whole numbers, by position."""
+    columns = ([_NUMBER.fullmatch(c.strip()) for c in cells] for cells in zip(*rows, strict=True))
+    return {at: [int(m[1]) for m in found if m] for at, found in enumerate(columns) if all(found)}
+
+
+def _is_numbering(numbers: list[int]) -> bool:
+    return sorted(numbers) in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
+
+
+def _is_even(rows: Rows) -> bool:
+    return len(set(map(len, rows))) == 1
+
+
+def _is_heading(row: list[str]) -> bool:
+    known = [is_name_heading(cell) or _NUMBER_HEADING.fullmatch(_word(cell)) for cell in row]
+    return any(known) and not any(_NUMBER.fullmatch(cell.strip()) for cell in row)
+
+
+def _word(heading: str) -> str:
+    return re.sub(r'[\s_."-]+', "", heading.lower())

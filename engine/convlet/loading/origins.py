@@ -1,0 +1,67 @@
+"""What was chosen for a model, and by whom: a flag, its folder, a preset or its own files."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from convlet.loading.manifest import FILE_NAME
+from convlet.loading.options import PRESETS
+from convlet.loading.prepare import Prepared
+from convlet.loading.recipe import Facts
+from convlet.loading.source import Source
+
+_DEFAULT = "the default"
+
+
+class Choice(NamedTuple):
+    key: str  # as in model.toml
+    value: str
+    origin: str
+
+
+def choices(source: Source, prepared: Prepared, known: dict[str, str]) -> list[Choice]:
+    """`known` has the origins that only the caller can tell, by key."""
+    recipe, metadata = prepared.recipe, Facts.from_dict(prepared.plan.extra).metadata
+    own, preset = metadata.origin or "the model's metadata", source.options.preset
+    given = {**source.options.given(), **source.manifest.preprocess}
+    if source.manifest.output:
+        given["output"] = source.manifest.output
+
+    def origin(key: str, otherwise: str) -> str:
+        return known.get(key) or (FILE_NAME if key in given else otherwise)
+
+    def implied(key: str) -> str:
+        if preset:
+            return f"the preset {preset}" if key in PRESETS[preset] else _DEFAULT
+        return own if getattr(metadata, key) is not None else _DEFAULT
+
+    rows = []
+    if names := recipe.labels:
+        file = source.options.labels
+        place = f"{file.name}, " if isinstance(file, Path) else ""
+        value = f"{len(names)}, from {names[0]!r:.30} to {names[-1]!r:.30}"
+        rows.append(Choice("labels", value, place + origin("labels", own)))
+        if len(prepared.outputs) > 1 or source.options.scores:
+            fitting = origin("scores", "the output that fits the labels")
+            rows.append(Choice("scores", prepared.outputs[0].name, fitting))
+        rows.append(Choice("output", recipe.output, origin("output", "the model's last layers")))
+    if steps := recipe.preprocess:
+        size = origin("size", own if metadata.size == steps.size else "the model's input")
+        rows.append(Choice("size", text(steps.size, "x"), size))
+        for key in ("resize", "interpolation", "channels", "mean", "std"):
+            if (chosen := getattr(steps, key)) is not None:
+                value = text(chosen, "x" if key == "resize" else ",")
+                rows.append(Choice(key, value, origin(key, implied(key))))
+        if steps.mean is None:
+            rows.append(Choice("values", "raw pixels", "the model's 8-bit input"))
+    for key in ("crop", "features", "device", "precision"):
+        if key in given:
+            rows.append(Choice(key, text(given[key], ","), origin(key, _DEFAULT)))
+    return rows
+
+
+def text(value: object, separator: str) -> str:
+    """As a flag takes it."""
+    if not isinstance(value, tuple):
+        return str(value)
+    numbers = [f"{number:g}" for number in value]
+    return numbers[0] if numbers == numbers[:1] * 3 else separator.join(numbers)

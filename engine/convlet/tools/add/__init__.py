@@ -1,0 +1,98 @@
+"""Makes a model folder from a model as its tool exported it, with every choice written down."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from convlet.errors import ConvletError
+from convlet.loading import exported, folder, labels
+from convlet.loading.manifest import FILE_NAME
+from convlet.loading.options import NO_OPTIONS, LoadOptions
+from convlet.loading.origins import Choice, choices
+from convlet.loading.prepare import Prepared, prepare_source
+from convlet.loading.recipe import CannotClassify, Facts, other_task
+from convlet.loading.source import Source, built_in
+from convlet.tools import export
+from convlet.tools.add.trial import Trial, try_preprocessing
+from convlet.tools.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Added:
+    folder: Path
+    choices: list[Choice]
+    classifies: bool  # or else it only embeds
+    trial: Trial | None  # if there were photos
+    undo: str | None  # the command that brings back the model that it replaced
+
+
+def add(
+    model: str | os.PathLike[str],
+    models: Path,
+    name: str | None = None,
+    options: LoadOptions = NO_OPTIONS,
+    *,
+    images: Path | None = None,
+    copy: bool = False,
+    force: bool = False,
+    progress: Progress = silent,
+) -> Added:
+    """Writes `models/name`. The preprocessing is tried on `images`, a folder for each class."""
+    if name is not None:
+        folder.check_free(folder.place(models, name), force)  # before any long download
+    file = _sole_file(model)
+    with export.located(file or model, options, progress) as source:
+        out = folder.place(models, name or folder.id_like(file.parent.name if file else source.id))
+        folder.check_free(out, force)
+        origins = {key: f"--{key}" for key in options.given()}
+        prepared = prepare_source(source)
+        if not prepared.recipe.labels and (names := _labels_beside(source, prepared)):
+            source = source.with_options(labels=names)
+            origins["labels"], prepared = "found beside the model", prepare_source(source)
+        _check_purpose(source, prepared, bool(images))
+        trial = None
+        if images:
+            trial = try_preprocessing(source, prepared, images, options, progress)
+            source = source.with_options(**trial.winner.options)
+            origins |= dict.fromkeys(trial.winner.options, "measured on the photos")
+            prepared = prepare_source(source)
+        draft = folder.add(replace(source, pinned=None) if copy else source, prepared, out, force)
+        chosen = choices(source, prepared, origins)
+    return Added(out, chosen, bool(prepared.recipe.labels), trial, draft.undo)
+
+
+def _sole_file(model: str | os.PathLike[str]) -> Path | None:
+    """The one model file in a plain folder, which `locate` would not take for a model."""
+    path = Path(os.path.abspath(os.path.expanduser(model)))
+    if model in built_in() or not os.path.isdir(path) or os.path.exists(path / FILE_NAME):
+        return None
+    files = [] if any(path.glob("*.safetensors")) else exported.model_files(path)
+    return files[0] if len(files) == 1 else None
+
+
+def _labels_beside(source: Source, prepared: Prepared) -> Path | None:
+    if source.pinned or source.options.features:
+        return None
+    found = labels.beside(source.path, Facts.from_dict(prepared.plan.extra).score_counts())
+    return found[0] if len(found) == 1 else None
+
+
+def _check_purpose(source: Source, prepared: Prepared, measuring: bool) -> None:
+    """A model folder classifies, unless its model has no head and so is there to embed."""
+    recipe, facts = prepared.recipe, Facts.from_dict(prepared.plan.extra)
+    named = recipe.labels and source.options.labels != "index"
+    if (other := other_task(source.id, facts, by_shape=not named)) and not source.options.features:
+        raise ConvletError(other)
+    embeds = not (recipe.labels or measuring) and _only_embeds(source, facts)
+    lacking = ("" if measuring else recipe.no_preprocess, "" if embeds else recipe.no_labels)
+    if any(lacking):
+        raise CannotClassify(" ".join(dict.fromkeys(filter(None, lacking))))
+
+
+def _only_embeds(source: Source, facts: Facts) -> bool:
+    if source.options.features:
+        return True
+    counts = facts.score_counts()
+    if facts.ending != "logits" or facts.metadata.labels or len(counts) != 1:
+        return False
+    return not labels.beside(source.path, counts) and not source.features(source.graph()).head
