@@ -17,13 +17,18 @@ typedef struct {
                          than `length` */
     int32_t *first;   /* scratch: out */
     float *weights;   /* scratch: out * taps */
+
+    /* With chroma, that of source pixel i lies (chroma_offset + i) / 2 * chroma_step bytes on. */
+    int64_t chroma_step;
+    int32_t chroma_offset;
 } convlet_resize_axis;
 
 typedef struct {
     const uint8_t *pixels;    /* the top left one */
     int32_t pixel_bytes;      /* 1 for grey; 4 for red, green, blue and one that is
                                  ignored */
-    int32_t to_gray;          /* filter the luma of four-byte pixels, not their colours */
+    const uint8_t *u, *v;     /* NULL, or the chroma that makes one-byte pixels BT.601 video */
+    int32_t to_gray;          /* filter the luma of pixels, not their colours */
     int32_t bicubic;          /* or else bilinear */
     convlet_resize_axis x, y; /* x is filtered first; a caller may swap them */
 

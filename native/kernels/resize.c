@@ -90,6 +90,55 @@ INLINE void load_band(const convlet_resize_job *job, int top, reading how) {
     }
 }
 
+/* One byte for each row of a band, in all four floats of its pixel. */
+INLINE void spread(const uint8_t *const rows[BAND_ROWS], int64_t at, vf column[COLUMN_VECTORS]) {
+    uint32_t pixels[BAND_ROWS];
+    EACH(r, BAND_ROWS)
+        pixels[r] = read_pixel(rows[r] + at, GRAY);
+    EACH(v, COLUMN_VECTORS)
+        column[v] = v_load_u8(pixels + v * LANES / PIXEL);
+}
+
+#define EACH_ROW(...) {__VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__}
+
+/* BT.601 of limited range, as OpenCV converts it: a chroma sample serves its two by two pixels.
+ * Colours clip before they are filtered, so the filter cannot run on the planes themselves. */
+NOINLINE void load_video_band(const convlet_resize_job *job, int top) {
+    static const float from_u[COLUMN] = EACH_ROW(0, -0.391f, 2.018f, 0);
+    static const float from_v[COLUMN] = EACH_ROW(1.596f, -0.813f, 0, 0);
+    const convlet_resize_axis across = job->x, down = job->y;
+    const int left = across.first[0], right = across.first[across.out - 1] + across.taps;
+    const uint8_t *y_rows[BAND_ROWS], *u_rows[BAND_ROWS], *v_rows[BAND_ROWS];
+    EACH(r, BAND_ROWS) {
+        const int row = least(top + r, down.length - 1);
+        y_rows[r] = job->pixels + row * down.step;
+        u_rows[r] = job->u + (down.chroma_offset + row) / 2 * down.chroma_step;
+        v_rows[r] = job->v + (down.chroma_offset + row) / 2 * down.chroma_step;
+    }
+    float *column = job->band;
+    for (int x = left; x < right;) {
+        const int pair = (across.chroma_offset + x) / 2;
+        vf blue[COLUMN_VECTORS], red[COLUMN_VECTORS], tint[COLUMN_VECTORS], luma[COLUMN_VECTORS];
+        spread(u_rows, pair * across.chroma_step, blue);
+        spread(v_rows, pair * across.chroma_step, red);
+        EACH(v, COLUMN_VECTORS)
+            tint[v] = v_fma(blue[v] - v_splat(128), v_load(from_u + v * LANES),
+                            (red[v] - v_splat(128)) * v_load(from_v + v * LANES));
+        const int end = least(2 * pair + 2 - across.chroma_offset, right);
+        for (; x < end; x++, column += COLUMN) {
+            spread(y_rows, x * across.step, luma);
+            EACH(v, COLUMN_VECTORS) {
+                const vf above_black = v_max(luma[v] - v_splat(16), v_splat(0));
+                const vf colour = v_fma(above_black, v_splat(1.164f), tint[v]);
+                v_store(column + v * LANES, v_clamp(colour, v_splat(0), v_splat(255)));
+            }
+        }
+    }
+    if (job->to_gray)
+        for (float *p = job->band; p < column; p += PIXEL)
+            p[0] = p[1] = p[2] = 0.299f * p[0] + 0.587f * p[1] + 0.114f * p[2];
+}
+
 NOINLINE void filter_band(const convlet_resize_job *job, float *const rows[BAND_ROWS]) {
     const convlet_resize_axis axis = job->x;
     const float *const band = job->band, *weights = axis.weights;
@@ -155,7 +204,9 @@ void KERNEL(resize)(const convlet_resize_job *job) {
 
     for (int y = 0, next = job->y.first[0]; y < job->y.out; y++) {
         for (; next < job->y.first[y] + job->y.taps; next += BAND_ROWS) {
-            if (job->pixel_bytes == 1)
+            if (job->u)
+                load_video_band(job, next);
+            else if (job->pixel_bytes == 1)
                 load_band(job, next, GRAY);
             else if (job->to_gray)
                 load_band(job, next, LUMA);

@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from convlet.image.errors import DamagedImage, ImageTooLarge, UnsupportedImage
+from convlet.image.frames import BadFrame, RawFrame
 from convlet.image.header import FORMATS, MAX_PIXELS, Header, format_of, probe
 from convlet.image.preprocess import Preprocess
 from convlet.image.regions import BadRegion, Box
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 __all__ = [
     "FORMATS",
     "MAX_PIXELS",
+    "BadFrame",
     "BadRegion",
     "Box",
     "DamagedImage",
@@ -26,6 +28,7 @@ __all__ = [
     "Header",
     "ImageTooLarge",
     "Preprocess",
+    "RawFrame",
     "UnsupportedImage",
     "decode",
     "decode_probed",

@@ -12,6 +12,7 @@ from convlet.errors import ConvletError
 from convlet.graph.tensor import Array, Quant
 from convlet.image.decoding import Decoded
 from convlet.image.preprocess import Preprocess
+from convlet.image.yuv import Subsampled
 from convlet.system import native
 
 
@@ -48,6 +49,8 @@ def to_tensor(decoded: Decoded, preprocess: Preprocess, info: TensorInfo, region
     job.pixels = native.ffi.cast("uint8_t *", pixels.__array_interface__["data"][0])
     job.pixel_bytes = 1 if pixels.shape[2] == 1 else 4
     axes[0].step, axes[1].step = pixels.strides[:2]
+    if isinstance(decoded, Subsampled):
+        decoded.attach_chroma(job, axes)
     job.channels = len(tables)
     job.order = (2, 1, 0) if (preprocess.channels == "bgr") != backwards else (0, 1, 2)
     job.tables = native.ffi.from_buffer(tables)
