@@ -134,6 +134,15 @@ def test_the_choice_of_features_and_precision_stays(model, photos, tmp_path):
     assert 'precision = "fast"' in (tmp_path / "out" / "model.toml").read_text()
 
 
+def test_calibrating_in_two_runs_changes_nothing(model, photos, tmp_path, monkeypatch):
+    quantize(model, photos, tmp_path / "one")
+    monkeypatch.setattr("convlet.tools.quantize.calibration.LATE_VALUES", 3000)
+    stages = set()
+    quantize(model, photos, tmp_path / "two", progress=lambda stage, *_: stages.add(stage))
+    assert "Calibrating the first layers" in stages
+    assert (tmp_path / "one/model.onnx").read_bytes() == (tmp_path / "two/model.onnx").read_bytes()
+
+
 def test_a_large_folder_is_sampled(model, photos, tmp_path, monkeypatch):
     monkeypatch.setattr(quantizer, "MAX_PHOTOS", 3)
     read, heard, tensor = [], [], Runner.tensor

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import onnx
 from numpy.typing import ArrayLike
-from onnx import helper, numpy_helper
+from onnx import helper
 
-from convlet.graph import Quant, Shape, Tensor, Value
+from convlet.graph import Array, Quant, Shape, Tensor, Value
 from convlet.graph import operators as ops
 from convlet.graph.layout import LayoutBuilder
 
@@ -47,6 +47,7 @@ class Draft(LayoutBuilder):
         self.opset = opset
         self.batched = True  # so far, axis 0 of every tensor can count images
         self.names: dict[Tensor, str] = {}  # chosen by the caller; the others follow the layer
+        self.constants: dict[str, Array] = {}  # the initializers, which `model` leaves out
         self._steps: dict[Tensor, _Step] = {}
         self._decoded: dict[Tensor, Tensor] = {}
 
@@ -135,7 +136,7 @@ class Draft(LayoutBuilder):
             for index, tensor in enumerate(step.inputs):
                 if tensor not in names and tensor.data is not None:
                     names[tensor] = _unique(f"{name}:in{index}", taken)
-                    graph.initializer.append(numpy_helper.from_array(tensor.data, names[tensor]))
+                    self.constants[names[tensor]] = tensor.data
             if step.output not in names:
                 names[step.output] = _unique(f"{name}:out", taken)
             inputs, output = [names[tensor] for tensor in step.inputs], names[step.output]

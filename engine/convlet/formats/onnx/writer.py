@@ -9,10 +9,10 @@ from typing import Any, assert_never
 import numpy as np
 import onnx
 
-from convlet.errors import ConvletError
 from convlet.formats.onnx.draft import Draft, constant, type_code
 from convlet.formats.onnx.operators.elementwise import BINARY, UNARY
 from convlet.formats.onnx.operators.layers import rounded_up
+from convlet.formats.onnx.saving import save
 from convlet.graph import Array, Graph, Node, Quant, Shape, Tensor, Value, reference
 from convlet.graph import operators as ops
 from convlet.graph.layout import inverse
@@ -26,10 +26,8 @@ _LOWEST = float(np.finfo(np.float32).min)
 
 def write(graph: Graph, path: Path) -> None:
     """Keeps the names of layers, and the names, layouts and types of the input and outputs."""
-    model = _Writer(graph).finish()
-    if sum(len(t.raw_data) for t in model.graph.initializer) > onnx.checker.MAXIMUM_PROTOBUF:
-        raise ConvletError("the model is larger than the 2 GB that one ONNX file can hold")
-    path.write_bytes(model.SerializeToString())
+    writer = _Writer(graph)
+    save(writer.finish(), writer.constants, path)
 
 
 def _opset(graph: Graph) -> int:

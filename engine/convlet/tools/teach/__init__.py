@@ -10,8 +10,8 @@ from convlet.graph import Graph
 from convlet.loading import folder
 from convlet.loading.features import Features
 from convlet.loading.options import NO_OPTIONS, LoadOptions
-from convlet.loading.recipe import Facts, Recipe, resolve
-from convlet.loading.source import locate
+from convlet.loading.recipe import Recipe
+from convlet.loading.source import Source, locate
 from convlet.tools.evaluate.matching import UNKNOWN
 from convlet.tools.photos import list_loose
 from convlet.tools.progress import Progress, silent
@@ -49,17 +49,15 @@ def teach(
     classes, strangers = find_classes(images, unknown)
 
     progress("Loading the base", 0, 1)
-    source = locate(base, options)
-    content, graph = source.content_hash(), source.graph()
-    unlabelled = replace(source.manifest, options=replace(source.options, labels="index"))
-    preprocess = resolve(source.id, unlabelled, Facts.of(graph)).require_preprocess()
-    trunk = source.features(graph)
-    del graph
+    source = _locate_base(base, options)
+    content, extract = source.content_hash(), Extractor(source)
+    preprocess = extract.preprocess
+    examples = gather(classes, strangers, extract, extract.width, progress)
 
-    identity = (content, source.options.scores, source.options.features, bool(trunk.head))
-    extract = Extractor(trunk, identity, preprocess)
-    examples = gather(classes, strangers, extract, trunk.width, progress)
-    del extract  # its plan is as large as the model
+    del extract  # a small board has room for the base's plan or for its Graph, not for both
+    trunk = source.features(source.graph())
+    if source.content_hash() != content:
+        raise ConvletError(f"{source.path} changed while it was being used. Teach again.")
     graph, layer, boundary = _learn(trunk, examples, unknown, progress)
     seen = share_seen(examples.photos, preprocess)
     findings = examine(
@@ -75,6 +73,17 @@ def teach(
         del graph
         (draft / REPORT_FILE).write_bytes(render(out.resolve().name, findings, images, preprocess))
     return Taught(findings, draft.undo)
+
+
+def _locate_base(base: str | os.PathLike[str], options: LoadOptions) -> Source:
+    """On the CPU, and without ImageNet's labels, which would have to be downloaded.
+
+    A file of labels stays, as the sign that the base's last layer gives scores.
+    """
+    source = locate(base, options)
+    labels = source.options.labels if isinstance(source.options.labels, Path) else "index"
+    options = replace(source.options, labels=labels, device="cpu")
+    return replace(source, manifest=replace(source.manifest, options=options))
 
 
 def _learn(

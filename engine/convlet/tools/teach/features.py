@@ -1,6 +1,6 @@
 """The features of a photo: from the cache, or else from one run of the base model."""
 
-import threading
+import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,11 +10,9 @@ import xxhash
 
 from convlet.errors import ConvletError
 from convlet.graph import Array
-from convlet.image import Preprocess
-from convlet.loading.features import Features
-from convlet.loading.prepare import prepare_graph
-from convlet.loading.recipe import Recipe
+from convlet.loading.prepare import prepare_source
 from convlet.loading.runner import Runner
+from convlet.loading.source import Source
 from convlet.system import cache
 
 REVISION = 1  # raise it when the same photo and model come to give other features
@@ -28,16 +26,17 @@ class Extracted:
 
 
 class Extractor:
-    """Any number of threads may call it at once. `model` stands for the base and its features.
+    """Any number of threads may call it at once.
 
     Each photo has a cache file of its own, so a run that is stopped loses nothing.
     """
 
-    def __init__(self, trunk: Features, model: object, preprocess: Preprocess) -> None:
-        self._trunk, self._recipe = trunk, Recipe("logits", "none", None, preprocess)
-        self._folder = cache.features_folder(cache.digest(REVISION, model, preprocess, trunk.width))
-        self._runner: Runner | None = None
-        self._compiling = threading.Lock()
+    def __init__(self, base: Source) -> None:
+        prepared = prepare_source(base, features=True)
+        self.preprocess = prepared.recipe.require_preprocess()
+        self.width = math.prod(prepared.outputs[0].shape)
+        self._runner = Runner(prepared)
+        self._folder = cache.features_folder(cache.digest(REVISION, prepared.version, self.width))
         cache.mark_used(self._folder)
 
     def __call__(self, photo: Path) -> Extracted:
@@ -48,7 +47,7 @@ class Extractor:
                 return Extracted(content, np.frombuffer(stored, np.float32, offset=8), True)
         data = photo.read_bytes()
         content = xxhash.xxh3_128_hexdigest(data)  # again: a camera may still be writing it
-        values = self._compute(data)
+        values = self._runner.run(self._runner.tensor(data)).outputs[0].reshape(-1)
         if not np.isfinite(values).all():
             raise ConvletError(
                 f"the base model's features for {photo} are not numbers. "
@@ -57,9 +56,3 @@ class Extractor:
         with suppress(OSError), cache.writing(self._folder / content) as file:
             file.write(xxhash.xxh3_64_digest(values.tobytes()) + values.tobytes())
         return Extracted(content, values, False)
-
-    def _compute(self, data: bytes) -> Array:
-        with self._compiling:
-            if not self._runner:  # with every photo in the cache, nothing is compiled
-                self._runner = Runner(prepare_graph(self._trunk.extractor(), self._recipe))
-        return self._runner.run(self._runner.tensor(data)).outputs[0].reshape(-1)
