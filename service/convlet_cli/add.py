@@ -97,8 +97,9 @@ def _print_trial(trial: "Trial") -> None:
     print()
     if rivals:
         print(
-            f"These photos cannot tell the chosen row from {len(rivals)} more. More photos may, or "
-            "give --resize, --channels, --mean and --std as the model was trained.\n"
+            f"These photos cannot tell the chosen row from {len(rivals)} more. Between such rows, "
+            "the model's own choice or the usual crop is kept.\nGive more photos, or --resize, "
+            "--channels, --mean and --std as the model was trained.\n"
         )
     if winner.accuracy < _POOR_ACCURACY:
         print_error("even the best gets most photos wrong. Check the labels' order.", "warning")

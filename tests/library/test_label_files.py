@@ -98,6 +98,9 @@ def test_a_json_map_is_ordered_by_number_not_by_spelling():
         (b"fly 2\nant 0\nbee 1\n", "may be the class's or part of its name"),
         (b"1. ant\n10. fly\n2. bee\n", "may be the class's or part of its name"),
         (b"fly,3\nant,0\nbee,1\n", "class 2 has no name"),
+        (b"fly,n/a\nant,0\nbee,1\n", "'fly,n/a' has no class number"),
+        (b"Our bugs\nfly,2\nant,0\nbee,1\n", "'Our bugs' has no class number"),
+        (b'{"0": {"name": null}, "1": {"name": "bee"}}', "entry 1 has no name"),
         (b"0,ant,1\n1,bee,0\n", "two of its columns"),
         (b"0,ant,Ameise\n1,bee,Biene\n", "which column"),
         (b"id,name\n1,bee\n,fly\n0,ant\n", "not a class number"),
@@ -121,6 +124,9 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, content, message):
     [
         ("m.yaml", "- no\n- 007\n- null"),
         ("m.csv", "no,007,null"),
+        ("m.csv", '"no",""\n"007",""\n,\n"null",""'),
+        ("m.csv", "0 no\n1 007\n2 null"),
+        ("m.csv", "null, 2\nno, 0\n007, 1"),
         ("m.csv", "Label,\nno,\n007,\nnull,"),
     ],
 )

@@ -33,22 +33,17 @@ def read(path: Path, written: bool = False) -> tuple[str, ...]:
 
 def parse(text: str, suffix: str = "") -> tuple[str, ...]:
     """Any of the forms in docs/models.md."""
+    if not text.strip():
+        return _plain(text)
     if literal := _LITERAL.match(text):
         return label_records.from_literal(text[literal.start(1) :])
     if suffix == ".json":
         return label_records.from_literal(text)
     if suffix in (".yaml", ".yml") or re.search(r"(?m)^names:[ ]*(\[|$)", text):
         return label_records.from_yaml(text)
-    is_csv = suffix in (".csv", ".tsv")
     lines = [line.strip() for line in text.split("\n") if line.strip()]
-    if names := label_tables.parse(text, is_csv) or _listed(lines) or _number_last(lines):
-        return names
-    if is_csv and len(lines) == 1:
-        return tuple(cell.strip() for cell in _cells(lines[0]) if cell.strip())
-    names = tuple(_unquote(name.rstrip(",;") if is_csv else name) for name in _plain(text))
-    if is_csv and len(names) > 1 and label_tables.is_name_heading(names[0]):
-        return names[1:]
-    return names
+    table = label_tables.parse(text, is_csv=suffix in (".csv", ".tsv"))
+    return table or _listed(lines) or _number_last(lines) or tuple(map(_unquote, _plain(text)))
 
 
 def _plain(text: str) -> tuple[str, ...]:
@@ -125,15 +120,6 @@ def _ambiguous(line: str) -> str:
         f"the number in {line!r:.60} may be the class's or part of its name, and the lines are not "
         'in the order of the numbers. Write lines such as "0,name", or a JSON list.'
     )
-
-
-def _cells(line: str) -> list[str]:
-    try:
-        return next(
-            csv.reader([line], delimiter=max(",;\t", key=line.count), skipinitialspace=True)
-        )
-    except csv.Error as error:
-        raise ConvletError(f"this is not valid CSV: {error}") from None
 
 
 def _unquote(name: str) -> str:

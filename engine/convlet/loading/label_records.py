@@ -81,8 +81,8 @@ def _mapped(table: dict[Any, Any]) -> tuple[str, ...]:
 
 def _records(records: list[dict[Any, Any]]) -> tuple[str, ...]:
     """They are a table's rows, with its headings as their keys."""
-    keys = [key for key in records[0] if all(_cell(record.get(key)) for record in records)]
-    rows = [[_cell(record[key]) for key in keys] for record in records]
+    keys = list(dict.fromkeys(k for record in records for k in record if _cell(record[k])))[:100]
+    rows = [[_cell(record.get(key)) for key in keys] for record in records]
     return label_tables.from_rows(rows, list(map(str, keys)))
 
 

@@ -13,6 +13,7 @@ Rows = list[list[str]]
 _TITLE_ROWS = 5  # that may stand above a heading
 _NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")  # spreadsheets and pandas write 3 as 3.0
 _IDENTIFIER = re.compile(r"n[0-9]+|/[mg]/\w+|[0-9.,-]+")  # WordNet's, Freebase's, or any figure
+_COUNTED = re.compile(r"^n?[0-9]+[.):]?\s|[\s:=][0-9]+$")
 _NUMBER_HEADING = re.compile(r"(class|label|category)?(index|idx|id|number|num|no|nr)|#")
 # From the surest sign of the names to the weakest.
 _NAME_HEADINGS = tuple(
@@ -29,15 +30,46 @@ def parse(text: str, is_csv: bool) -> tuple[str, ...] | None:
             if len(row) > 1 and _is_heading(row) and body and _is_even([row, *body]):
                 return from_rows(body, row)
     for rows in readings:
-        if len(rows) > 1 and len(rows[0]) > 1 and _is_even(rows):
+        # In "0,cat, tabby" the second comma is part of the name.
+        prose = any(
+            cell[:1] == " " and not cell.strip().isdigit() for row in rows for cell in row[1:]
+        )
+        if len(rows) > 1 and len(rows[0]) > 1 and _is_even(rows) and not prose:
             columns = _numbers(rows).values()
-            spaced = any(cell[:1] == " " for row in rows for cell in row[2:])  # "0,cat, tabby"
-            if not spaced and any(is_csv or 0 in c or _is_numbering(c) for c in columns):
+            if any(0 in numbers or _is_numbering(numbers) for numbers in columns):
                 return from_rows(rows, None)
-    return None
+            _check_last_column(rows)
+            if is_csv:
+                return from_rows(rows, None)
+        elif not prose:
+            _check_last_column(rows)
+    return _one_column(text) if is_csv else None
 
 
-def is_name_heading(cell: str) -> bool:
+def _one_column(text: str) -> tuple[str, ...] | None:
+    """The names of a table that is one column, perhaps under a heading, or one row."""
+    rows = _rows(text, max(",;\t", key=text.count))
+    # Lines such as "0 ant" or "ant: 0" have their numbers in the same cell.
+    if (len(rows) > 1 and any(len(row) > 1 for row in rows)) or all(
+        _COUNTED.search(r[0]) for r in rows
+    ):
+        return None
+    names = tuple(cell.strip() for row in rows for cell in row)
+    return (names[1:] if len(rows) > 1 and _is_name_heading(names[0]) else names) or None
+
+
+def _check_last_column(rows: Rows) -> None:
+    """Refuses rows such as "fly,2" with a flaw among them, which must not pass for whole names."""
+    numbered = [len(row) > 1 and bool(_NUMBER.fullmatch(row[-1].strip())) for row in rows]
+    numbers = {row[-1].strip() for row, yes in zip(rows, numbered, strict=True) if yes}
+    if len(numbers) >= max(2, len(rows) / 2) and numbers & {"0", "1"} and not all(numbered):
+        flawed = ",".join(rows[numbered.index(False)])
+        raise ConvletError(
+            f"the row {flawed!r:.60} has no class number. Give it one, or remove it."
+        )
+
+
+def _is_name_heading(cell: str) -> bool:
     return any(heading.fullmatch(_word(cell)) for heading in _NAME_HEADINGS[:2])
 
 
@@ -119,7 +151,7 @@ def _is_even(rows: Rows) -> bool:
 
 
 def _is_heading(row: list[str]) -> bool:
-    known = [is_name_heading(cell) or _NUMBER_HEADING.fullmatch(_word(cell)) for cell in row]
+    known = [_is_name_heading(cell) or _NUMBER_HEADING.fullmatch(_word(cell)) for cell in row]
     return any(known) and not any(_NUMBER.fullmatch(cell.strip()) for cell in row)
 
 

@@ -38,7 +38,10 @@ def choices(source: Source, prepared: Prepared, known: dict[str, str]) -> list[C
     if names := recipe.labels:
         file = source.options.labels
         place = f"{file.name}, " if isinstance(file, Path) else ""
-        value = f"{len(names)}, from {names[0]!r:.30} to {names[-1]!r:.30}"
+        first, last = (
+            name if len(name) < 20 else f"{name[:16]}..." for name in (names[0], names[-1])
+        )
+        value = f"{len(names)}, from {first!r} to {last!r}"
         rows.append(Choice("labels", value, place + origin("labels", own)))
         if len(prepared.outputs) > 1 or source.options.scores:
             fitting = origin("scores", "the output that fits the labels")

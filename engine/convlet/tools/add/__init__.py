@@ -54,7 +54,7 @@ def add(
         if images:
             trial = try_preprocessing(source, prepared, images, options, progress)
             source = source.with_options(**trial.winner.options)
-            origins |= dict.fromkeys(trial.winner.options, "measured on the photos")
+            origins = dict.fromkeys(trial.winner.options, "measured on the photos") | origins
             prepared = prepare_source(source)
         draft = folder.add(replace(source, pinned=None) if copy else source, prepared, out, force)
         chosen = choices(source, prepared, origins)
