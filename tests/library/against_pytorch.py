@@ -25,6 +25,7 @@ from PIL import Image
 from timm.models._hub import save_for_hf
 
 import convlet
+from convlet.formats.hub import families
 from convlet.loading.options import LoadOptions
 from convlet.tools import export
 from tests.data import assert_close
@@ -114,6 +115,16 @@ EXPORTED_TRANSFORMERS = [
     (f"Swin{HEAD}", {"depths": [2, 2, 2, 2]}, {}),
     (f"MobileViT{HEAD}", {}, {"size": 288}),
     ("RegNetModel", {"depths": [1, 1, 2, 1]}, {"size": 224}),
+]
+PROCESSING = [
+    *((kind, {}) for kind in ("Beit", "Bit", "CLIP", "ConvNext", "EfficientNet", "Levit", "Pvt")),
+    *((kind, {}) for kind in ("MobileNetV1", "MobileNetV2", "Segformer", "Siglip", "ViT")),
+    ("DeiT", {"size": 224}),
+    ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5, "include_top": False}),
+    ("MobileViT", {"size": 288, "do_normalize": True}),
+    ("PoolFormer", {"size": 224, "crop_pct": 0.875}),
+    ("ViT", {"size": {"shortest_edge": 256}, "do_center_crop": True, "crop_size": 224}),
+    ("ViT", {"do_rescale": False, "image_mean": [120, 110, 100], "image_std": [60, 50, 40]}),
 ]
 PROCESSORS = {"ResNet": "ConvNext", "RegNet": "ConvNext", "Dinov2": "Bit", "Swin": "ViT"}
 NAMES = [f"kind {i}" for i in range(12)]
@@ -217,7 +228,43 @@ def check_recorded(folder, _, kind):
     return f"{found}, another input moves it by {change:.2f}"
 
 
+def check_names(*_):
+    """What a name alone must tell, for every architecture of timm's that is taken for a ViT."""
+    names = [n for n in timm.list_models() if any(re.fullmatch(p, n) for p in families.TIMM)]
+    for name in filter(re.compile("vit|deit").match, names):
+        with torch.device("meta"):
+            model = timm.create_model(name)
+        block, settings = model.blocks[0], families.find({"architecture": name})[1]
+        activation = {"GELU": "gelu", "QuickGELU": "quick_gelu"}[type(block.mlp.act).__name__]
+        theirs = {
+            "num_heads": block.attn.num_heads,
+            "epsilon": block.norm1.eps,
+            "act_layer": activation,
+            "no_embed_class": model.no_embed_class,
+            "global_pool": model.global_pool,
+        }
+        assert theirs.items() <= settings.items(), name
+        assert (type(block).__name__, type(block.attn).__name__) == ("Block", "Attention"), name
+    return f"{len(names)} of timm's architectures are built"
+
+
+def check_processor(folder, _, kind, settings):
+    """The file has only `settings`, so that the processor's defaults count."""
+    processor = getattr(hf, f"{kind}ImageProcessor").from_dict(dict(settings))
+    expected = processor(PHOTO, return_tensors="pt").pixel_values.numpy()
+    checkpoints.write(folder, "mobilenet_v1")
+    given = {"image_processor_type": f"{kind}ImageProcessor", **settings}
+    (folder / "preprocessor_config.json").write_text(json.dumps(given))
+    actual = convlet.load(folder).preprocess(PHOTO)
+    assert actual.shape == expected.shape, actual.shape
+    levels = np.abs(actual - expected).mean() / np.ptp(expected) * 255
+    assert levels < 0.5, levels
+    return f"pixels within {levels:.2f} levels"
+
+
 CASES = [
+    ("names", check_names, ()),
+    *(("processor", check_processor, case) for case in PROCESSING),
     *(("recorded", check_recorded, (kind,)) for kind in checkpoints.LOGITS),
     *(("timm", check_timm, case) for case in TIMM),
     *(("transformers", check_transformers, case) for case in TRANSFORMERS),

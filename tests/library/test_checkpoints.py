@@ -10,12 +10,11 @@ from safetensors.numpy import load_file, save_file
 
 import convlet
 from convlet import ConvletError
-from convlet.loading import source
-from convlet.loading.options import LoadOptions
+from convlet.formats import hub
 from convlet.loading.prepare import prepare
 from tests import tiny
 from tests.data import assert_close
-from tests.library.checkpoints import LOGITS, NAMES, X, write
+from tests.library.checkpoints import LOGITS, NAMES, X, shard, write
 
 CLEAR = {"burger": 933, "pizza": 963, "shuttle": 812, "zebra": 340}
 
@@ -44,33 +43,75 @@ def test_layers_and_tensors_have_the_checkpoints_names(tmp_path):
     assert_close(model.extract(X, "layer4").mean((2, 3)), model.extract(X, "global_pool"))
 
 
+def test_a_transformer_has_one_layer_for_queries_keys_and_values(tmp_path):
+    layers = {layer.name: layer for layer in prepare(write(tmp_path, "vit")).layers}
+    block = "vit.encoder.layer.0"
+    assert [name.removeprefix(f"{block}.") for name in layers if name.startswith(block)] == [
+        "layernorm_before",
+        "attention.qkv",
+        "attention",
+        "attention.output.dense",
+        "layernorm_after",
+        "intermediate.dense",
+        "output.dense",
+    ]
+
+
 @pytest.mark.parametrize(
-    ("kind", "processor", "size", "expected"),
+    ("kind", "head", "backbone", "changes"),
     [
-        ("timm", None, None, ((64, 64), 67, "bicubic", 127.5, 63.75)),
-        ("timm", None, (288, 288), ((288, 288), 303, "bicubic", 127.5, 63.75)),
-        ("mobilenet_v2", {}, None, ((224, 224), 256, "bilinear", 127.5, 127.5)),
-        (
-            "resnet",
-            {"size": 224, "do_normalize": False},
-            None,
-            ((224, 224), 256, "bicubic", 0, 255),
-        ),
-        ("resnet", {"size": 384}, None, ((384, 384), "stretch", "bicubic", 127.5, 127.5)),
-        (
-            "resnet",
-            {"image_processor_type": "ViTImageProcessor", "size": {"height": 32, "width": 48}},
-            None,
-            ((32, 48), "stretch", "bilinear", 127.5, 127.5),
-        ),
+        ("timm", "fc.", "", {"num_classes": 0}),
+        ("timm_mobilenet", "classifier.", "", {"num_classes": 0}),
+        ("timm_vit", "head.", "", {"num_classes": 0}),
+        ("resnet", "classifier.", "resnet.", {}),
+        ("mobilenet_v2", "classifier.", "mobilenet_v2.", {}),
+        ("vit", "classifier.", "vit.", {"architectures": ["ViTModel"]}),
     ],
 )
-def test_preprocessing_is_the_configurations(tmp_path, kind, processor, size, expected):
-    write(tmp_path, kind)
-    if processor is not None:
-        (tmp_path / "preprocessor_config.json").write_text(json.dumps(processor))
-    found = source.read(tmp_path, LoadOptions(size=size))[1].preprocess
-    assert (found.size, found.resize, found.interpolation, found.mean[0], found.std[0]) == expected
+def test_without_its_head_a_model_gives_what_entered_it(tmp_path, kind, head, backbone, changes):
+    expected = convlet.load(write(tmp_path / "whole", kind)).embed(tiny.picture())
+    path = write(tmp_path / "headless", kind, **changes) / "model.safetensors"
+    tensors = load_file(path).items()
+    save_file({k.removeprefix(backbone): v for k, v in tensors if not k.startswith(head)}, path)
+    model = convlet.load(path)
+    assert model.labels is None
+    assert_close(model.embed(tiny.picture()), expected)
+
+
+def test_a_classifier_that_has_lost_its_head_is_refused(tmp_path):
+    path = write(tmp_path, "timm") / "model.safetensors"
+    save_file({k: v for k, v in load_file(path).items() if not k.startswith("fc.")}, path)
+    with pytest.raises(ConvletError, match="no classifier 'fc'"):
+        convlet.load(tmp_path)
+
+
+def test_shards_are_one_model_and_are_all_added(tmp_path, cli):
+    folder = shard(write(tmp_path / "bugs", "vit"))
+    assert cli("add", folder, "--models", tmp_path / "models")[0] == 0
+    (folder / "model-00002-of-00002.safetensors").unlink()
+    assert_close(convlet.load(tmp_path / "models/bugs").run(X), np.array([LOGITS["vit"]]))
+    with pytest.raises(ConvletError, match="model-00002-of-00002"):
+        convlet.load(folder)
+
+
+@pytest.mark.parametrize("places", [{}, [], {"a": "../a.safetensors"}, {"a": "a.bin"}, {"a": 1}])
+def test_an_index_names_only_safetensors_beside_it(tmp_path, places):
+    shard(write(tmp_path, "vit"))
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    with pytest.raises(ConvletError, match="not an index"):
+        convlet.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes"),
+    [
+        ("timm_mobilenet", {"model_args": None}),
+        ("timm_mobilenet", {"model_args": {"act_layer": None, "drop_path_rate": 0.2}}),
+        ("vit", {"pruned_heads": {}, "problem_type": None, "finetuned_from": "anything"}),
+    ],
+)
+def test_keys_that_ask_for_nothing_are_accepted(tmp_path, kind, changes):
+    assert_close(convlet.load(write(tmp_path, kind, **changes)).run(X), np.array([LOGITS[kind]]))
 
 
 def test_what_a_checkpoint_does_not_say_is_not_guessed(tmp_path):
@@ -89,17 +130,49 @@ def test_a_multi_label_model_scores_each_class_alone(tmp_path):
 @pytest.mark.parametrize(
     ("kind", "changes", "message"),
     [
-        ("timm", {"architecture": "resnet50d"}, "'resnet50d'.*ONNX"),
-        ("resnet", {"model_type": "swin"}, "'swin'.*ONNX"),
+        ("timm", {"architecture": "resnet50d"}, "'resnet50d'"),
         ("timm", {"global_pool": "max"}, "global_pool = 'max'"),
         ("timm", {"model_args": {"output_stride": 8}}, "output_stride = 8"),
-        ("timm", {"pretrained_cfg": {"input_size": "big"}}, "makes no sense"),
-        ("timm", {"pretrained_cfg": {"std": [0, 0, 0]}}, "makes no sense"),
-        ("mobilenet_v1", {"model_type": "mobilenet_v2"}, "no tensor"),
-        ("mobilenet_v1", {"hidden_act": "mish"}, "'mish'"),
+        ("timm_vit", {"architecture": "vit_base_patch16_siglip_224"}, "siglip"),
+        ("timm_vit", {"global_pool": "map"}, "global_pool = 'map'"),
+        ("timm_vit", {"model_args": {"dynamic_img_pad": True}}, "dynamic_img_pad = True"),
+        ("timm_vit", {"model_args": {"norm_layer": "rmsnorm"}}, "norm_layer = 'rmsnorm'"),
+        ("timm_mobilenet", {"architecture": "efficientnet_b0_gn"}, "'efficientnet_b0_gn'"),
+        ("timm_mobilenet", {"model_args": {"act_layer": "gelu"}}, "act_layer = 'gelu'"),
+        ("timm_mobilenet", {"model_args": {"pad_type": "valid"}}, "pad_type = 'valid'"),
+        ("resnet", {"model_type": "swin"}, "'swin'"),
+        ("mobilenet_v1", {"hidden_act": "mish"}, "hidden_act = 'mish'"),
+        ("vit", {"architectures": ["ViTForMaskedImageModeling"]}, "'ViTForMaskedImageModeling'"),
+        ("vit", {"pruned_heads": {"0": [1]}}, "pruned_heads"),
+        ("vit", {"auto_map": {"AutoModel": "own.Model"}}, "auto_map"),
+        ("vit", {"quantization_config": {"load_in_8bit": True}}, "quantization_config"),
+        ("dinov2_headless", {"architectures": ["Dinov2Backbone"]}, "'Dinov2Backbone'"),
     ],
 )
-def test_other_architectures_are_refused(tmp_path, kind, changes, message):
+def test_what_is_not_built_is_refused_by_name_from_the_configuration(
+    tmp_path, kind, changes, message
+):
+    with pytest.raises(hub.UnknownArchitecture, match=rf"{message}.*convlet add.*\.\[export\]"):
+        hub.check(write(tmp_path, kind, **changes) / "config.json")
+    with pytest.raises(hub.UnknownArchitecture, match=message):
+        convlet.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("kind", "changes", "message"),
+    [
+        ("timm", {"pretrained_cfg": {"input_size": "big"}}, "makes no sense"),
+        ("timm", {"pretrained_cfg": {"std": [0, 0, 0]}}, "makes no sense"),
+        ("timm", {"model_args": [1]}, "makes no sense"),
+        ("mobilenet_v1", {"model_type": "mobilenet_v2"}, "no tensor"),
+        ("vit", {"num_hidden_layers": 3}, "no tensor 'vit.encoder.layer.2"),
+        ("vit", {"num_hidden_layers": 1}, "'vit.encoder.layer.1.* no place"),
+        ("vit", {"qkv_bias": False}, "key.bias' have no place"),
+        ("vit", {"num_attention_heads": 5}, "5 head"),
+        ("dinov2", {"use_swiglu_ffn": False}, "no tensor"),
+    ],
+)
+def test_a_configuration_that_does_not_fit_is_refused(tmp_path, kind, changes, message):
     with pytest.raises(ConvletError, match=message):
         convlet.load(write(tmp_path, kind, **changes))
 

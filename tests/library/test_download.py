@@ -93,6 +93,21 @@ def test_a_file_that_the_hub_lacks_is_not_asked_for_twice(hub):
     assert source.locate(f"hf:me/bugs@{COMMIT}", download=False).path.is_file()
 
 
+def test_shards_are_downloaded_and_a_lost_one_again(hub):
+    checkpoints.shard(hub.root / "bugs")
+    assert "'ant' to 'wasp'" in convlet("inspect", "hf:me/bugs").stdout
+    source.locate("hf:me/bugs", download=False).files()[1].unlink()
+    with pytest.raises(ConvletError, match="not downloaded yet"):
+        source.locate("hf:me/bugs", download=False)
+    assert convlet("inspect", "hf:me/bugs").returncode == 0
+
+
+def test_pickled_weights_are_not_downloaded(hub):
+    (hub.root / "bugs/model.safetensors").rename(hub.root / "bugs/pytorch_model.bin")
+    assert "save it as safetensors" in convlet("inspect", "hf:me/bugs").stderr
+    assert not any(".bin" in path for path in hub.requests)
+
+
 def test_an_unknown_architecture_is_refused_before_its_weights_come(hub):
     (hub.root / "bugs/config.json").write_text(json.dumps({"model_type": "swin"}))
     assert "'swin'" in convlet("inspect", "hf:me/bugs").stderr
