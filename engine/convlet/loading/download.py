@@ -4,7 +4,6 @@ That cache's layout is documented, and reading it here keeps the hub client, whi
 import and goes online when it can, out of every start but the first.
 """
 
-import json
 import os
 import re
 from contextlib import suppress
@@ -13,10 +12,8 @@ from pathlib import Path
 
 from convlet.errors import ConvletError
 from convlet.formats.checkpoint_files import CONFIG as CONFIG
-from convlet.formats.checkpoint_files import INDEX, shards
-from convlet.formats.checkpoint_files import PREPROCESSOR as PREPROCESSOR
+from convlet.formats.checkpoint_files import INDEX, PREPROCESSOR, shards
 from convlet.formats.checkpoint_files import WEIGHTS as WEIGHTS
-from convlet.formats.class_names import from_json
 from convlet.system.cache import user_directory
 from convlet.system.text import read_text
 
@@ -40,9 +37,6 @@ class HubName:
 
     def __str__(self) -> str:
         return f"hf:{self.repository}" + (f"@{self.revision}" if self.revision != "main" else "")
-
-
-_IMAGENET_NAMES = HubName("microsoft/resnet-50", "34c2154c194f829b11125337b98c8f5f9965ff19")
 
 
 def checkpoint(name: HubName, download: bool, any_architecture: bool = False) -> Path:
@@ -85,14 +79,6 @@ def fetch(name: HubName, file: str, download: bool) -> Path:
             "Export the model to ONNX and give that file."
         )
     return downloaded
-
-
-def imagenet_names(download: bool) -> tuple[str, ...]:
-    try:
-        path = fetch(_IMAGENET_NAMES, CONFIG, download)
-    except ConvletError as error:
-        raise ConvletError(f"the ImageNet class names come from the hub, but {error}") from None
-    return from_json(json.loads(read_text(path)))
 
 
 def _cache() -> Path:
