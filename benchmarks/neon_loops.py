@@ -24,20 +24,20 @@ class Loop:
 
 
 LOOPS = (
-    *(Loop(f"tile_{shape}_f32", "fmla") for shape in ("8x2", "7x2", "6x3", "5x3", "4x4")),
+    *(Loop(f"tile_{shape}_f32", "fmla") for shape in ("8x2", "7x2", "6x3", "5x3", "5x4")),
+    *(Loop(f"tile_{shape}_f16", "fmla") for shape in ("8x2", "6x3", "5x4")),
+    # Bytes in pairs: each SMULL comes with an SMLAL2 on the same pipe.
+    *(Loop(f"tile_{shape}_i8", "sadalp", per_cycle=0.45) for shape in ("8x2", "5x3", "4x4")),
     *(Loop(f"tile_{shape}_i16", "smlal", per_cycle=0.9) for shape in ("8x2", "6x3", "4x4")),
-    *(Loop(f"tile_{shape}_i8", "sdot") for shape in ("8x2", "6x3", "4x4")),
+    *(Loop(f"tile_{shape}_i8", "sdot") for shape in ("8x2", "6x3", "5x4")),
     # SMMLA does twice SDOT's work, and shares its pipes with the moves that pair its rows.
     *(
         Loop(f"tile_{shape}_i8", "smmla", loads=0.8, per_cycle=1.5, cpu="neoverse-n2")
         for shape in ("8x2", "6x3", "4x4")
     ),
-    # A depthwise input meets only a few weights, so these load more.
-    *(
-        Loop(f"slide_8_{kernel}_{stride}_0", "fmla", loads=0.9)
-        for kernel in (3, 5)
-        for stride in (1, 2)
-    ),
+    # A depthwise input meets only a few weights, so these load more. The 3 x 3 ones have no inner
+    # loop: benchmarks.armcount.check holds their cycles.
+    *(Loop(f"slide_WEIGHTED_5_{stride}_8", "fmla", loads=0.9) for stride in (1, 2)),
 )
 
 

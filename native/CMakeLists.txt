@@ -24,17 +24,22 @@ endif()
 
 add_library(convlet SHARED runtime/dispatch.c runtime/executor.c runtime/pool.c)
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.c kernels/gemm/*.c)
+list(FILTER kernels EXCLUDE REGEX "/f16(_in_parts)?[.]c$")
 
-# Compiles the kernels over simd/<base>.h, with the flags that follow. A set that extends its base
-# shares the largest float kernels with it.
-function(instruction_set name base)
-  if(NOT name STREQUAL base)
-    list(FILTER kernels EXCLUDE REGEX "/(f32|activate|scaling|depthwise|winograd|fft)[.]c$")
-  endif()
-  add_library(${name} OBJECT ${kernels})
+# Compiles `sources` over simd/<base>.h, with the flags that follow.
+function(compile_kernels name base sources)
+  add_library(${name} OBJECT ${sources})
   target_compile_definitions(${name} PRIVATE ISA=${name} BASE_ISA=${base} ISA_HEADER="${base}.h")
   target_compile_options(${name} PRIVATE -fvisibility=hidden ${ARGN})
   target_link_libraries(convlet PRIVATE ${name})
+endfunction()
+
+# A set that extends its base shares the largest float kernels with it.
+function(instruction_set name base)
+  if(NOT name STREQUAL base)
+    list(FILTER kernels EXCLUDE REGEX "/(f32|f16_weights|activate|scaling|depthwise|winograd|fft)[.]c$")
+  endif()
+  compile_kernels(${name} ${base} "${kernels}" ${ARGN})
   set(sets "${sets} X(${name})" PARENT_SCOPE)
 endfunction()
 
@@ -59,8 +64,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   instruction_set(avx512vnni avx512 ${avx512} ${vnni} -DWITH_VNNI)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   instruction_set(neon neon -march=armv8-a)
-  instruction_set(neondot neon -march=armv8.2-a+dotprod)
-  instruction_set(neoni8mm neon -march=armv8.2-a+dotprod+i8mm)
+  instruction_set(neondot neon -march=armv8.2-a+dotprod -DWITH_HALF_KERNELS)
+  instruction_set(neoni8mm neon -march=armv8.2-a+dotprod+i8mm -DWITH_HALF_KERNELS)
+  # The same bodies once more, on lanes of float16, for those two to call.
+  set(half_kernels block conv depthwise elementwise spectral stage winograd
+                   gemm/activate gemm/f16 gemm/f16_in_parts)
+  list(TRANSFORM half_kernels REPLACE "(.+)" "kernels/\\1.c")
+  compile_kernels(neonfp16 neonfp16 "${half_kernels}" -march=armv8.2-a+fp16)
   # Pages are 16 KiB on a Raspberry Pi 5, and 64 KiB on some servers.
   target_link_options(convlet PRIVATE -Wl,-z,max-page-size=65536)
 endif()

@@ -14,10 +14,19 @@
 enum { CONVLET_NOWHERE, CONVLET_ARENA, CONVLET_CONSTANTS, CONVLET_INPUT, CONVLET_SCRATCH };
 
 /* What a view's rows are made of. Signed bytes are kept as unsigned ones, 128 higher. */
-typedef enum { CONVLET_FLOAT32, CONVLET_UINT8, CONVLET_INT16 } convlet_element;
+typedef enum { CONVLET_FLOAT32, CONVLET_FLOAT16, CONVLET_UINT8, CONVLET_INT16 } convlet_element;
 
 /* What a GEMM multiplies. Each has a file in kernels/gemm. */
-typedef enum { CONVLET_F32, CONVLET_I16, CONVLET_I8, CONVLET_SCALED_I16 } convlet_format;
+typedef enum {
+    CONVLET_F32,
+    CONVLET_I16,
+    CONVLET_I8,
+    CONVLET_SCALED_I16,
+    CONVLET_F16,
+    CONVLET_F16_IN_PARTS,
+    CONVLET_F16_WEIGHTS
+} convlet_format;
+enum { CONVLET_FORMAT_COUNT = 7 };
 
 /* The length that CONVLET_SCALED_I16 gives a row. It leaves room for errors in measuring. */
 enum { CONVLET_INPUT_LENGTH = 32700 };
@@ -204,7 +213,8 @@ typedef struct {
 
 typedef struct {
     int32_t kernel, tasks;
-    int32_t layers[3]; /* which layer each phase's time goes to, or -1 */
+    convlet_element real; /* what the kernel computes in */
+    int32_t layers[3];    /* which layer each phase's time goes to, or -1 */
     union {
         convlet_conv conv;
         convlet_block block;
@@ -221,6 +231,7 @@ typedef struct {
 typedef struct {
     convlet_element input; /* of the rows that it reads */
     int32_t input_offset;  /* what it takes off unsigned bytes */
+    int32_t lowest_weight; /* that a byte may be */
     int32_t lanes;         /* columns in a vector */
     int32_t tile_rows[8];  /* the tallest tile that is 1 to 8 vectors wide */
     int32_t depth_unit;    /* a row's elements are taken this many at a time */
@@ -251,7 +262,9 @@ const convlet_format_info *convlet_describe_format(int isa, convlet_format forma
 convlet_pool *convlet_pool_new(void);
 void convlet_pool_free(convlet_pool *pool);
 int64_t convlet_control_bytes(int steps, int threads);
-void convlet_run(convlet_pool *pool, const convlet_job *job);
+
+/* Gives 1 if a result overflowed its type on a CPU with float16 arithmetic, and otherwise 0. */
+int convlet_run(convlet_pool *pool, const convlet_job *job);
 
 void convlet_resize(int isa, const convlet_resize_job *job);
 

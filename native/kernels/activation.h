@@ -1,4 +1,4 @@
-/* Activation functions on vectors, each good to a few parts in ten million. */
+/* Activation functions on vectors. */
 #ifndef CONVLET_ACTIVATION_H
 #define CONVLET_ACTIVATION_H
 
@@ -11,34 +11,11 @@ enum { TOGETHER = 4 };
 #define NO_ACTIVATION                                                                              \
     ((convlet_activation){.kind = CONVLET_CLAMP, .alpha = -INFINITY, .beta = INFINITY})
 
-/* exp(x) = 2^n * exp(r) with |r| <= ln(2) / 2. Saturates near the ends of the float range. */
-INLINE void v_exp_each(vf *x, int count) {
-    static const float terms[] = {0.0418979293f, 0.166676362f, 0.499991495f, 0.999999702f, 1.0f};
-    vf shifted[TOGETHER], p[TOGETHER]; /* n is in the low bits of `shifted` */
-    EACH(i, count)
-        x[i] = v_clamp(x[i], v_splat(-87.0f), v_splat(88.0f));
-    EACH(i, count)
-        shifted[i] = v_fma(x[i], v_splat(1.44269504f), v_splat(12582912.0f));
-    EACH(i, count)
-        x[i] = v_fma(shifted[i] - 12582912.0f, v_splat(-0.693147181f), x[i]);
-    EACH(i, count)
-        p[i] = v_splat(0.00829031467f);
-    EACH(k, 5)
-        EACH(i, count) {
-            p[i] = v_fma(p[i], x[i], v_splat(terms[k]));
-            IN_THIS_ORDER(p[i]);
-        }
-    EACH(i, count)
-        x[i] = (vf)((vu)p[i] + ((vu)shifted[i] << 23));
-}
-
-INLINE vf v_exp(vf x) {
-    v_exp_each(&x, 1);
-    return x;
-}
-
-INLINE vf v_abs(vf x) { return (vf)((vi)x & INT32_MAX); }
-INLINE vf v_times_sigmoid(vf factor, vf x) { return factor / (v_exp(-x) + 1.0f); }
+#ifdef WITH_HALF_LANES
+#include "half_functions.h"
+#else
+#include "float_functions.h"
+#endif
 
 INLINE vf v_hard_sigmoid(vf x, float slope, float offset) {
     return v_clamp(v_fma(x, v_splat(slope), v_splat(offset)), v_splat(0), v_splat(1));
@@ -46,40 +23,23 @@ INLINE vf v_hard_sigmoid(vf x, float slope, float offset) {
 
 INLINE vf v_hard_swish(vf x) { return x * v_hard_sigmoid(x, 1.0f / 6, 0.5f); }
 
-/* Formula 7.1.26 of Abramowitz and Stegun. */
-INLINE vf v_erf(vf x) {
-    vf t = 1.0f / v_fma(v_abs(x), v_splat(0.3275911f), v_splat(1));
-    vf p = v_fma(t, v_splat(1.061405429f), v_splat(-1.453152027f));
-    p = v_fma(p, t, v_splat(1.421413741f));
-    p = v_fma(p, t, v_splat(-0.284496736f));
-    p = v_fma(p, t, v_splat(0.254829592f));
-    return (vf)((vi)v_abs(1.0f - p * t * v_exp(-x * x)) | ((vi)x & INT32_MIN));
-}
-
-/* The functions that no common classifier spends time in. */
-vf KERNEL(activate_rare)(vf x, const convlet_activation *activation);
-vf KERNEL(power)(vf x, vf exponent);
-
 /* With a constant `kind`, only that case is compiled. */
 INLINE vf v_activate(vf x, int kind, const convlet_activation *activation) {
     switch (kind) {
     case CONVLET_CLAMP: return v_clamp(x, v_splat(activation->alpha), v_splat(activation->beta));
     case CONVLET_HARD_SWISH: return v_hard_swish(x);
-    case CONVLET_SILU: return v_times_sigmoid(x, x);
-    case CONVLET_GELU: return x * v_fma(v_erf(x * 0.707106781f), v_splat(0.5f), v_splat(0.5f));
-    default: return KERNEL(activate_rare)(x, activation);
+    case CONVLET_SILU: return v_silu(x);
+    case CONVLET_GELU: return v_gelu(x);
+    default: return v_rare(x, activation);
     }
 }
 
 INLINE void v_activate_each(vf *x, int count, int kind, const convlet_activation *activation) {
-    vf powers[TOGETHER];
-    EACH(i, count)
-        powers[i] = -x[i];
     if (kind == CONVLET_SILU)
-        v_exp_each(powers, count);
-    EACH(i, count)
-        x[i] =
-            kind == CONVLET_SILU ? x[i] / (powers[i] + 1.0f) : v_activate(x[i], kind, activation);
+        v_silu_each(x, count);
+    else
+        EACH(i, count)
+            x[i] = v_activate(x[i], kind, activation);
 }
 
 /* Expands `call(kind)` once for each case above, so that its loops hold no switch. */

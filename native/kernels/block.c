@@ -97,12 +97,11 @@ static void slide_rows(const convlet_block *block, depthwise_strip *strip, const
     int vectors = ceil_div(strip->channels, LANES);
     char *sums = locate(self, &block->sums, strip->top / block->strip, strip->channel);
     if (sums)
-        strip->totals = memset(scratch(self, block->totals_at), 0, (size_t)vectors * VECTOR_BYTES);
+        strip->totals = memset(scratch(self, block->totals_at), 0, vectors * sizeof(vtotal));
     strip->out = locate(self, &block->out, pixel, strip->channel);
     BASE_KERNEL(depthwise)(block, strip, self);
-    for (int v = 0; sums && v < vectors; v++)
-        v_store_n(sums + v * VECTOR_BYTES, strip->totals[v],
-                  min(LANES, strip->channels - v * LANES));
+    if (sums)
+        memcpy(sums, strip->totals, strip->channels * sizeof(float));
 }
 
 static uint64_t charge(worker *self, int phase, uint64_t since) {

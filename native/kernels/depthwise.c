@@ -16,34 +16,36 @@ typedef struct {
     ptrdiff_t out_stride, out_step; /* bytes to the next pixel, and to the next plane's channels */
     convlet_element element;
     int zero;
+    bool clamps;
     float low, high;
 } sweep;
 
-/* `element` is a constant, and so is `count` for all but a row's last outputs. */
-INLINE void store_results(window_form form, convlet_element element, const vf *results, int count,
-                          char *out, vf scale, const sweep *s) {
-    vf low = v_splat(s->low), high = v_splat(s->high);
-    EACH(i, form.abreast)
-        if (i < count) {
-            vf x = element == REAL ? results[i] : results[i] * scale;
-            store_steps(out, v_clamp(x, low, high), LANES, element, s->zero);
-            out += s->out_stride;
-            OPAQUE(out);
-        }
+/* Of `form.abreast` results, the first `count`. `element` is a constant. */
+INLINE void store_results(window_form form, convlet_element element, vf *results, int count,
+                          char *out, const vf *scale, const sweep *s) {
+    if (element != REAL || s->clamps)
+        EACH(i, form.abreast)
+            results[i] = v_clamp(element == REAL ? results[i] : results[i] * *scale,
+                                 v_splat(s->low), v_splat(s->high));
+    if (count >= form.abreast)
+        store_column(out, s->out_stride, results, form.abreast, element, s->zero);
+    else
+        EACH(i, form.abreast)
+            if (i < count)
+                store_column(out + i * s->out_stride, 0, results + i, 1, element, s->zero);
 }
 
 INLINE void slide_row(window_form form, const window_source *from, char *out,
                       const convlet_window *w, const sweep *s) {
-    for (int x = 0; x < w->out_width; x += form.abreast, out += form.abreast * s->out_stride) {
+    int x = 0;
+    do {
         vf results[MAX_ABREAST];
         combine_windows(form, results, from, x, w);
-        int left = w->out_width - x;
 #define STORE(element)                                                                             \
-    left >= form.abreast                                                                           \
-        ? store_results(form, element, results, form.abreast, out, from->constants[SCALE], s)      \
-        : store_results(form, element, results, left, out, from->constants[SCALE], s)
+    store_results(form, element, results, w->out_width - x, out, from->constants + SCALE, s)
         FOR_STEPS(s->element, STORE)
-    }
+        x += form.abreast, out += form.abreast * s->out_stride;
+    } while (x < w->out_width);
 }
 
 INLINE void slide(window_form form, const convlet_window *window, const sweep *whole) {
@@ -116,31 +118,38 @@ typedef struct {
 typedef enum { PLAIN, GENERAL } row_kind;
 
 /* Gives the sum of what it stored. */
-INLINE vf finish_row(row_kind row_kind, int kind, const convlet_block *block, unfinished_row row) {
+INLINE vtotal finish_row(row_kind row_kind, int kind, const convlet_block *block,
+                         unfinished_row row) {
     const convlet_activation activation = block->activation;
     const convlet_view out = block->out;
     int width = block->window.out_width;
-    vf total = v_splat(0);
+    vtotal sum = {0};
     for (int x = 0; x < width; x += TOGETHER) {
         vf values[TOGETHER];
         EACH(i, TOGETHER) {
-            values[i] = row.sums[x + i];
+            values[i] = row_kind == PLAIN || x + i < width ? row.sums[x + i] : v_splat(0);
             if (row_kind == GENERAL && row.factors && x + i < width)
                 values[i] *= v_splat(row.factors[x + i]);
             if (row_kind == GENERAL)
                 values[i] *= row.scale;
         }
         v_activate_each(values, TOGETHER, kind, &activation);
-        EACH(i, TOGETHER)
-            if (x + i < width) {
-                if (row_kind == PLAIN)
-                    v_store(row.out, values[i]);
+        convlet_element element = row_kind == PLAIN ? REAL : out.element;
+        if (row_kind == PLAIN && x + TOGETHER <= width) {
+            store_column(row.out, out.stride, values, TOGETHER, element, 0);
+        } else {
+            EACH(i, TOGETHER) {
+                if (x + i < width)
+                    store_steps(row.out + i * out.stride, values[i],
+                                row_kind == PLAIN ? LANES : row.lanes, element, out.zero);
                 else
-                    store_steps(row.out, values[i], row.lanes, out.element, out.zero);
-                total += values[i], row.out += out.stride;
+                    values[i] = v_splat(0);
             }
+        }
+        sum = add_to_total(sum, values, TOGETHER);
+        row.out += TOGETHER * out.stride;
     }
-    return total;
+    return sum;
 }
 
 /* The planes that `direct` describes, from channel `channel` on, by way of the buffer. */
@@ -150,7 +159,7 @@ static void slide_and_finish(slider *run, const sweep *direct, int channel,
     const convlet_window *w = &block->window;
     bool scaled = block->has_factors || w->in.element != REAL || block->out.element != REAL;
     sweep buffered = *direct;
-    buffered.rows = 1, buffered.element = REAL, buffered.low = -INFINITY, buffered.high = INFINITY;
+    buffered.rows = 1, buffered.element = REAL, buffered.clamps = false;
     buffered.out = scratch(self, block->buffer_at), buffered.out_stride = VECTOR_BYTES;
     buffered.out_step = (w->out_width + TOGETHER) * VECTOR_BYTES;
     for (ptrdiff_t y = 0; y < direct->rows; y++, buffered.source.rows += w->stride_h) {
@@ -166,14 +175,16 @@ static void slide_and_finish(slider *run, const sweep *direct, int channel,
                     direct->out + y * w->out_width * direct->out_stride + plane * direct->out_step,
                 .lanes = min(LANES, w->channels - first),
             };
-            vf total;
-#define FINISH_PLAIN(kind) total = finish_row(PLAIN, kind, block, row)
+            vtotal sum;
+#define FINISH_PLAIN(kind) sum = finish_row(PLAIN, kind, block, row)
             if (scaled || row.lanes < LANES)
-                total = finish_row(GENERAL, block->activation.kind, block, row);
+                sum = finish_row(GENERAL, block->activation.kind, block, row);
             else
                 FOR_ACTIVATION(&block->activation, FINISH_PLAIN)
-            if (strip->totals)
-                strip->totals[(first - strip->channel) / LANES] += total;
+            if (strip->totals) {
+                vtotal *so_far = &strip->totals[(first - strip->channel) / LANES];
+                *so_far = add_totals(*so_far, sum);
+            }
         }
     }
 }
@@ -199,6 +210,7 @@ void BASE_KERNEL(depthwise)(const convlet_block *block, const depthwise_strip *s
         .out_step = LANES * element_bytes(block->out.element),
         .element = block->out.element,
         .zero = block->out.zero,
+        .clamps = true,
         .low = block->activation.alpha,
         .high = block->activation.beta,
     };

@@ -12,8 +12,8 @@ typedef struct {
     const int32_t *rows; /* where each input row is in a plane, from the strip's first on */
     int top, bottom;     /* the output's rows */
     int channel, channels;
-    char *out;  /* at the strip's first pixel and channel */
-    vf *totals; /* if set, the outputs of each vector of channels are added here */
+    char *out;      /* at the strip's first pixel and channel */
+    vtotal *totals; /* if set, the outputs of each vector of channels are added here */
 } depthwise_strip;
 
 void BASE_KERNEL(depthwise)(const convlet_block *block, const depthwise_strip *strip,

@@ -17,19 +17,21 @@ INLINE vf apply(int op, vf a, vf b) {
     case CONVLET_DIV: return a / b;
     case CONVLET_MAX: return v_larger(a, b);
     case CONVLET_MIN: return -v_larger(-a, -b);
+#ifndef WITH_HALF_LANES
     case CONVLET_POW: return KERNEL(power)(a, b);
-    default: return v_select(a < 0, a * b, a);
+#endif
+    default: return v_select(a < v_splat(0), a * b, a);
     }
 }
 
-/* `types` is ALL_FLOATS or ALL_BYTES where that is known and no operand repeats along a row. */
-enum { ALL_FLOATS, ALL_BYTES, ANY_TYPES };
+/* `types` is ALL_REALS or ALL_BYTES where that is known and no operand repeats along a row. */
+enum { ALL_REALS, ALL_BYTES, ANY_TYPES };
 
 INLINE vf fetch(int types, const convlet_view *view, const char *row, int step, int column, int n) {
-    if (types == ALL_FLOATS)
-        return v_load_n(row + 4 * column, n);
+    if (types == ALL_REALS)
+        return v_load_n(row + REAL_BYTES * column, n);
     if (types == ALL_BYTES)
-        return load_steps(row + column, n, CONVLET_UINT8, view->zero) * view->scale;
+        return load_steps(row + column, n, CONVLET_UINT8, view->zero) * v_splat(view->scale);
     return step ? load_real(view, row + column * step, n) : v_splat(load_real(view, row, 1)[0]);
 }
 
@@ -41,8 +43,8 @@ INLINE void compute(int op, int kind, int types, const convlet_elementwise *e, c
     if (types != ALL_BYTES && at[C])
         x += fetch(types, &e->c, at[C], e->strides[C][COLUMN_AXIS], column, n);
     x = v_activate(x, kind, &e->activation);
-    if (types == ALL_FLOATS)
-        v_store_n(at[OUT] + 4 * column, x, n);
+    if (types == ALL_REALS)
+        v_store_n(at[OUT] + REAL_BYTES * column, x, n);
     else
         store_real(&e->out, at[OUT] + column * element_bytes(e->out.element), x, n);
 }
@@ -81,23 +83,23 @@ void KERNEL(elementwise)(const convlet_step *step, int task, worker *self) {
     }
     patch p = {.rows = min(e->task_rows, e->shape[ROW_AXIS] - start[ROW_AXIS]),
                .columns = min(e->task_columns, e->shape[COLUMN_AXIS] - start[COLUMN_AXIS])};
-    bool floats = true, bytes = true;
+    bool reals = true, bytes = REAL == CONVLET_FLOAT32;
     for (int i = 0; i < OPERANDS; i++) {
         if (!(p.at[i] = locate(self, views[i], 0, 0)))
             continue;
         for (int axis = 0; axis <= COLUMN_AXIS; axis++)
             p.at[i] += (ptrdiff_t)start[axis] * e->strides[i][axis];
-        floats &= e->strides[i][COLUMN_AXIS] == 4;
+        reals &= e->strides[i][COLUMN_AXIS] == REAL_BYTES && views[i]->element == REAL;
         bytes &= e->strides[i][COLUMN_AXIS] == 1 && i != C;
     }
 
     bool clamp = e->activation.kind == CONVLET_CLAMP;
     if (e->has_table)
         look_up(e, &p, constant(self, e->table));
-    else if (floats && clamp && e->op == CONVLET_ADD)
-        sweep(CONVLET_ADD, CONVLET_CLAMP, ALL_FLOATS, e, &p);
-    else if (floats && clamp && e->op == CONVLET_MUL)
-        sweep(CONVLET_MUL, CONVLET_CLAMP, ALL_FLOATS, e, &p);
+    else if (reals && clamp && e->op == CONVLET_ADD)
+        sweep(CONVLET_ADD, CONVLET_CLAMP, ALL_REALS, e, &p);
+    else if (reals && clamp && e->op == CONVLET_MUL)
+        sweep(CONVLET_MUL, CONVLET_CLAMP, ALL_REALS, e, &p);
     else if (bytes && clamp && e->op == CONVLET_ADD)
         sweep(CONVLET_ADD, CONVLET_CLAMP, ALL_BYTES, e, &p);
     else if (clamp && e->op == CONVLET_COPY)

@@ -15,8 +15,10 @@ void KERNEL(gather)(const convlet_step *step, int task, worker *self) {
         char *out = locate(self, &g->out, r, 0);
         if (in && g->contiguous)
             memcpy(out, in + columns[0], (size_t)g->columns * (size_t)element_bytes(g->in.element));
-        else if (g->in.element == CONVLET_UINT8)
+        else if (element_bytes(g->in.element) == 1)
             gather_row(1, out, in, columns, g->columns, g->fill);
+        else if (element_bytes(g->in.element) == 2)
+            gather_row(2, out, in, columns, g->columns, g->fill);
         else
             gather_row(4, out, in, columns, g->columns, g->fill);
     }

@@ -32,22 +32,32 @@ typedef struct gemm {
     int zero;
 } gemm;
 
-extern const number_format BASE_KERNEL(format_f32), KERNEL(format_i16), KERNEL(format_i8),
-    KERNEL(format_scaled_i16);
+extern const number_format BASE_KERNEL(format_f32), BASE_KERNEL(format_f16_weights),
+    KERNEL(format_i16), KERNEL(format_i8), KERNEL(format_scaled_i16),
+    SUFFIXED(format_f16, neonfp16), SUFFIXED(format_f16_in_parts, neonfp16);
 
 /* NULL if this instruction set lacks the format. */
 static inline const number_format *format_of(convlet_format format) {
-    switch (format) {
-    case CONVLET_F32: return &BASE_KERNEL(format_f32);
-    case CONVLET_I16: return &KERNEL(format_i16);
-    case CONVLET_I8: return I8_DEPTH_UNIT ? &KERNEL(format_i8) : NULL;
-#ifdef WITH_SCALED_I16
-    case CONVLET_SCALED_I16: return &KERNEL(format_scaled_i16);
-#else
-    case CONVLET_SCALED_I16: return NULL;
+    static const number_format *const formats[CONVLET_FORMAT_COUNT] = {
+#ifndef WITH_HALF_LANES
+        [CONVLET_F32] = &BASE_KERNEL(format_f32),
+        [CONVLET_I16] = &KERNEL(format_i16),
 #endif
-    }
-    __builtin_unreachable();
+#if I8_DEPTH_UNIT
+        [CONVLET_I8] = &KERNEL(format_i8),
+#endif
+#ifdef WITH_SCALED_I16
+        [CONVLET_SCALED_I16] = &KERNEL(format_scaled_i16),
+#endif
+#if defined(WITH_HALF_LANES) || defined(WITH_HALF_KERNELS)
+        [CONVLET_F16] = &SUFFIXED(format_f16, neonfp16),
+        [CONVLET_F16_IN_PARTS] = &SUFFIXED(format_f16_in_parts, neonfp16),
+#endif
+#ifdef WITH_F16_ELEMENTS
+        [CONVLET_F16_WEIGHTS] = &BASE_KERNEL(format_f16_weights),
+#endif
+    };
+    return formats[format];
 }
 
 /* Computes `columns` columns, from the panel at `weights` on. */

@@ -39,7 +39,7 @@ INLINE void each_row(row_function *function, const convlet_rowwise *layer, int t
 
 /* Of a row that is padded with `centre`. There are sixteen partial sums whatever the vector
  * width, so that every instruction set agrees. */
-INLINE float total(const float *row, int count, float centre, bool squares) {
+INLINE float row_total(const float *row, int count, float centre, bool squares) {
     union {
         vf vectors[ROW_UNIT / LANES];
         four fours[4];
@@ -67,16 +67,16 @@ static void softmax(const convlet_rowwise *layer, float *row) {
         for (int c = 0; c < columns; c += LANES)
             v_store(row + c, v_exp(v_load(row + c) - largest));
     pad_row(row, columns, 0);
-    float sum = total(row, columns, 0, false);
+    float sum = row_total(row, columns, 0, false);
     for (int c = 0; c < columns; c += LANES)
         v_store(row + c, v_load(row + c) / sum);
 }
 
 static void layer_norm(const convlet_rowwise *layer, float *row) {
     int columns = layer->columns;
-    float mean = total(row, columns, 0, false) / (float)columns;
+    float mean = row_total(row, columns, 0, false) / (float)columns;
     pad_row(row, columns, mean);
-    float scale = 1 / sqrtf(total(row, columns, mean, true) / (float)columns + layer->bias);
+    float scale = 1 / sqrtf(row_total(row, columns, mean, true) / (float)columns + layer->bias);
     for (int c = 0; c < columns; c += LANES)
         v_store(row + c, (v_load(row + c) - mean) * scale);
 }

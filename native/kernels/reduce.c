@@ -3,11 +3,10 @@
 
 /* Several vectors at once hide the latency of adding, and keep the order of each sum the same on
  * every instruction set. */
-INLINE void reduce_vectors(int vectors, int lanes, const convlet_reduce *r, const char *in,
-                           char *out) {
-    convlet_element element = r->in.element;
+INLINE void reduce_vectors(convlet_element element, int vectors, int lanes, const convlet_reduce *r,
+                           const char *in, char *out) {
     bool maximum = r->op == CONVLET_MAX;
-    int zero = r->in.zero, step = LANES * element_bytes(r->in.element);
+    int zero = r->in.zero, step = LANES * element_bytes(element);
     vf totals[4];
     EACH(v, vectors)
         totals[v] = v_splat(maximum ? -INFINITY : 0);
@@ -28,9 +27,15 @@ void KERNEL(reduce)(const convlet_step *step, int task, worker *self) {
     while (c < end) {
         const char *in = locate(self, &r->in, (ptrdiff_t)outer * r->count, c);
         char *out = locate(self, &r->out, outer, c);
-        if (c + 4 * LANES <= end)
-            reduce_vectors(4, LANES, r, in, out), c += 4 * LANES;
+        int vectors = c + 4 * LANES <= end ? 4 : 1;
+        if (vectors == 1)
+            reduce_vectors(r->in.element, 1, min(LANES, end - c), r, in, out);
+        else if (r->in.element == CONVLET_FLOAT32)
+            reduce_vectors(CONVLET_FLOAT32, 4, LANES, r, in, out);
+        else if (r->in.element == CONVLET_UINT8)
+            reduce_vectors(CONVLET_UINT8, 4, LANES, r, in, out);
         else
-            reduce_vectors(1, min(LANES, end - c), r, in, out), c += LANES;
+            reduce_vectors(CONVLET_FLOAT16, 4, LANES, r, in, out);
+        c += vectors * LANES;
     }
 }

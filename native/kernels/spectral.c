@@ -5,6 +5,10 @@
 #include "gemm.h"
 #include "scaling.h"
 
+INLINE bool is_fft(const convlet_spectral *layer) {
+    return REAL == CONVLET_FLOAT32 && layer->transform == CONVLET_FFT;
+}
+
 static int cells_across(const convlet_spectral *layer) {
     return ceil_div(layer->window.out_width, layer->cell_w);
 }
@@ -44,7 +48,7 @@ static void transform(const convlet_spectral *layer, int cell, int row, const wo
         return;
     }
 #endif
-    (layer->transform == CONVLET_FFT ? BASE_KERNEL(fft_forward) : BASE_KERNEL(winograd_forward))(
+    (is_fft(layer) ? BASE_KERNEL(fft_forward) : BASE_KERNEL(winograd_forward))(
         layer, y, x, locate(self, &layer->spectra, row, 0), layer->spectra_step, self);
 }
 
@@ -71,7 +75,7 @@ void KERNEL(spectral)(const convlet_step *step, int task, worker *self) {
 
     int32_t *rows = scratch(self, layer->rows_at), *outs = scratch(self, layer->outs_at);
     fill_offsets(rows, count, 0, layer->spectra.stride);
-    fill_offsets(outs, count, 0, 4 * width);
+    fill_offsets(outs, count, 0, REAL_BYTES * width);
     const char *spectra = locate(self, &layer->spectra, shared ? first : 0, 0);
     char *products = scratch(self, layer->products_at);
     const char *weights = constant(
@@ -93,8 +97,7 @@ void KERNEL(spectral)(const convlet_step *step, int task, worker *self) {
     }
 
     for (int i = 0, cell = first; i < count; i++, cell++)
-        (layer->transform == CONVLET_FFT ? BASE_KERNEL(fft_inverse)
-                                         : BASE_KERNEL(winograd_inverse))(
+        (is_fft(layer) ? BASE_KERNEL(fft_inverse) : BASE_KERNEL(winograd_inverse))(
             layer, cell / across * layer->cell_h, cell % across * layer->cell_w, products + outs[i],
             column, columns, self);
 }

@@ -7,25 +7,40 @@
 #include "scaling.h"
 
 /* How an element is copied. It is a constant in all of the INLINE functions. */
-typedef enum { KEEP_REAL, WIDEN_BYTE, OFFSET_BYTE } conversion;
+typedef enum { KEEP_REAL, NARROW_FLOAT, WIDEN_BYTE, OFFSET_BYTE } conversion;
 
-static conversion conversion_for(const convlet_conv *conv) {
+INLINE conversion conversion_for(const convlet_conv *conv) {
+    if (REAL == CONVLET_FLOAT16)
+        return conv->window.in.element == REAL ? KEEP_REAL : NARROW_FLOAT;
     switch (conv->panels.format) {
     case CONVLET_F32:
-    case CONVLET_SCALED_I16: return KEEP_REAL; /* to be scaled afterwards */
+    case CONVLET_F16_WEIGHTS:
+    case CONVLET_SCALED_I16: return KEEP_REAL; /* the last is scaled afterwards */
     case CONVLET_I16: return WIDEN_BYTE;
     case CONVLET_I8: return OFFSET_BYTE;
+    case CONVLET_F16:
+    case CONVLET_F16_IN_PARTS: break;
     }
     __builtin_unreachable();
 }
 
-INLINE int source_bytes(conversion how) { return how == KEEP_REAL ? 4 : 1; }
-INLINE int staged_bytes(conversion how) { return how == KEEP_REAL ? 4 : how == WIDEN_BYTE ? 2 : 1; }
+static const struct {
+    int source, staged;
+} element_sizes[] = {
+    [KEEP_REAL] = {.source = REAL_BYTES, .staged = REAL_BYTES},
+    [NARROW_FLOAT] = {.source = 4, .staged = REAL_BYTES},
+    [WIDEN_BYTE] = {.source = 1, .staged = 2},
+    [OFFSET_BYTE] = {.source = 1, .staged = 1},
+};
+
+INLINE int source_bytes(conversion how) { return element_sizes[how].source; }
+INLINE int staged_bytes(conversion how) { return element_sizes[how].staged; }
 
 INLINE void put(conversion how, char *restrict out, ptrdiff_t i, const char *restrict in,
                 int zero) {
     switch (how) {
-    case KEEP_REAL: ((float *)out)[i] = *(const float *)in; break;
+    case KEEP_REAL: ((real *)out)[i] = *(const real *)in; break;
+    case NARROW_FLOAT: ((real *)out)[i] = (real) * (const float *)in; break;
     case WIDEN_BYTE: ((int16_t *)out)[i] = (int16_t)(*(const uint8_t *)in - zero); break;
     case OFFSET_BYTE: ((uint8_t *)out)[i] = *(const uint8_t *)in ^ I8_INPUT_OFFSET; break;
     }
@@ -33,15 +48,36 @@ INLINE void put(conversion how, char *restrict out, ptrdiff_t i, const char *res
 
 INLINE void copy_run(conversion how, char *restrict out, const char *restrict in, ptrdiff_t count,
                      int zero) {
-    for (ptrdiff_t i = 0; i < count; i++)
+    ptrdiff_t i = 0;
+#ifdef WITH_HALF_LANES /* the compiler does not vectorise this conversion */
+    for (; how == NARROW_FLOAT && i + LANES <= count; i += LANES)
+        v_store(out + i * REAL_BYTES, v_load_floats(in + 4 * i));
+#endif
+    for (; i < count; i++)
         put(how, out, i, in + i * source_bytes(how), zero);
 }
 
 INLINE void interleave(conversion how, char *restrict out, const char *restrict in, ptrdiff_t count,
                        int channels, ptrdiff_t plane, int zero) {
-    for (ptrdiff_t i = 0; i < count; i++)
+    ptrdiff_t i = 0;
+#ifdef WITH_HALF_LANES
+    for (; how == NARROW_FLOAT && channels == 3 && i + LANES <= count; i += LANES)
+        v_store_interleaved(out + 3 * i * REAL_BYTES, v_load_floats(in + 4 * i),
+                            v_load_floats(in + plane + 4 * i),
+                            v_load_floats(in + 2 * plane + 4 * i));
+#endif
+    for (; i < count; i++)
         for (int c = 0; c < channels; c++)
             put(how, out, i * channels + c, in + c * plane + i * source_bytes(how), zero);
+}
+
+INLINE void copy_gated(char *out, const char *in, const char *gate, int channels) {
+    ptrdiff_t at = 0, whole = channels / LANES * VECTOR_BYTES;
+    _Pragma("GCC unroll 2") for (; at < whole; at += VECTOR_BYTES)
+        v_store(out + at, v_load(in + at) * v_load(gate + at));
+    int rest = channels % LANES;
+    if (rest)
+        v_store_part(out + at, v_load_part(in + at, rest) * v_load_part(gate + at, rest), rest);
 }
 
 INLINE void copy_pixels(conversion how, const convlet_conv *conv, char *out, const char *in,
@@ -52,10 +88,7 @@ INLINE void copy_pixels(conversion how, const convlet_conv *conv, char *out, con
     const char *gate = how == KEEP_REAL ? locate(self, &conv->gate, 0, 0) : NULL;
     if (gate) {
         for (int i = 0; i < count; i++, in += stride, out += pitch)
-            for (int c = 0; c < channels; c += LANES) {
-                int n = min(LANES, channels - c);
-                v_store_n(out + 4 * c, v_load_n(in + 4 * c, n) * v_load_n(gate + 4 * c, n), n);
-            }
+            copy_gated(out, in, gate, channels);
     } else if (conv->picked) {
         const int32_t *picks = constant(self, conv->picks);
         for (int i = 0; i < count; i++, in += stride, out += pitch)
@@ -92,6 +125,7 @@ NOINLINE void copy_span(const convlet_conv *conv, char *out, const char *in, int
     in += ((ptrdiff_t)y * window->width + x + before) * window->in.stride;
     switch (how) {
     case KEEP_REAL: copy_pixels(KEEP_REAL, conv, out, in, inside, self); break;
+    case NARROW_FLOAT: copy_pixels(NARROW_FLOAT, conv, out, in, inside, self); break;
     case WIDEN_BYTE: copy_pixels(WIDEN_BYTE, conv, out, in, inside, self); break;
     case OFFSET_BYTE: copy_pixels(OFFSET_BYTE, conv, out, in, inside, self); break;
     }

@@ -1,80 +1,7 @@
-/* The transforms of Winograd's F(2, 3), F(4, 3) and F(6, 3), on cells of 4, 6 and 8 pixels.
- * Their points are 0, 1, -1, 2, -2, 1/2, -1/2 and infinity; transforms.py has the weights' side.
- *
- * The first two also serve 8-bit layers, and exactly: inputs transform to integers within 16 bits,
- * and sums may wrap around on the way as long as the final one fits. */
+/* Winograd's transforms of one cell: along its rows, then along its columns. */
 #include "activation.h"
 #include "spectral.h"
-
-enum { MAX_SIZE = 8 };
-
-INLINE vf scaled_add(vf a, float factor, vf b) { return v_fma(a, v_splat(factor), b); }
-
-INLINE void forward_line(int size, const vf *d, vf *t) {
-    if (size == 4) {
-        t[0] = d[0] - d[2], t[1] = d[1] + d[2], t[2] = d[2] - d[1], t[3] = d[3] - d[1];
-    } else if (size == 6) {
-        vf even1 = scaled_add(d[2], -4, d[4]), odd1 = scaled_add(d[1], -4, d[3]);
-        vf even2 = d[4] - d[2], odd2 = d[3] - d[1];
-        t[0] = scaled_add(d[0] - d[2], 4, even2);
-        t[1] = even1 + odd1, t[2] = even1 - odd1;
-        t[3] = scaled_add(odd2, 2, even2), t[4] = scaled_add(odd2, -2, even2);
-        t[5] = scaled_add(odd2, -4, d[5] - d[3]);
-    } else {
-        t[0] = scaled_add(d[4] - d[2], 5.25f, d[0] - d[6]);
-        t[7] = scaled_add(d[3] - d[5], 5.25f, d[7] - d[1]);
-        vf even = scaled_add(d[4], -4.25f, d[2] + d[6]),
-           odd = scaled_add(d[3], -4.25f, d[1] + d[5]);
-        t[1] = even + odd, t[2] = even - odd;
-        even = scaled_add(d[4], -1.25f, scaled_add(d[2], 0.25f, d[6]));
-        odd = scaled_add(d[3], -1.25f, scaled_add(d[1], 0.25f, d[5]));
-        t[3] = scaled_add(odd, 2, even), t[4] = scaled_add(odd, -2, even);
-        even = scaled_add(d[4], -5, scaled_add(d[2], 4, d[6]));
-        odd = scaled_add(d[3], -5, scaled_add(d[1], 4, d[5]));
-        t[5] = scaled_add(odd, 0.5f, even), t[6] = scaled_add(odd, -0.5f, even);
-    }
-}
-
-INLINE void inverse_line(int size, const vf *m, vf *y) {
-    vf sum1 = m[1] + m[2], gap1 = m[1] - m[2];
-    if (size == 4) {
-        y[0] = m[0] + sum1, y[1] = gap1 + m[3];
-        return;
-    }
-    vf sum2 = m[3] + m[4], gap2 = m[3] - m[4];
-    y[0] = m[0] + sum1 + sum2;
-    y[1] = scaled_add(gap2, 2, gap1), y[2] = scaled_add(sum2, 4, sum1);
-    y[3] = scaled_add(gap2, 8, gap1);
-    if (size == 6) {
-        y[3] += m[5];
-        return;
-    }
-    vf sum3 = m[5] + m[6], gap3 = m[5] - m[6];
-    y[0] += sum3, y[1] = scaled_add(gap3, 0.5f, y[1]);
-    y[2] = scaled_add(sum3, 0.25f, y[2]), y[3] = scaled_add(gap3, 0.125f, y[3]);
-    y[4] = scaled_add(sum3, 0.0625f, scaled_add(sum2, 16, sum1));
-    y[5] = scaled_add(gap3, 0.03125f, scaled_add(gap2, 32, gap1 + m[7]));
-}
-
-/* Integer weights are scaled by 2 or 24 each way, but F(4, 3)'s last row by only 6 to fit. */
-INLINE void inverse_line_exact(int size, const vf *bits, vf *y) {
-    vu m[MAX_SIZE];
-    EACH(i, size)
-        m[i] = (vu)bits[i];
-    vu sum1 = m[1] + m[2], gap1 = m[1] - m[2];
-    if (size == 4) {
-        y[0] = (vf)(m[0] + sum1), y[1] = (vf)(gap1 + m[3]);
-        return;
-    }
-    vu sum2 = m[3] + m[4], gap2 = m[3] - m[4];
-    y[0] = (vf)(m[0] + sum1 + sum2), y[1] = (vf)(gap1 + (gap2 << 1));
-    y[2] = (vf)(sum1 + (sum2 << 2)), y[3] = (vf)(gap1 + (gap2 << 3) + (m[5] << 2));
-}
-
-/* Divides by 2 * 2, or by 24 * 24 = 9 * 64. Modulo 2^32, 0x38e38e39 is a ninth. */
-INLINE vi unscale(int size, vf bits) {
-    return size == 4 ? (vi)bits >> 2 : (vi)((vu)bits * 0x38e38e39u) >> 6;
-}
+#include "winograd_lines.h"
 
 INLINE void forward_vector(int size, convlet_element element, const char *const (*pixels)[MAX_SIZE],
                            int channel, int lanes, int zero, char *out, ptrdiff_t step) {
@@ -93,7 +20,7 @@ INLINE void forward_vector(int size, convlet_element element, const char *const 
         forward_line(size, half[j], t);
         EACH(i, size) {
             if (integer)
-                v_narrow16(out, v_to_int(t[i]));
+                store_steps(out, t[i], LANES, CONVLET_INT16, 0);
             else
                 v_store(out, t[i]);
             out += step;
@@ -149,16 +76,24 @@ INLINE void inverse_vector(int size, convlet_element element, bool plain, const 
     for (ptrdiff_t i = 0; i < to->rows; i++) {
         integer ? inverse_line_exact(size, half[i], y) : inverse_line(size, half[i], y);
         EACH(j, size - 2)
-            if (j < to->columns) {
-                ptrdiff_t pixel = i * to->width + j;
-                vf value = integer ? v_to_float((vi)((vu)unscale(size, y[j]) + (vu)bias)) * scale
-                                   : y[j] + bias;
-                if (!integer && to->residual)
-                    value += v_load_n(to->residual + pixel * to->residual_stride + offset, lanes);
-                int kind = plain || integer ? CONVLET_CLAMP : to->activation.kind;
-                store_steps(to->out + pixel * to->out_stride + offset,
-                            v_activate(value, kind, &to->activation), lanes, element, to->zero);
-            }
+            y[j] = integer ? requantized(size, y[j], bias, scale) : y[j] + bias;
+        ptrdiff_t pixel = i * to->width;
+        if (!integer && to->residual) {
+            const char *residual = to->residual + pixel * to->residual_stride + offset;
+            EACH(j, size - 2)
+                if (j < to->columns)
+                    y[j] += v_load_n(residual + j * to->residual_stride, lanes);
+        }
+        EACH(j, size - 2)
+            y[j] = v_activate(y[j], plain || integer ? CONVLET_CLAMP : to->activation.kind,
+                              &to->activation);
+        char *out = to->out + pixel * to->out_stride + offset;
+        if (plain && to->columns == size - 2)
+            store_column(out, to->out_stride, y, size - 2, element, to->zero);
+        else
+            EACH(j, size - 2)
+                if (j < to->columns)
+                    store_steps(out + j * to->out_stride, y[j], lanes, element, to->zero);
     }
 }
 
@@ -175,26 +110,27 @@ INLINE void inverse(int size, convlet_element element, const convlet_spectral *l
                        .width = w->out_width,
                        .zero = layer->out.zero,
                        .activation = layer->activation};
-    const float *biases = (float *)constant(self, layer->biases) + channel;
-    const float *scales = (float *)constant(self, layer->scales) + channel;
+    const real *biases = (real *)constant(self, layer->biases) + channel;
+    const real *scales = (real *)constant(self, layer->scales) + channel;
     ptrdiff_t step = layer->products_step;
     int c = 0, bytes = element_bytes(element);
     for (; c + LANES <= channels && layer->activation.kind == CONVLET_CLAMP; c += LANES)
-        inverse_vector(size, element, true, products + 4 * c, step, v_load(biases + c),
+        inverse_vector(size, element, true, products + REAL_BYTES * c, step, v_load(biases + c),
                        v_load(scales + c), &to, c * bytes, LANES);
     for (target rest = to; c < channels; c += LANES)
-        inverse_vector(size, element, false, products + 4 * c, step, v_load(biases + c),
+        inverse_vector(size, element, false, products + REAL_BYTES * c, step, v_load(biases + c),
                        v_load(scales + c), &rest, c * bytes, min(LANES, channels - c));
 }
 
 #define FOR_VARIANT(function, ...)                                                                 \
-    if (layer->window.in.element == CONVLET_UINT8)                                                 \
+    if (holds_bytes(&layer->window.in))                                                            \
         layer->size == 4 ? function(4, CONVLET_UINT8, __VA_ARGS__)                                 \
                          : function(6, CONVLET_UINT8, __VA_ARGS__);                                \
     else if (layer->size == 4)                                                                     \
         function(4, REAL, __VA_ARGS__);                                                            \
     else                                                                                           \
-        layer->size == 6 ? function(6, REAL, __VA_ARGS__) : function(8, REAL, __VA_ARGS__)
+        layer->size == 6 || REAL == CONVLET_FLOAT16 ? function(6, REAL, __VA_ARGS__)               \
+                                                    : function(8, REAL, __VA_ARGS__)
 
 void BASE_KERNEL(winograd_forward)(const convlet_spectral *layer, int y, int x, char *spectrum,
                                    ptrdiff_t step, const worker *self) {

@@ -35,9 +35,12 @@ static bool has_avx512vnni(void) { return has_avx512() && HAS("avx512vnni"); }
 
 #elif defined(__aarch64__)
 #include <sys/auxv.h>
-enum { DOT_PRODUCT = 1 << 20, I8MM = 1 << 13 }; /* HWCAP_ASIMDDP and HWCAP2_I8MM */
+/* HWCAP_ASIMDHP, HWCAP_ASIMDDP and HWCAP2_I8MM */
+enum { HALVES = 1 << 10, DOT_PRODUCT = 1 << 20, I8MM = 1 << 13 };
 static bool has_neon(void) { return true; }
-static bool has_neondot(void) { return getauxval(AT_HWCAP) & DOT_PRODUCT; }
+static bool has_neondot(void) {
+    return getauxval(AT_HWCAP) & DOT_PRODUCT && getauxval(AT_HWCAP) & HALVES;
+}
 static bool has_neoni8mm(void) { return has_neondot() && getauxval(AT_HWCAP2) & I8MM; }
 #endif
 

@@ -12,6 +12,7 @@
 /* A step has one line for its progress, then one for each thread's share. */
 typedef struct {
     alignas(64) atomic_int done;
+    atomic_bool overflowed;
     _Atomic uint64_t ticks[3];
     int64_t ended;
     _Atomic uint64_t claims; /* from the front in the low half, from the back in the high */
@@ -35,6 +36,21 @@ static int claim(_Atomic uint64_t *claims, int first, int end, bool own) {
     return front + back >= end - first ? -1 : own ? first + front : end - 1 - back;
 }
 
+/* ARM notes every overflow in a flag, at no cost. That finds a value beyond float16's range even
+ * where a later clamp hides it. Clears the flag. */
+static bool take_overflow(void) {
+#if defined(__aarch64__)
+    enum { OVERFLOW_FLAG = 1 << 2 };
+    uint64_t status;
+    __asm__ volatile("mrs %0, fpsr" : "=r"(status) : : "memory");
+    if (status & OVERFLOW_FLAG)
+        __asm__ volatile("msr fpsr, %0" : : "r"(status & ~(uint64_t)OVERFLOW_FLAG) : "memory");
+    return status & OVERFLOW_FLAG;
+#else
+    return false;
+#endif
+}
+
 static void run_step(const convlet_job *job, int index, kernel *run, int thread, worker *self) {
     const convlet_step *step = &job->steps[index];
     control_line *progress = control(job, index);
@@ -53,6 +69,8 @@ static void run_step(const convlet_job *job, int index, kernel *run, int thread,
         }
     }
     if (count) {
+        if (take_overflow())
+            atomic_store_explicit(&progress->overflowed, true, memory_order_relaxed);
         for (int phase = 0; phase < 3 && step->layers[1] >= 0; phase++)
             atomic_fetch_add_explicit(&progress->ticks[phase], self->ticks[phase],
                                       memory_order_relaxed);
@@ -83,7 +101,7 @@ static uint64_t swap_float_mode(uint64_t mode, bool flush) {
 
 static void walk(const void *argument, int thread) {
     const convlet_job *job = argument;
-    kernel *const *kernels = convlet_instruction_set(job->isa)->kernels;
+    const instruction_set *set = convlet_instruction_set(job->isa);
     worker self = {.spaces = {
                        [CONVLET_ARENA] = job->arena,
                        [CONVLET_CONSTANTS] = (char *)job->constants,
@@ -91,8 +109,12 @@ static void walk(const void *argument, int thread) {
                        [CONVLET_SCRATCH] = job->scratch + thread * job->scratch_bytes,
                    }};
     uint64_t mode = swap_float_mode(0, true);
-    for (int index = 0; index < job->step_count; index++)
-        run_step(job, index, kernels[job->steps[index].kernel], thread, &self);
+    take_overflow();
+    for (int index = 0; index < job->step_count; index++) {
+        const convlet_step *step = &job->steps[index];
+        kernel *const *kernels = step->real == CONVLET_FLOAT16 ? set->half_kernels : set->kernels;
+        run_step(job, index, kernels[step->kernel], thread, &self);
+    }
     swap_float_mode(mode, false);
 }
 
@@ -113,9 +135,13 @@ static void record_times(const convlet_job *job, int64_t start) {
     }
 }
 
-void convlet_run(convlet_pool *pool, const convlet_job *job) {
+int convlet_run(convlet_pool *pool, const convlet_job *job) {
     int64_t start = nanoseconds();
     memset(job->control, 0, (size_t)convlet_control_bytes(job->step_count, job->threads));
     convlet_pool_run(pool, job->threads, walk, job);
     record_times(job, start);
+    for (int index = 0; index < job->step_count; index++)
+        if (atomic_load_explicit(&control(job, index)->overflowed, memory_order_relaxed))
+            return 1;
+    return 0;
 }

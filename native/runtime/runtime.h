@@ -15,6 +15,9 @@
     X(spectra)                                                                                     \
     X(product) X(elementwise) X(gather) X(reduce) X(softmax) X(layer_norm) X(local_response_norm)
 
+/* Those that are also compiled for float16. */
+#define CONVLET_HALF_KERNELS(X) X(conv) X(block) X(spectral) X(spectra) X(elementwise)
+
 /* One thread's state within one step. */
 typedef struct {
     char *spaces[CONVLET_SCRATCH + 1];
@@ -38,7 +41,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
-    kernel *const *kernels;
+    kernel *const *kernels, *const *half_kernels;
     void (*resize)(const convlet_resize_job *job);
     const number_format *(*format)(convlet_format format); /* or NULL */
 } instruction_set;

@@ -3,11 +3,11 @@
 
 #define LANES 4
 #define REGISTERS 32
-#define TILE_ROWS(vectors) ((vectors) <= 2 ? 8 : (vectors) == 3 ? 6 : (vectors) == 4 ? 4 : 1)
+#define TILE_ROWS(vectors) ((vectors) <= 2 ? 8 : (vectors) == 3 ? 6 : (vectors) == 4 ? 5 : 1)
 #define I16_LANE_RUN 1
-#define I16_WORDS_PER_CYCLE 1
 #define I8_INPUT_OFFSET 128 /* its byte multiplies are signed */
-#define LANE_MULTIPLY
+#define WITH_BYTE_STEPS
+#define WITH_F16_ELEMENTS
 VECTOR_TYPES;
 
 INLINE vf v_load(const void *p) { return vld1q_f32(p); }
@@ -46,18 +46,60 @@ INLINE void v_narrow(void *p, vi x) {
 
 INLINE void v_narrow16(void *p, vi x) { vst1_s16(p, vmovn_s32(x)); }
 
-typedef int32x4_t row_slice;
-INLINE row_slice slice_load(const char *p) { return (row_slice)vld1q_s8((const int8_t *)p); }
-INLINE row_slice slice_load_word(const char *p) { return vdupq_n_s32(load_i32(p)); }
+INLINE vf v_load_halves(const void *p) { return vcvt_f32_f16(vld1_f16(p)); }
+INLINE void v_store_halves(void *p, vf x) { vst1_f16(p, vcvt_f16_f32(x)); }
 
-/* The multiply-adds of the hot loops are assembly. Given intrinsics, GCC splits a row's vector
- * into scalars and shuffles sums between registers. `kind` is the row's register class. */
-#define WITH_LANE(lane, instruction, kind)                                                         \
-    case lane:                                                                                     \
-        __asm__(instruction                                                                        \
-                : "+w"(sum)                                                                        \
-                : "w"(weights), kind(row), "i"(lane), "i"(2 * lane), "i"(2 * lane + 1));           \
-        break;
+/* Conversions take two turns of one pipe. Adding 1.5 * 2^23 takes one of either, and leaves a
+ * number rounded in the low bits of its lane. These forms of bytes.h's functions rest on that. */
+#define ROUNDER 12582912.0f
+
+INLINE vf v_load_byte_steps(const void *p, int zero) {
+    static const uint32x4_t spread = {0xffffff00, 0xffffff01, 0xffffff02, 0xffffff03};
+    uint8x16_t bytes = (uint8x16_t)vdupq_n_s32(load_i32(p));
+    return (vf)vqtbx1q_u8((uint8x16_t)v_splat(ROUNDER), bytes, (uint8x16_t)spread) -
+           (ROUNDER + (float)zero);
+}
+
+INLINE void v_store_short_steps(void *p, vf x) { v_narrow16(p, (vi)(x + ROUNDER)); }
+
+/* The bytes of one to four vectors, side by side. */
+INLINE uint32x4_t pack_bytes(const vf *x, int count, int zero) {
+    uint16x8_t rounded[4];
+    EACH(i, 4)
+        rounded[i] = (uint16x8_t)(x[i < count ? i : i % 2 % count] + ROUNDER);
+    uint8x16_t bytes = vuzp1q_u8((uint8x16_t)vuzp1q_u16(rounded[0], rounded[1]),
+                                 (uint8x16_t)vuzp1q_u16(rounded[2], rounded[3]));
+    return (uint32x4_t)(bytes + (uint8_t)zero);
+}
+
+INLINE void v_store_byte_column(char *p, ptrdiff_t stride, const vf *x, int count, int zero) {
+    EACH(group, (count + 3) / 4) {
+        int left = count - 4 * group < 4 ? count - 4 * group : 4;
+        uint32x4_t words = pack_bytes(x + 4 * group, left, zero);
+        EACH(i, left) {
+            memcpy(p, &(uint32_t){words[i]}, 4);
+            p += stride;
+        }
+    }
+}
+
+INLINE void v_store_whole_byte_row(char *p, const vf *x, int count, int zero) {
+    EACH(group, (count + 3) / 4) {
+        int left = count - 4 * group < 4 ? count - 4 * group : 4;
+        uint32x4_t words = pack_bytes(x + 4 * group, left, zero);
+        if (left == 4)
+            v_store(p + 16 * group, (vf)words);
+        if (left & 2)
+            vst1_u8((uint8_t *)p + 16 * group, vget_low_u8((uint8x16_t)words));
+        if (left & 1)
+            memcpy(p + 16 * group + 4 * (left - 1), &(uint32_t){words[left - 1]}, 4);
+    }
+}
+
+#include "neon_tiles.h"
+
+INLINE row_slice slice_load_word(const char *p) { return (row_slice){load_i32(p)}; }
+
 #define BY_LANE(i, instruction, kind)                                                              \
     switch (i) {                                                                                   \
         WITH_LANE(0, instruction, kind)                                                            \
@@ -82,29 +124,37 @@ INLINE vi v_dot16_word(vi sum, vi weights, row_slice row, int i) {
     return sum;
 }
 
-#if defined(__ARM_FEATURE_MATMUL_INT8)
+#ifdef __ARM_FEATURE_DOTPROD
+#ifdef __ARM_FEATURE_MATMUL_INT8
 #define I8_DEPTH_UNIT 8
 #define I8_WORDS_PER_CYCLE 4
-#elif defined(__ARM_FEATURE_DOTPROD)
+#else
 #define I8_DEPTH_UNIT 4
 #define I8_WORDS_PER_CYCLE 2
-#else
-#define I8_DEPTH_UNIT 0
 #endif
+#define I16_WORDS_PER_CYCLE 0.5f /* two instructions, on one pipe where floats have two */
 
-#if I8_DEPTH_UNIT
 INLINE vi v_dot8_word(vi sum, vi weights, row_slice row, int i) {
     BY_LANE(i, "sdot %0.4s, %1.16b, %2.4b[%c3]", "w")
     return sum;
 }
 
+INLINE vi add_bytes(vi sum, int8x16_t x) { return vdotq_s32(sum, x, vdupq_n_s8(1)); }
+#else
+#define I8_IN_PAIRS
+#define I8_DEPTH_UNIT 4
+#define I8_WORDS_PER_CYCLE 0.5f
+#define I16_WORDS_PER_CYCLE 0.5f
+
+INLINE vi add_bytes(vi sum, int8x16_t x) { return vpadalq_s16(sum, vpaddlq_s8(x)); }
+#endif
+
 /* `n` is a multiple of four. */
 INLINE int32_t sum_bytes(const char *p, int n) {
     int32x4_t sum = vdupq_n_s32(0);
     for (; n >= 16; n -= 16, p += 16)
-        sum = vdotq_s32(sum, (int8x16_t)slice_load(p), vdupq_n_s8(1));
+        sum = add_bytes(sum, (int8x16_t)slice_load(p));
     for (; n > 0; n -= 4, p += 4)
-        sum = vdotq_s32(sum, (int8x16_t)(int32x4_t){load_i32(p)}, vdupq_n_s8(1));
+        sum = add_bytes(sum, (int8x16_t)(int32x4_t){load_i32(p)});
     return vaddvq_s32(sum);
 }
-#endif

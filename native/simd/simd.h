@@ -49,6 +49,10 @@ INLINE int32_t load_i32(const void *p) {
 
 #include ISA_HEADER
 
+#ifndef MOST_PREFETCHES
+#define MOST_PREFETCHES 8
+#endif
+
 /* Hints for the compiler that only x86.h needs. */
 #ifndef KEEP_IN_REGISTER
 #define PIN(sum, slot) (void)(slot)
@@ -57,12 +61,12 @@ INLINE int32_t load_i32(const void *p) {
 #endif
 
 /* The element that a vector's lanes hold, and its most negative value. */
+#ifndef WITH_HALF_LANES
 #define REAL CONVLET_FLOAT32
 #define LOWEST_REAL (-FLT_MAX)
-enum { VECTOR_BYTES = sizeof(vf) };
-
-INLINE vi v_load_int(const void *p) { return (vi)v_load(p); }
-INLINE vf v_to_float(vi x) { return __builtin_convertvector(x, vf); }
+typedef float real;
+#endif
+enum { VECTOR_BYTES = sizeof(vf), REAL_BYTES = sizeof(real) };
 
 /* In this order x86 keeps a NaN, as NEON does, and a broken model shows itself. */
 INLINE vf v_clamp(vf x, vf low, vf high) { return v_min(high, v_max(low, x)); }
@@ -74,8 +78,6 @@ INLINE vf v_larger(vf a, vf b) { return (vf)((vi)v_max(a, b) | (a != a)); }
 
 INLINE vf v_select(vi mask, vf yes, vf no) { return (vf)((mask & (vi)yes) | (~mask & (vi)no)); }
 
-#include "across.h"
-
 /* The `_n` forms touch only the first n lanes of memory, where 0 < n <= LANES. */
 INLINE vf v_load_n(const void *p, int n) { return n == LANES ? v_load(p) : v_load_part(p, n); }
 
@@ -86,42 +88,19 @@ INLINE void v_store_n(void *p, vf x, int n) {
         v_store_part(p, x, n);
 }
 
-#ifndef MASKED_BYTES
-INLINE vi v_widen_part(const void *p, int n) {
-    uint8_t bytes[LANES] = {0};
-    for (int i = 0; i < n && i < LANES; i++)
-        bytes[i] = ((const uint8_t *)p)[i];
-    return v_widen(bytes);
-}
-
-INLINE void v_narrow_part(void *p, vi x, int n) {
-    uint8_t bytes[LANES];
-    v_narrow(bytes, x);
-    for (int i = 0; i < n && i < LANES; i++)
-        ((volatile uint8_t *)p)[i] = bytes[i]; /* not a call to memcpy, which would spill a tile */
+/* Loads `count` vectors and steps past them. */
+#ifndef v_load_next
+INLINE void v_load_next(vf *vectors, int count, const char **p) {
+    EACH(i, count)
+        vectors[i] = v_load(*p + i * VECTOR_BYTES);
+    *p += count * VECTOR_BYTES;
 }
 #endif
 
-/* Stores lanes that are already within 0 to 255 as bytes. With I8_INPUT_OFFSET, -128 to 127 will
- * do. */
-INLINE void v_narrow_n(void *p, vi x, int n) {
-    if (n == LANES)
-        v_narrow(p, x);
-    else
-        v_narrow_part(p, x, n);
-}
-
-INLINE vf v_load_u8_n(const void *p, int n) {
-    return v_to_float(n == LANES ? v_widen(p) : v_widen_part(p, n));
-}
-
-/* Rounds half to even and saturates. */
-INLINE void v_store_u8_n(void *p, vf x, int n) {
-    v_narrow_n(p, v_to_int(v_clamp(x, v_splat(0), v_splat(255))), n);
-}
-
-INLINE vf v_load_u8(const void *p) { return v_load_u8_n(p, LANES); }
-INLINE void v_store_u8(void *p, vf x) { v_store_u8_n(p, x, LANES); }
+#ifndef WITH_HALF_LANES
+#include "across.h"
+#include "bytes.h"
+#endif
 
 /* A GEMM walks its rows in slices, and takes a slice's words in turn: by lane where the set can
  * multiply by one, and otherwise broadcast straight from memory. */

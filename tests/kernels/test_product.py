@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from convlet.backends.cpu.scheduling.schedules import ProductSchedule
+from convlet.graph import operators as ops
 from tests.kernels.harness import Case, edges
 
 pytestmark = pytest.mark.usefixtures("target")
@@ -68,3 +69,26 @@ def test_any_attention(batch, heads, queries, keys, depth, mixed, bias, task_row
         bias[-1, -1, 1:2] = -np.inf
     y = case.attention(q, k, v, heads, depth**-0.5, bias)
     case.check(y, narrowest(task_rows), 3, TOLERANCE[precision])
+
+
+def test_a_transformer_layer_has_no_step_that_only_moves_data():
+    case = Case((1, 10, 24))
+    qkv = case.dense(case.layer_norm(case.x, 1e-6), case.normal(72, 24) / 5)
+    q, k, v = (case.take(qkv, 2, range(at, at + 24)) for at in (0, 24, 48))
+    y = case.dense(case.attention(q, k, v, 3, 0.3), case.normal(24, 24) / 5)
+    plan = case.check(case.binary("add", y, case.x))
+    assert [layer.op for layer in plan.layers] == ["layer_norm", "conv", "attention", "conv"]
+
+
+@pytest.mark.parametrize("given", [("scale",), ("bias",), ("scale", "bias")])
+def test_layer_norm_with_its_own_scale_and_bias(target, given):
+    case = Case((2, 3, target.lanes + 3))
+    affine = {name: case.normal(target.lanes + 3) for name in given}
+    assert case.check(case.layer_norm(case.x, 1e-5, **affine)).step_count == 1
+
+
+def test_windows_in_the_batch_axis():
+    case = Case((3, 5, 6, 10))
+    y = case.random_conv(case.random_conv(case.x, 18), 18, (3, 3), groups=18, padding=(1,) * 4)
+    y = case.binary("add", case.random_conv(y, 10, (3, 3), padding=(1,) * 4), case.x)
+    case.check(case.random_conv(case.pool(y, "max", ops.Window((2, 2))), 7))

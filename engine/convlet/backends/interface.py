@@ -13,6 +13,8 @@ from convlet.graph.core import Node, Port
 from convlet.graph.operators import Attention, Conv, MatMul
 from convlet.graph.tensor import Array, Quant, Shape
 
+_SIGN_BIT = np.array(128, np.uint8)
+
 
 @dataclass(frozen=True)
 class TensorInfo:
@@ -37,16 +39,18 @@ class TensorInfo:
         """The elements as kernels take them: flat, and float32 or uint8."""
         if x.shape != self.shape:
             raise ConvletError(f"The model takes shape {self.shape}, not {x.shape}.")
-        flat = np.require(x, self.quant.dtype if self.quant else np.float32, ("C", "A")).reshape(-1)
-        return flat.view(np.uint8) ^ 128 if flat.dtype == np.int8 else flat
+        flat = np.asarray(x, self.quant.dtype if self.quant else np.float32).ravel()
+        if flat.dtype == np.int8:
+            return flat.view(np.uint8) ^ _SIGN_BIT
+        return flat if flat.flags.aligned else flat.copy()
 
     def restored(self, memory: Array) -> Array:
         """The inverse, as a copy, from bytes that start with the elements."""
         size = math.prod(self.shape)
         if not self.quant:
             return memory[: 4 * size].view(np.float32).reshape(self.shape).astype(self.dtype)
-        flip = 128 if self.quant.dtype == "int8" else 0
-        return (memory[:size] ^ flip).view(self.quant.dtype).reshape(self.shape)
+        stored = memory[:size].reshape(self.shape)
+        return (stored ^ _SIGN_BIT).view(np.int8) if self.quant.dtype == "int8" else stored.copy()
 
 
 @dataclass(frozen=True)
@@ -75,6 +79,8 @@ class Layer:
             direct = (node.inputs[0].size + node.output.size) * node.inputs[1].shape[1]
         multiplies = direct if multiplies < 0 else multiplies
         shape, precision = node.output.shape, "int8" if integer else "f32"
+        if node.output.dtype == "float16":
+            precision = "fp16"
         return cls(
             node.name, node.kind, algorithm, shape, 2 * direct, precision, multiplies, schedule
         )

@@ -33,9 +33,15 @@ def limits_in_steps(op: ops.Unary, output: Quant | None) -> tuple[float, float]:
     return low, high
 
 
-def as_int8(centred: Array) -> tuple[Array, Array]:
+def fits_bytes(centred: Array, lowest: int) -> bool:
+    """Whether `as_int8` can keep each output's centred weights from `lowest` to 127."""
+    rows = centred.reshape(len(centred), -1)
+    return bool(np.all(np.maximum(rows.max(1), 0) - np.minimum(rows.min(1), 0) <= 127 - lowest))
+
+
+def as_int8(centred: Array, lowest: int = -128) -> tuple[Array, Array]:
     """Moves each row of centred weights until it fits int8. Gives them and their zero points."""
-    zero = np.maximum(-128 - centred.min(1), 0) + np.minimum(127 - centred.max(1), 0)
+    zero = np.maximum(lowest - centred.min(1), 0) + np.minimum(127 - centred.max(1), 0)
     return (centred + zero[:, None]).astype(np.int8), zero
 
 

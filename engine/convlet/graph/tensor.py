@@ -16,6 +16,7 @@ class Element(StrEnum):
     """What an array is made of, by NumPy's name for it."""
 
     FLOAT32 = "float32"
+    FLOAT16 = "float16"
     INT16 = "int16"
     UINT8 = "uint8"
     INT8 = "int8"
@@ -61,10 +62,11 @@ class Tensor:
     shape: Shape
     quant: Quant | None = None
     data: Array | None = None
+    real: Element = Element.FLOAT32  # without `quant`. Only a back end makes it anything else
 
     @property
     def element(self) -> Element:
-        return Element(self.quant.dtype) if self.quant else Element.FLOAT32
+        return Element(self.quant.dtype) if self.quant else self.real
 
     @property
     def dtype(self) -> str:

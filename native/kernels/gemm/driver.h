@@ -8,15 +8,28 @@
  *   fuses(job)                       whether `finish` applies the job's activation
  *   multiply_add, WORD_PRODUCTS      its instruction, and the products in one lane of it */
 
+#ifndef accumulate
+#define accumulate accumulate_taps
+#endif
+
 INLINE void run_tiles(tile_shape shape, int first, int end, const gemm *job, panel *p) {
     for (; first < end; first += shape.rows) {
         OPAQUE(first);
+        OPAQUE(job); /* or its fields would be kept across the tile, on the stack */
         tile sums;
-        const char *in[MAX_ROWS];
         begin(sums, shape, first, job, p);
-        EACH(r, shape.rows)
-            in[r] = job->in + job->rows[first + r];
-        accumulate(sums, shape, in, job, p);
+        const int32_t *offsets = job->rows + first;
+        OPAQUE(offsets);
+        ptrdiff_t rows[MAX_ROWS];
+        EACH(r, shape.rows) {
+            rows[r] = offsets[r];
+            OPAQUE(rows[r]);
+        }
+        panel_cursor cursor = p->start;
+        accumulate(sums, shape, rows, job, &cursor);
+        p->start.ahead = cursor.ahead;
+        OPAQUE(first);
+        OPAQUE(job);
         finish(sums, shape, first, job, p);
     }
 }
@@ -30,7 +43,8 @@ typedef void tile_function(int first, int end, const gemm *job, panel *p);
 #define DEFINE_TILE(r, v)                                                                          \
     static void NAMED(tile_##r##x##v)(int first, int end, const gemm *job, panel *p) {             \
         if (r <= TILE_ROWS(v))                                                                     \
-            run_tiles((tile_shape){.rows = r, .vectors = v}, first, end, job, p);                  \
+            run_tiles((tile_shape){.rows = r, .vectors = v, .last_lanes = LANES}, first, end, job, \
+                      p);                                                                          \
     }
 #define LIST_TILE(r, v) [v][r] = NAMED(tile_##r##x##v),
 SHAPES(DEFINE_TILE)
@@ -53,24 +67,28 @@ INLINE row_split split_rows(int count, int vectors) {
 
 static void NAMED(multiply)(const gemm *whole, const convlet_panels *panels, const char *weights,
                             int columns) {
+    static const vf no_header[MAX_VECTORS];
     gemm job = *whole;
     bool fused = fuses(&job);
-    if (!fused)
+    if (!fused || job.store == STORE_BARE)
         job.activation = NO_ACTIVATION;
     row_split split = {0};
-    panel p = {0};
+    panel p = {.low = v_splat(job.activation.alpha),
+               .high = v_splat(job.activation.beta),
+               .clamps = job.activation.alpha > -INFINITY || job.activation.beta < INFINITY};
+    bool whole_vectors = job.whole_vectors || job.store == STORE_BARE;
     for (int width = panels->vectors * LANES; columns > 0; columns -= width) {
         int vectors = ceil_div(min(columns, width), LANES);
         if (vectors != split.vectors) {
             split = split_rows(job.count, vectors);
             int slice_weights = SLICE_BYTES / WORD_BYTES * vectors * VECTOR_BYTES;
-            p.ahead_step = min(64, slice_weights / prefetches(vectors) / split.tiles + 1);
+            p.start.ahead_step = min(64, slice_weights / prefetches(vectors) / split.tiles + 1);
         }
-        p.header = weights;
-        p.weights = weights + header_rows(job.store) * vectors * VECTOR_BYTES;
-        p.last_lanes = job.whole_vectors ? LANES : min(columns, width) - (vectors - 1) * LANES;
+        p.header = header_rows(job.store) ? weights : (const char *)no_header;
+        p.start.weights = weights + header_rows(job.store) * vectors * VECTOR_BYTES;
+        p.last_lanes = whole_vectors ? LANES : min(columns, width) - (vectors - 1) * LANES;
         weights += (ptrdiff_t)vectors * panels->vector_bytes;
-        p.ahead = (uintptr_t)weights;
+        p.start.ahead = (uintptr_t)weights;
         if (split.tall_rows)
             tiles[vectors][split.rows + 1](0, split.tall_rows, &job, &p);
         tiles[vectors][split.rows](split.tall_rows, job.count, &job, &p);

@@ -11,11 +11,11 @@ INLINE bool fuses(const gemm *job) { return job->activation.kind == CONVLET_CLAM
 
 INLINE void begin(tile sums, tile_shape shape, int first, const gemm *job, const panel *p) {
     EACH(v, shape.vectors) {
-        vi bias = job->store == STORE_BARE ? (vi){0} : (vi)header_vector(p, shape, BIASES, v);
+        vi bias = (vi)header_vector(p, shape, BIASES, v);
         EACH(r, shape.rows)
             sums[r][v] = bias;
     }
-    if (job->row_sums)
+    if (__builtin_expect(job->row_sums != NULL, 0))
         EACH(v, shape.vectors) {
             vu zero = (vu)header_vector(p, shape, ZERO_POINTS, v);
             EACH(r, shape.rows)
@@ -23,35 +23,49 @@ INLINE void begin(tile sums, tile_shape shape, int first, const gemm *job, const
         }
 }
 
-/* `store` is a constant. */
-INLINE void store_tile(tile sums, tile_shape shape, int first, const gemm *job, const panel *p,
-                       store_mode store) {
-    const gemm j = *job; /* copies that no store can alias */
-    const panel here = *p;
-    EACH(r, shape.rows) {
-        char *row = j.out + j.outs[first + r];
-        EACH(v, shape.vectors) {
-            char *out = row + v * j.out_step;
-            if (store == STORE_BARE) {
-                v_store(out, (vf)sums[r][v]);
-                continue;
-            }
-            vf x = v_to_float(sums[r][v]) * header_vector(&here, shape, SCALES, v);
-            x = v_activate(x, CONVLET_CLAMP, &j.activation);
-            if (store == STORE_ROUNDED)
-                v_store(out, v_round(x));
-            else
-                store_steps(out, x, lanes_of(&here, shape, v),
-                            store == STORE_BYTES ? CONVLET_UINT8 : CONVLET_FLOAT32, j.zero);
-        }
+/* Scales the sums to the output's steps, or to reals, and clamps them. */
+INLINE void scale_tile(real_tile values, tile sums, tile_shape shape, const panel *p) {
+    EACH(v, shape.vectors) {
+        vf scale = header_vector(p, shape, SCALES, v);
+        EACH(r, shape.rows)
+            values[r][v] = v_clamp(v_to_float(sums[r][v]) * scale, p->low, p->high);
     }
 }
 
+INLINE void store_bytes(real_tile values, tile_shape shape, int first, const gemm *job) {
+    char *out = job->out;
+    const int32_t *outs = job->outs + first;
+    int zero = job->zero;
+    EACH(r, shape.rows)
+        v_store_byte_row(out + outs[r], values[r], shape.vectors, shape.last_lanes, zero);
+}
+
 INLINE void finish(tile sums, tile_shape shape, int first, const gemm *job, const panel *p) {
+    real_tile values;
+#define STORE_VECTORS(shape) store_vectors(values, shape, first, job)
+#define STORE_AS_BYTES(shape) store_bytes(values, shape, first, job)
     switch (job->store) {
-    case STORE_BARE: store_tile(sums, shape, first, job, p, STORE_BARE); break;
-    case STORE_REAL: store_tile(sums, shape, first, job, p, STORE_REAL); break;
-    case STORE_ROUNDED: store_tile(sums, shape, first, job, p, STORE_ROUNDED); break;
-    case STORE_BYTES: store_tile(sums, shape, first, job, p, STORE_BYTES); break;
+    case STORE_BARE:
+        EACH(r, shape.rows)
+            EACH(v, shape.vectors)
+                values[r][v] = (vf)sums[r][v];
+        STORE_VECTORS(shape);
+        break;
+    case STORE_ROUNDED:
+        scale_tile(values, sums, shape, p);
+        EACH(r, shape.rows)
+            EACH(v, shape.vectors)
+                values[r][v] = v_round(values[r][v]);
+        STORE_VECTORS(shape);
+        break;
+    case STORE_REAL:
+        scale_tile(values, sums, shape, p);
+        shape.last_lanes = p->last_lanes;
+        STORE_VECTORS(shape);
+        break;
+    case STORE_BYTES:
+        scale_tile(values, sums, shape, p);
+        FOR_EDGE(shape, p, STORE_AS_BYTES);
+        break;
     }
 }

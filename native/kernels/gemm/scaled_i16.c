@@ -23,39 +23,43 @@ INLINE void begin(tile sums, tile_shape shape, int first, const gemm *job, const
 
 typedef enum { WITHOUT_RESIDUAL, WITH_RESIDUAL } residual_mode;
 
-/* The last three arguments are constants. */
+/* `kind` of a tile that no activation changes. */
+enum { UNCHANGED = -2 };
+
+/* The last three arguments are constants. A row is stored before the next is begun, since AVX2 has
+ * no registers to spare. */
 INLINE void store_tile(tile sums, tile_shape shape, int first, const gemm *job, const panel *p,
                        store_mode store, residual_mode residual, int kind) {
     const gemm j = *job; /* copies that no store can alias */
     const panel here = *p;
+    shape.last_lanes = store == STORE_BARE ? LANES : here.last_lanes;
     EACH(r, shape.rows) {
         char *row = j.out + j.outs[first + r];
         vf row_scale = v_splat(j.row_scales[first + r]);
         EACH(v, shape.vectors) {
             vf x = v_to_float(sums[r][v]) * header_vector(&here, shape, SCALES, v);
-            int lanes = lanes_of(&here, shape, v);
-            if (store == STORE_BARE) {
-                v_store(row + v * j.out_step, x * row_scale);
-                continue;
-            }
-            x = v_fma(x, row_scale, header_vector(&here, shape, BIASES, v));
+            x = store == STORE_BARE ? x * row_scale
+                                    : v_fma(x, row_scale, header_vector(&here, shape, BIASES, v));
             if (residual == WITH_RESIDUAL)
                 x += v_load_n(j.residual + (first + r) * j.residual_stride + v * VECTOR_BYTES,
-                              lanes);
-            v_store_n(row + v * j.out_step, v_activate(x, kind, &j.activation), lanes);
+                              lanes_of(shape, v));
+            x = kind == UNCHANGED ? x : v_activate(x, kind, &j.activation);
+            v_store_n(row + v * j.out_step, x, lanes_of(shape, v));
         }
     }
 }
 
 INLINE void finish(tile sums, tile_shape shape, int first, const gemm *job, const panel *p) {
     if (job->store == STORE_BARE)
-        store_tile(sums, shape, first, job, p, STORE_BARE, WITHOUT_RESIDUAL, CONVLET_CLAMP);
+        store_tile(sums, shape, first, job, p, STORE_BARE, WITHOUT_RESIDUAL, UNCHANGED);
     else if (job->residual)
         store_tile(sums, shape, first, job, p, STORE_REAL, WITH_RESIDUAL, CONVLET_CLAMP);
     else if (job->activation.kind == CONVLET_HARD_SWISH)
         store_tile(sums, shape, first, job, p, STORE_REAL, WITHOUT_RESIDUAL, CONVLET_HARD_SWISH);
-    else
+    else if (p->clamps)
         store_tile(sums, shape, first, job, p, STORE_REAL, WITHOUT_RESIDUAL, CONVLET_CLAMP);
+    else
+        store_tile(sums, shape, first, job, p, STORE_REAL, WITHOUT_RESIDUAL, UNCHANGED);
 }
 
 #define NAMED(name) name##_scaled_i16

@@ -5,51 +5,64 @@
 
 enum { SLICE_WORDS = SLICE_BYTES / WORD_BYTES };
 
+/* A format may have its own way to load a word's weights, and to multiply a row by them. */
+#ifndef load_columns
+#define load_columns v_load_next
+#endif
+
+#ifndef multiply_row
+INLINE void multiply_row(vsum *sums, int slot, const vf *columns, int vectors, row_slice slice,
+                         int word) {
+    EACH(v, vectors) {
+        PIN(sums[v], slot + v);
+        sums[v] = multiply_add(sums[v], (vsum)columns[v], slice, word);
+    }
+}
+#endif
+
 INLINE void multiply_words(tile sums, tile_shape shape, const row_slice *slices, int words,
-                           const char *weights) {
+                           const char **weights) {
     EACH(word, words) {
-        vsum columns[MAX_VECTORS];
-        EACH(v, shape.vectors)
-            columns[v] = (vsum)v_load(weights + (word * shape.vectors + v) * VECTOR_BYTES);
+        vf columns[MAX_VECTORS];
+        load_columns(columns, shape.vectors, weights);
         EACH(r, shape.rows)
-            EACH(v, shape.vectors) {
-                PIN(sums[r][v], r * shape.vectors + v);
-                sums[r][v] = multiply_add(sums[r][v], columns[v], slices[r], word);
-            }
+            multiply_row(sums[r], r * shape.vectors, columns, shape.vectors, slices[r], word);
     }
     EACH(r, shape.rows)
         EACH(v, shape.vectors)
             PIN(sums[r][v], r * shape.vectors + v);
+    OPAQUE(*weights);
 }
 
-/* Adds the products of the rows at `in` and the panel to `sums`. */
-INLINE void accumulate(tile sums, tile_shape shape, const char *const *in, const gemm *job,
-                       panel *p) {
-    const int word_weights = shape.vectors * VECTOR_BYTES;
-    const char *weights = p->weights;
-    uintptr_t ahead = p->ahead, ahead_step = p->ahead_step;
+/* Adds the products of `bytes` bytes of each row, which start at `rows` from `at`. */
+INLINE void accumulate_run(tile sums, tile_shape shape, const ptrdiff_t *rows, const char *at,
+                           ptrdiff_t bytes, panel_cursor *cursor) {
+    const char *slices_end = at + (bytes & -SLICE_BYTES), *end = at + bytes;
     row_slice slices[MAX_ROWS];
-    int tap = 0;
-    do {
-        ptrdiff_t at = job->taps[tap], end = at + job->depth;
-        for (; at <= end - SLICE_BYTES; at += SLICE_BYTES, weights += SLICE_WORDS * word_weights) {
-            if (shape.rows > 1)
-                ahead = prefetch(ahead, ahead_step, prefetches(shape.vectors));
-            else /* a GEMV only streams, and the hardware's prefetcher stops at each page */
-                prefetch((uintptr_t)weights + 4096, 64, SLICE_WORDS * word_weights / 64);
-            EACH(r, shape.rows)
-                slices[r] = slice_load(in[r] + at);
-            multiply_words(sums, shape, slices, SLICE_WORDS, weights);
-            OPAQUE(at);
-            OPAQUE(weights);
-        }
-        NOT_UNROLLED for (; at < end; at += WORD_BYTES, weights += word_weights) {
-            EACH(r, shape.rows)
-                slices[r] = slice_load_word(in[r] + at);
-            multiply_words(sums, shape, slices, 1, weights);
-            OPAQUE(at);
-            OPAQUE(weights);
-        }
-    } while (++tap < job->tap_count);
-    p->ahead = ahead;
+    for (; at < slices_end; at += SLICE_BYTES) {
+        if (shape.rows > 1)
+            prefetch_next_panel(cursor, prefetches(shape.vectors));
+        else /* a GEMV only streams, and the hardware's prefetcher stops at each page */
+            EACH(line, SLICE_WORDS * shape.vectors * VECTOR_BYTES / 64)
+                __builtin_prefetch((const void *)((uintptr_t)cursor->weights + 4096 + 64 * line), 0,
+                                   2);
+        EACH(r, shape.rows)
+            slices[r] = slice_load(at + rows[r]);
+        multiply_words(sums, shape, slices, SLICE_WORDS, &cursor->weights);
+        OPAQUE(at);
+    }
+    NOT_UNROLLED for (; at < end; at += WORD_BYTES) {
+        EACH(r, shape.rows)
+            slices[r] = slice_load_word(at + rows[r]);
+        multiply_words(sums, shape, slices, 1, &cursor->weights);
+        OPAQUE(at);
+    }
+}
+
+INLINE void accumulate_taps(tile sums, tile_shape shape, const ptrdiff_t *rows, const gemm *job,
+                            panel_cursor *cursor) {
+    const int32_t *tap = job->taps, *end = tap + job->tap_count;
+    do
+        accumulate_run(sums, shape, rows, job->in + *tap, job->depth, cursor);
+    while (++tap < end);
 }

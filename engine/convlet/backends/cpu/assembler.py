@@ -8,7 +8,7 @@ import numpy as np
 
 from convlet.backends.cpu import steps
 from convlet.backends.cpu.memory import Buffer, Placement, View, aligned, pack_arena, row_bytes
-from convlet.backends.cpu.number_formats import NumberFormat
+from convlet.backends.cpu.number_formats import ELEMENT_CODES, NumberFormat
 from convlet.backends.cpu.target import Target
 from convlet.backends.interface import Layer, TensorInfo, unique_names
 from convlet.backends.planfile import Description, PlanWriter
@@ -40,10 +40,12 @@ class _Step(NamedTuple):
     tasks: int
     layers: Sequence[int]  # that its phases' times go to
     arguments: steps.Arguments
+    real: Element
 
     def initializer(self) -> dict[str, Any]:
         return {
             "kernel": KERNELS.index(self.kernel),
+            "real": ELEMENT_CODES[self.real],
             "tasks": self.tasks,
             "layers": [*self.layers, -1, -1][:3],
             type(self.arguments).__name__.lower(): steps.initializer(self.arguments),
@@ -66,7 +68,8 @@ class Assembler:
 
     def view(self, tensor: Tensor) -> View:
         if tensor.data is not None and tensor not in self.placement.views:
-            buffer = Buffer(tensor.nbytes, lib.CONVLET_CONSTANTS, self.constant(tensor.data))
+            data = tensor.data.astype(tensor.element, copy=False)
+            buffer = Buffer(tensor.nbytes, lib.CONVLET_CONSTANTS, self.constant(data))
             self.placement.views[tensor] = View(buffer, row_bytes(tensor), tensor.element)
         return self.placement.view(tensor)
 
@@ -90,11 +93,13 @@ class Assembler:
         layers: Sequence[int],
         arguments: steps.Arguments,
         scratch: Scratch | None = None,
+        real: Element = Element.FLOAT32,
     ) -> None:
+        """`real` is what the kernel computes in."""
         for view in steps.views(arguments):
             self._use(view)
         self._scratch_bytes = max(self._scratch_bytes, scratch.size if scratch else 0)
-        self._steps.append(_Step(kernel, tasks, layers, arguments))
+        self._steps.append(_Step(kernel, tasks, layers, arguments, real))
 
     def finish(self, graph: Graph, outputs: list[View], extra: dict[str, Any]) -> None:
         for view in outputs:
@@ -109,6 +114,7 @@ class Assembler:
         program = {
             "steps_at": self.constant(np.frombuffer(ffi.buffer(structs), np.uint8)),
             "step_count": len(structs),
+            "halves": any(step.real == Element.FLOAT16 for step in self._steps),
             "scratch_bytes": self._scratch_bytes,
             "output_offsets": [view.fields()["offset"] for view in outputs],
         }

@@ -9,12 +9,14 @@ import numpy as np
 from convlet.backends.cpu import target as targets
 from convlet.backends.cpu.assembler import Assembler
 from convlet.backends.cpu.fusion import Block, MultiplyAdd, Product, Scheduled, fuse
+from convlet.backends.cpu.halves import with_halves
 from convlet.backends.cpu.lowering.block import lower_block
 from convlet.backends.cpu.lowering.elementwise import lower_arithmetic, lower_concat
 from convlet.backends.cpu.lowering.gemm import lower_gemm
 from convlet.backends.cpu.lowering.product import lower_product
 from convlet.backends.cpu.lowering.rowwise import lower_gather, lower_normalization, lower_reduce
 from convlet.backends.cpu.lowering.spectral import lower_spectral
+from convlet.backends.cpu.number_formats import F16
 from convlet.backends.cpu.plan import Plan
 from convlet.backends.cpu.scheduling import sizing
 from convlet.backends.cpu.scheduling.budget import Budget
@@ -49,6 +51,8 @@ def compile_plan(
     """Writes the plan of an optimised graph. `extra` is JSON that travels with it."""
     exact = targets.current()
     target = replace(exact, precision=precision)
+    if precision == "fast" and F16 in target.formats:
+        graph = with_halves(graph, target)
     asm, budget = Assembler(graph, target, file), Budget(target, max_growth)
     choose = choose or _tuned_choice(targets.read_tuning())
     for unit in fuse(graph, asm.placement):

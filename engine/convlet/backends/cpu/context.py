@@ -36,7 +36,11 @@ class Context:
         job.isa, job.steps, job.constants = plan.isa_index, plan.steps, plan.constants
         job.layer_count, job.seconds = len(seconds), ffi.from_buffer("double[]", seconds)
         job.input = ffi.from_buffer(stored)
-        lib.convlet_run(self._own_pool(), job)
+        if lib.convlet_run(self._own_pool(), job) and plan.halves:
+            raise ConvletError(
+                'A value in this model passed 65504, the most that precision "fast" can hold on '
+                'this CPU. Use precision "exact".'
+            )
         arena = self._memory["arena"]
         places = zip(plan.output_offsets, plan.outputs, strict=True)
         return Result([info.restored(arena[offset:]) for offset, info in places], seconds)

@@ -8,13 +8,15 @@ from convlet.system.native import lib
 # The library has one type of byte. It takes signed ones as unsigned, 128 higher.
 ELEMENT_CODES: dict[Element, int] = {
     Element.FLOAT32: lib.CONVLET_FLOAT32,
+    Element.FLOAT16: lib.CONVLET_FLOAT16,
     Element.INT16: lib.CONVLET_INT16,
     Element.UINT8: lib.CONVLET_UINT8,
     Element.INT8: lib.CONVLET_UINT8,
 }
 
 F32, I16, I8 = lib.CONVLET_F32, lib.CONVLET_I16, lib.CONVLET_I8
-SCALED_I16 = lib.CONVLET_SCALED_I16
+SCALED_I16, F16_WEIGHTS = lib.CONVLET_SCALED_I16, lib.CONVLET_F16_WEIGHTS
+F16, F16_IN_PARTS = lib.CONVLET_F16, lib.CONVLET_F16_IN_PARTS
 
 # The name that reports give each format's arithmetic, and the type of its packed weights.
 _FORMATS = {
@@ -22,6 +24,9 @@ _FORMATS = {
     I16: ("int8", Element.INT16),
     I8: ("int8", Element.INT8),
     SCALED_I16: ("int16", Element.INT16),
+    F16: ("fp16", Element.FLOAT16),
+    F16_IN_PARTS: ("fp16", Element.FLOAT16),
+    F16_WEIGHTS: ("f32", Element.FLOAT16),
 }
 
 
@@ -34,6 +39,7 @@ class NumberFormat:
     weights: Element
     input: Element
     input_offset: int
+    lowest_weight: int
     lanes: int
     tile_rows: tuple[int, ...]
     depth_unit: int
@@ -45,6 +51,11 @@ class NumberFormat:
         """Of the copy that staging makes. Floats are scaled only after that."""
         return Element.FLOAT32 if self.code == SCALED_I16 else self.input
 
+    @property
+    def real(self) -> Element:
+        """What its kernels compute in. A lane and a word are of this size."""
+        return Element.FLOAT16 if self.input == Element.FLOAT16 else Element.FLOAT32
+
     def vectors(self, columns: int) -> int:
         return -(-columns // self.lanes)
 
@@ -54,7 +65,7 @@ class NumberFormat:
 
     def words(self, count: int) -> int:
         """How many vector multiply-adds a row of `count` elements takes."""
-        return -(-count * self.input.bytes // 4)
+        return -(-count * self.input.bytes // self.real.bytes)
 
 
 def formats_of(isa: int) -> dict[int, NumberFormat]:
@@ -66,6 +77,7 @@ def formats_of(isa: int) -> dict[int, NumberFormat]:
             weights=weights,
             input=next(element for element, c in ELEMENT_CODES.items() if c == info.input),
             input_offset=info.input_offset,
+            lowest_weight=info.lowest_weight,
             lanes=info.lanes,
             tile_rows=tuple(info.tile_rows),
             depth_unit=info.depth_unit,

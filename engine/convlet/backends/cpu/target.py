@@ -66,10 +66,6 @@ class Target:
     precision: str = "exact"
 
     @property
-    def arm(self) -> bool:
-        return self.isa.startswith("neon")
-
-    @property
     def lanes(self) -> int:
         """Floats in a vector."""
         return self.formats[F32].lanes

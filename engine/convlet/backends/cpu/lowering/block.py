@@ -15,7 +15,7 @@ from convlet.backends.cpu.scheduling.schedules import (
     ceil_div,
     natural_staging,
 )
-from convlet.graph import Quant
+from convlet.graph import Element, Quant
 from convlet.graph import operators as ops
 from convlet.graph.arithmetic import channel_constants, pixel_factors
 from convlet.system.native import lib
@@ -46,11 +46,11 @@ def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
     else:
         out = asm.view(node.output)
     if block.sums:
-        row = channels * node.output.element.bytes
-        sums = View(Buffer(schedule.strips * row), row, node.output.element)
+        row = channels * Element.FLOAT32.bytes
+        sums = View(Buffer(schedule.strips * row), row, Element.FLOAT32)
         asm.strip_sums[node.output] = sums, schedule.strips
 
-    abreast, vector = _abreast(width, asm), asm.target.vector_bytes
+    abreast, vector = _abreast(width), asm.target.vector_bytes
     window = steps.Window.of(block.window, source, (x.shape[1], x.shape[2], channels))
     # The last outputs of a row are computed a whole number abreast, too.
     reach = (ceil_div(width, abreast) * abreast - 1) * window.stride_w + block.window.span[1]
@@ -67,7 +67,7 @@ def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
         out=out,
         sums=sums,
         activation=steps.Activation.of(activation, node.output.quant),
-        weights=asm.constant(constants),
+        weights=asm.constant(constants.astype(node.output.real)),
         factors=0 if factors is None else asm.constant(factors),
         combine=lib.CONVLET_LARGEST if node.kind == "max_pool" else lib.CONVLET_WEIGHTED,
         has_factors=factors is not None,
@@ -81,13 +81,13 @@ def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
         ring_at=scratch.take(schedule.ring_chunks * schedule.chunk * plane),
         buffer_at=scratch.take(schedule.chunk * (width + _TOGETHER) * vector),
         rows_at=scratch.take(4 * schedule.strip_inputs),
-        totals_at=scratch.take(schedule.chunk * vector),
+        totals_at=scratch.take(schedule.chunk * schedule.lanes * Element.FLOAT32.bytes),
     )
     for image in range(node.output.shape[0]):
         moved = replace(
             arguments, window=window.of_image(image), out=out.below(image * height * width)
         )
-        asm.step("block", schedule.tasks, layers, moved, scratch)
+        asm.step("block", schedule.tasks, layers, moved, scratch, node.output.real)
     if schedule.project and not project:
         lower_gemm(asm, schedule.project)
 
@@ -107,7 +107,6 @@ def _handover(project: GemmSchedule, scratch: Scratch) -> View:
     return scratch.view(project.task_pixels * stride + OVERREAD, stride, element, quant)
 
 
-def _abreast(width: int, asm: Assembler) -> int:
-    """Seven outputs at a time or eight, whichever wastes fewer. ARM cores look too little ahead
-    to hide a multiply's latency with seven sums."""
-    return 8 if asm.target.arm else min((8, 7), key=lambda abreast: -width % abreast)
+def _abreast(width: int) -> int:
+    """Seven outputs at a time or eight, whichever wastes fewer."""
+    return min((8, 7), key=lambda abreast: -width % abreast)

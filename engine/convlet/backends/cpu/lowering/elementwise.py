@@ -10,7 +10,7 @@ from convlet.backends.cpu import steps
 from convlet.backends.cpu.assembler import Assembler
 from convlet.backends.cpu.memory import View
 from convlet.backends.cpu.scheduling.schedules import ceil_div
-from convlet.graph import Node, Shape, Tensor, reference
+from convlet.graph import Element, Node, Shape, Tensor, reference
 from convlet.graph import operators as ops
 from convlet.system.native import lib
 
@@ -91,7 +91,9 @@ def _emit(
         strides=[[each[operand] for _, each in axes] for operand in range(4)],
     )
     tasks = math.prod(sizes[:-2]) * ceil_div(sizes[-2], rows) * ceil_div(sizes[-1], columns)
-    asm.step("elementwise", tasks, [layer], arguments)
+    halves = all(view.element == Element.FLOAT16 for view in (*views, out))
+    real = Element.FLOAT16 if halves else Element.FLOAT32
+    asm.step("elementwise", tasks, [layer], arguments, real=real)
 
 
 def _merged(axes: list[tuple[int, Shape]], elements: list[int]) -> list[tuple[int, Shape]]:

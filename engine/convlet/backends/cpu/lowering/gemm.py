@@ -32,7 +32,7 @@ def lower_gemm(asm: Assembler, schedule: GemmSchedule) -> None:
             out=out.below(before),
             residual=arguments.residual.below(before) if arguments.residual else None,
         )
-        asm.step("conv", schedule.tasks, [layer], moved, scratch)
+        asm.step("conv", schedule.tasks, [layer], moved, scratch, schedule.format.real)
 
 
 def conv_arguments(
@@ -135,11 +135,13 @@ def _matrix(conv: Convolution, format: NumberFormat, taps: int) -> tuple[Array, 
         matrix, step = scaled_weights(matrix)
         return matrix, np.stack([step, op.bias.astype(np.float32)]), False
     if not x:
-        return matrix, op.bias.astype(np.float32)[None], False
+        return matrix.astype(format.weights, copy=False), op.bias.astype(format.real)[None], False
     bias, scale = requantization(conv.node, op)
     zero = np.zeros(conv.outputs, np.int16)
     if format.code == I8:
         bias -= (x.unsigned_zero - format.input_offset) * matrix.sum(1, dtype=np.int64)
-        matrix, zero = as_int8(matrix)  # the sums of the rows make up for zero points
+        matrix, zero = as_int8(
+            matrix, format.lowest_weight
+        )  # the sums of the rows make up for zero points
     header = np.stack([bias.astype(np.int32), scale.view(np.int32), zero.astype(np.int32)])
     return matrix, header, bool(zero.any())

@@ -17,7 +17,7 @@ def pad_axis(array: Array, axis: int, size: int) -> Array:
 def pack_panels(matrix: Array, header: Array | None, format: NumberFormat, vectors: int) -> Array:
     """Packs matrices of (..., columns, depth) into rows of bytes, one for each matrix.
 
-    `header` is (..., rows, columns) of 32-bit values that go before each panel's weights.
+    `header` is (..., rows, columns) of lane-sized values that go before each panel's weights.
     """
     *batch, columns, depth = matrix.shape
     lanes, padded = format.lanes, format.vectors(columns) * format.lanes

@@ -49,7 +49,7 @@ def _stored_bits(value: float, tensor: Tensor) -> int:
     with np.errstate(all="ignore"):
         if tensor.quant:
             return int(tensor.quant.encode(np.array(value))) - tensor.quant.limits[0]
-        return int(np.float32(value).view(np.uint32))
+        return int.from_bytes(np.array(value, tensor.element).tobytes(), "little")
 
 
 def lower_reduce(asm: Assembler, node: Node, op: ops.Reduce) -> None:

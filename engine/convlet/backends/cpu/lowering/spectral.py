@@ -66,10 +66,17 @@ def lower_spectral(asm: Assembler, schedule: SpectralSchedule) -> None:
     multiplies = schedule.cells * positions * conv.inputs * conv.outputs
     layers = [asm.layer(conv.node, schedule.algorithm, str(schedule), multiplies, format)]
     if schedule.shared:
-        asm.step("spectra", schedule.cells, layers, forward, scratch)
+        asm.step("spectra", schedule.cells, layers, forward, scratch, format.real)
     residual = asm.view(conv.residual) if conv.residual else None
     whole = replace(forward, out=asm.view(conv.node.output), residual=residual)
-    asm.step("spectral", schedule.cell_splits * schedule.panel_splits, layers, whole, scratch)
+    asm.step(
+        "spectral",
+        schedule.cell_splits * schedule.panel_splits,
+        layers,
+        whole,
+        scratch,
+        format.real,
+    )
 
 
 def _work_vectors(schedule: SpectralSchedule) -> int:
@@ -82,7 +89,7 @@ def _work_vectors(schedule: SpectralSchedule) -> int:
 
 def _biases_and_scales(schedule: SpectralSchedule) -> tuple[Array, Array]:
     conv, format = schedule.conv, schedule.format
-    bias, scale = conv.op.bias.astype(np.float32), np.ones(conv.outputs, np.float32)
+    bias, scale = conv.op.bias.astype(format.real), np.ones(conv.outputs, format.real)
     if conv.integer:
         bias, scale = requantization(conv.node, conv.op)
         bias = bias.astype(np.int32)
@@ -101,7 +108,7 @@ def _panels(asm: Assembler, schedule: SpectralSchedule) -> steps.Panels:
         if schedule.algorithm == "fft":
             matrices = fft_weights(part, schedule.size, conv.op.window.dilation)
         else:
-            matrices = winograd_weights(part, schedule.size)
+            matrices = winograd_weights(part, schedule.size, format.real)
         header = None
         if format.code == SCALED_I16:
             matrices, step = scaled_weights(matrices)

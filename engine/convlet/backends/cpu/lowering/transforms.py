@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from convlet.graph import Array
+from convlet.graph import Array, Element
 from convlet.graph.operators import Pair
 
 # For each tile size: a filter's value at each point, over what the data's transform leaves out.
@@ -19,19 +19,29 @@ _POINTS: dict[int, list[tuple[float, float]]] = {
         (-0.5, 32 / 45),
     ],
 }
-_WHOLE_NUMBERS = {4: [2, 2, 2, 2], 6: [24, 24, 24, 24, 24, 6]}  # winograd.c undoes these
+_HALF_POINTS = [
+    (0, 1),
+    (0.5**0.5, -2 / 3),
+    (-(0.5**0.5), -2 / 3),
+    (2**0.5, 1 / 6),
+    (-(2**0.5), 1 / 6),
+]
+_WHOLE_NUMBERS = {4: [2, 2, 2, 2], 6: [24, 24, 24, 24, 24, 6]}  # the kernel undoes these
 
 
-def winograd_weights(weights: Array, size: int) -> Array:
-    """Transforms 3 x 3 OHWI weights: float32, or int16 exactly."""
-    rows = [[factor * point**power for power in range(3)] for point, factor in _POINTS[size]]
+def winograd_weights(weights: Array, size: int, real: Element) -> Array:
+    """Transforms 3 x 3 OHWI weights: to `real`, or int16 exactly."""
+    points = _HALF_POINTS if (size, real) == (6, Element.FLOAT16) else _POINTS[size]
+    rows = [[factor * point**power for power in range(3)] for point, factor in points]
     line = np.array([*rows, [0, 0, 1]])
     if weights.dtype == np.int16:
         line = np.rint(line * np.array(_WHOLE_NUMBERS[size])[:, None])
     outputs, _, _, inputs = weights.shape
     taps = weights.transpose(2, 1, 0, 3).reshape(9, -1)  # kernels take columns before rows
     tile = np.kron(line, line).astype(np.float32) @ taps.astype(np.float32, copy=False)
-    return np.asarray(tile.reshape(-1, outputs, inputs), weights.dtype)
+    return np.asarray(
+        tile.reshape(-1, outputs, inputs), np.int16 if weights.dtype == np.int16 else real
+    )
 
 
 def fft_weights(weights: Array, size: int, dilation: Pair) -> Array:

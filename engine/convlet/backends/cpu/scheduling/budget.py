@@ -12,7 +12,7 @@ class Budget:
 
     def __init__(self, target: Target, max_growth: int | None) -> None:
         self._room = min(MAX_GROWTH, target.memory // 16) if max_growth is None else max_growth
-        self._saved = 0
+        self._saved = max_growth or 0
 
     def exact(self, schedules: list[Schedule]) -> list[Schedule]:
         return [s for s in schedules if s.growth <= self._room]

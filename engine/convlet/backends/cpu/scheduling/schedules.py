@@ -92,7 +92,7 @@ class GemmSchedule:
         """How much staged input each further pixel of a task needs."""
         window = self.conv.op.window
         new = min(math.prod(window.stride) / math.prod(window.kernel), 1)
-        patch = 4 * self.format.words(self.conv.depth)
+        patch = self.format.real.bytes * self.format.words(self.conv.depth)
         return int(patch * (1 if self.staging == Staging.IM2COL else new)) + 1
 
 

@@ -6,7 +6,16 @@ from dataclasses import replace
 import numpy as np
 
 from convlet.backends.cpu.fusion import Block, Convolution, Product, Scheduled
-from convlet.backends.cpu.number_formats import F32, I8, I16, SCALED_I16, NumberFormat
+from convlet.backends.cpu.number_formats import (
+    F16,
+    F16_IN_PARTS,
+    F16_WEIGHTS,
+    F32,
+    I8,
+    I16,
+    SCALED_I16,
+    NumberFormat,
+)
 from convlet.backends.cpu.scheduling import cost
 from convlet.backends.cpu.scheduling.schedules import (
     BlockSchedule,
@@ -20,7 +29,9 @@ from convlet.backends.cpu.scheduling.schedules import (
     plain_weight_bytes,
 )
 from convlet.backends.cpu.target import Target
+from convlet.graph import Array, Element
 from convlet.graph import operators as ops
+from convlet.graph.arithmetic import fits_bytes
 
 TASK_CYCLES = 20_000  # less than this is not worth a task of its own
 WANTED_TASKS = 16  # enough for the cores of a board to end a step together
@@ -35,9 +46,9 @@ _FEW_CELL_SPLITS = 4  # below this, several tasks would transform the same cells
 _MAX_SHARED_SPECTRA = 16 << 20
 _PRODUCT_ROWS = (24, 48, 96)
 
-_WINOGRAD_SIZES = {F32: (4, 6, 8), SCALED_I16: (4, 6)}  # larger cells magnify rounding errors
 _FFT_SIZES = (8, 16, 32, 64, 128, 256)
 _MAX_SCALED_DEPTH = 1 << 16  # a deeper sum leaves each of its values too few steps
+_SHALLOW_HALVES, _SHALLOW_HALF_GEMV = 768, 64  # deeper float16 sums are taken in parts
 _EXACT_LIMITS = {4: 2**29, 6: 2**25}  # sums that survive the integer transform's scaling
 
 
@@ -75,8 +86,21 @@ def _float_formats(depth: int, target: Target) -> list[NumberFormat]:
 
 def _formats(conv: Convolution, target: Target) -> list[NumberFormat]:
     if conv.integer:
-        return [target.formats.get(I8) or target.formats[I16]]
-    return _float_formats(conv.depth, target)
+        bytes_ = target.formats.get(I8)
+        fits = bytes_ and fits_bytes(conv.op.weights.centred(), bytes_.lowest_weight)
+        return [target.formats[I8 if fits else I16]]
+    if conv.node.output.element == Element.FLOAT16 and target.precision == "fast":
+        deep = conv.depth > (_SHALLOW_HALF_GEMV if conv.pixels == 1 else _SHALLOW_HALVES)
+        return [target.formats[F16_IN_PARTS if deep else F16]]
+    formats = _float_formats(conv.depth, target)
+    streams = target.precision == "fast" and conv.pixels == 1 and conv.op.pointwise
+    if streams and F16_WEIGHTS in target.formats and _fit_halves(conv.op.weights.values):
+        formats.append(target.formats[F16_WEIGHTS])
+    return formats
+
+
+def _fit_halves(weights: Array) -> bool:
+    return bool(2**-10 <= max(weights.max(), -weights.min()) <= 2**15)
 
 
 def _gemm_schedules(conv: Convolution, target: Target) -> Iterable[GemmSchedule]:
@@ -113,7 +137,7 @@ def _cheapest_by_format(conv: Convolution, target: Target) -> list[GemmSchedule]
 
 def _block_schedules(block: Block, target: Target) -> Iterable[BlockSchedule]:
     _, height, _, channels = block.node.output.shape
-    ring = target.formats[F32]
+    ring = target.formats[F16 if block.node.output.element == Element.FLOAT16 else F32]
     expand_formats = _formats(block.expand, target) if block.expand else [None]
     projects = _cheapest_by_format(block.project, target) if block.project else [None]
     return (
@@ -121,10 +145,11 @@ def _block_schedules(block: Block, target: Target) -> Iterable[BlockSchedule]:
             BlockSchedule(block, ring.lanes, strip, chunk, 1, expand, project, fuses), target
         )
         for expand in expand_formats
+        if not (expand and expand.code == F16_WEIGHTS)
         for project in projects
         for strip in dict.fromkeys(_even_split(height, rows) for rows in _STRIP_ROWS)
         for chunk in cost.panel_widths(2, channels, expand or ring)
-        for fuses in ((False, True) if project else (False,))
+        for fuses in ((False, True) if project and project.format.real == ring.real else (False,))
     )
 
 
@@ -151,17 +176,26 @@ def _spectral_forms(conv: Convolution, target: Target) -> Iterable[SpectralSched
     window = conv.op.window
     if not conv.plain or conv.op.groups > 1 or window.stride != (1, 1) or window.kernel == (1, 1):
         return
-    if conv.images > 1:
+    formats = [target.formats[I16]] if conv.integer else _formats(conv, target)
+    halves = formats[0].real == Element.FLOAT16
+    if halves and conv.inputs <= _SHALLOW_HALVES:  # a position's sums cover the channels only
+        formats = [target.formats[F16]]
+    if conv.images > 1 or (halves and conv.source.element != Element.FLOAT16):
         return
     if window.kernel == (3, 3) and window.dilation == (1, 1):
-        for format in [target.formats[I16]] if conv.integer else _formats(conv, target):
-            for size in _exact_sizes(conv) if conv.integer else _WINOGRAD_SIZES[format.code]:
+        for format in formats:
+            for size in _exact_sizes(conv) if conv.integer else _winograd_sizes(format):
                 yield SpectralSchedule(conv, format, "winograd", size)
-    if not conv.integer:
+    if not (conv.integer or halves):
         whole = max(window.padded_size(*conv.source.shape[1:3]))
         for size in _FFT_SIZES:
             if size > max(window.span) and (size == _FFT_SIZES[0] or size // 2 < whole):
                 yield SpectralSchedule(conv, target.formats[F32], "fft", size)
+
+
+def _winograd_sizes(format: NumberFormat) -> list[int]:
+    """The largest cell magnifies rounding errors too much for 16 bits."""
+    return [4, 6, 8] if format.code == F32 else [4, 6]
 
 
 def _exact_sizes(conv: Convolution) -> list[int]:

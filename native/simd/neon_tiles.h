@@ -1,0 +1,37 @@
+/* What the GEMM's tiles need of NEON, whatever the lanes hold. */
+#define LANE_MULTIPLY
+
+/* A slice takes some forty cycles, and a line in that time is all that a board's memory gives. */
+#define MOST_PREFETCHES 1
+
+typedef int32x4_t row_slice;
+INLINE row_slice slice_load(const char *p) { return (row_slice)vld1q_s8((const int8_t *)p); }
+
+/* Loads `count` vectors and steps past them, in one instruction where there is one. */
+#define v_load_next v_load_next
+INLINE void v_load_next(vf *vectors, int count, const char **p) {
+    if (count == 3) {
+        int8x16x3_t three = vld1q_s8_x3((const int8_t *)*p);
+        EACH(i, 3)
+            vectors[i] = (vf)three.val[i];
+    } else if (count == 4) {
+        int8x16x4_t four = vld1q_s8_x4((const int8_t *)*p);
+        EACH(i, 4)
+            vectors[i] = (vf)four.val[i];
+    } else {
+        EACH(i, count)
+            vectors[i] = v_load(*p + 16 * i);
+    }
+    *p += 16 * count;
+    if (count == 3 || count == 4)
+        OPAQUE(*p);
+}
+
+/* The multiply-adds of the hot loops are assembly. Given intrinsics, GCC splits a row's vector
+ * into scalars and shuffles sums between registers. `kind` is the row's register class. */
+#define WITH_LANE(lane, instruction, kind)                                                         \
+    case lane:                                                                                     \
+        __asm__(instruction                                                                        \
+                : "+w"(sum)                                                                        \
+                : "w"(weights), kind(row), "i"(lane), "i"(2 * lane), "i"(2 * lane + 1));           \
+        break;
