@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from convlet.loading.manifest import FILE_NAME
 from convlet.loading.options import PRESETS
 from convlet.loading.prepare import Prepared
 from convlet.loading.recipe import Facts
@@ -18,8 +17,10 @@ class Choice(NamedTuple):
     origin: str
 
 
-def choices(source: Source, prepared: Prepared, known: dict[str, str]) -> list[Choice]:
-    """`known` has the origins that only the caller can tell, by key."""
+def choices(
+    source: Source, prepared: Prepared, known: dict[str, str], written: str
+) -> list[Choice]:
+    """`known` has the origins that only the caller can tell, by key. `written` names the manifest."""
     recipe, metadata = prepared.recipe, Facts.from_dict(prepared.plan.extra).metadata
     own, preset = metadata.origin or "the model's metadata", source.options.preset
     given = {**source.options.given(), **source.manifest.preprocess}
@@ -27,7 +28,7 @@ def choices(source: Source, prepared: Prepared, known: dict[str, str]) -> list[C
         given["output"] = source.manifest.output
 
     def origin(key: str, otherwise: str) -> str:
-        return known.get(key) or (FILE_NAME if key in given else otherwise)
+        return known.get(key) or (written if key in given else otherwise)
 
     def implied(key: str) -> str:
         if preset:
@@ -37,7 +38,7 @@ def choices(source: Source, prepared: Prepared, known: dict[str, str]) -> list[C
     rows = []
     if names := recipe.labels:
         file = source.options.labels
-        place = f"{file.name}, " if isinstance(file, Path) else ""
+        place = f"{file.name}, " if isinstance(file, Path) and "labels" in known else ""
         first, last = (
             name if len(name) < 20 else f"{name[:16]}..." for name in (names[0], names[-1])
         )

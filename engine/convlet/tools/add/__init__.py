@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convlet.errors import ConvletError
+from convlet.formats.checkpoint_files import CONFIG
 from convlet.loading import exported, folder, labels
 from convlet.loading.manifest import FILE_NAME
 from convlet.loading.options import NO_OPTIONS, LoadOptions
@@ -57,14 +58,20 @@ def add(
             origins = dict.fromkeys(trial.winner.options, "measured on the photos") | origins
             prepared = prepare_source(source)
         draft = folder.add(replace(source, pinned=None) if copy else source, prepared, out, force)
-        chosen = choices(source, prepared, origins)
+        # An export comes with a manifest that the user has never seen.
+        chosen = choices(source, prepared, origins, FILE_NAME if _has_manifest(model) else CONFIG)
     return Added(out, chosen, bool(prepared.recipe.labels), trial, draft.undo)
+
+
+def _has_manifest(model: str | os.PathLike[str]) -> bool:
+    path = Path(os.path.expanduser(model))
+    return model in built_in() or path.suffix == ".toml" or os.path.exists(path / FILE_NAME)
 
 
 def _sole_file(model: str | os.PathLike[str]) -> Path | None:
     """The one model file in a plain folder, which `locate` would not take for a model."""
     path = Path(os.path.abspath(os.path.expanduser(model)))
-    if model in built_in() or not os.path.isdir(path) or os.path.exists(path / FILE_NAME):
+    if _has_manifest(model) or not os.path.isdir(path):
         return None
     files = [] if any(path.glob("*.safetensors")) else exported.model_files(path)
     return files[0] if len(files) == 1 else None
