@@ -20,7 +20,7 @@ class Choice(NamedTuple):
 def choices(
     source: Source, prepared: Prepared, known: dict[str, str], written: str
 ) -> list[Choice]:
-    """`known` has the origins that only the caller can tell, by key. `written` names the manifest."""
+    """`known` has the origins that only the caller knows. `written` names the manifest."""
     recipe, metadata = prepared.recipe, Facts.from_dict(prepared.plan.extra).metadata
     own, preset = metadata.origin or "the model's metadata", source.options.preset
     given = {**source.options.given(), **source.manifest.preprocess}
