@@ -85,7 +85,7 @@ def test_errors_about_a_file_name_it(tmp_path):
         decode(tmp_path / "notes.jpg", PLAIN)
     with pytest.raises(ConvletError, match=r"Cannot read .*gone\.jpg: No such file"):
         decode(tmp_path / "gone.jpg", PLAIN)
-    with pytest.raises(ConvletError, match="must be uint8.*is float64"):
+    with pytest.raises(ConvletError, match=r"must be uint8.*is float64"):
         decode(np.zeros((4, 4, 3)), PLAIN)
 
 
