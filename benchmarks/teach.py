@@ -1,5 +1,6 @@
-"""How the CPU time and the peak memory of `convlet teach` grow with the number of photos.
+"""How good the models of `convlet teach` are, and how its time and memory grow with the photos.
 
+python -m benchmarks.teach bases BASE...                        accuracy and time, on the test data
 python -m benchmarks.teach photos BASE [--counts 2500 10000]    the command, on generated photos
 python -m benchmarks.teach fit [--counts 2500 10000]            the fit alone, on wide features
 """
@@ -15,11 +16,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from convlet.tools.evaluate import evaluate
+from convlet.tools.teach import teach
 from convlet.tools.teach.fit import fit
 
 CLASSES = 50
 WIDTH = 2048  # of ResNet-50's features
 PHOTO_SIZE = (320, 240)
+SPLITS = 5
+CUSTOM = Path(os.environ.get("CONVLET_TEST_DATA", "../shared"), "photos", "custom")
 
 
 def write_photos(folder: Path, start: int, stop: int) -> None:
@@ -71,18 +76,43 @@ def measure_command(base: str, counts: list[int]) -> None:
         measure("and one more", *command, "--images", photos, "--out", out)
 
 
+def measure_base(base: str) -> None:
+    """Teaches all the classes, and then every fifth with --unknown, in each of the five ways."""
+    classes, sides = sorted((CUSTOM / "train").resolve().iterdir()), []
+    with tempfile.TemporaryDirectory() as name:
+        teach(base, CUSTOM / "train", out := Path(name, "all"))
+        whole = evaluate(out, CUSTOM / "test")
+        for split in range(SPLITS):
+            for folder in classes[split::SPLITS]:
+                shutil.copytree(folder, Path(name, f"photos {split}", folder.name))
+            teach(base, Path(name, f"photos {split}"), out := Path(name, str(split)), unknown=True)
+            found = evaluate(out, CUSTOM / "test").unknown
+            assert found
+            sides.append((found.wanted.right, found.strangers.right))
+    wanted, strangers = np.mean(np.array(sides), axis=0)
+    print(
+        f"{base}: top-1 {whole.top1:.0%}, top-5 {whole.top5:.0%}; with --unknown, wanted "
+        f"{wanted:.0%} and strangers {strangers:.0%}; {whole.latency_ms.median:.1f} ms a photo",
+        flush=True,
+    )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(usage=__doc__)
-    parser.add_argument("what", choices=("photos", "fit"))
-    parser.add_argument("base", nargs="?", default="resnet18")
+    parser.add_argument("what", choices=("bases", "photos", "fit"))
+    parser.add_argument("bases", nargs="*", default=["resnet18"])
     parser.add_argument("--counts", type=int, nargs="+", default=[2500, 10000])
     arguments = parser.parse_args()
-    if arguments.what == "photos":
-        measure_command(arguments.base, sorted(arguments.counts))
+    if arguments.what == "fit":
+        for count in arguments.counts:
+            code = f"from benchmarks.teach import fit_once; fit_once({count})"
+            measure(f"{count} x {WIDTH} features", "-c", code)
         return
-    for count in arguments.counts:
-        code = f"from benchmarks.teach import fit_once; fit_once({count})"
-        measure(f"{count} x {WIDTH} features", "-c", code)
+    for base in arguments.bases:
+        if arguments.what == "bases":
+            measure_base(base)
+        else:
+            measure_command(base, sorted(arguments.counts))
 
 
 if __name__ == "__main__":

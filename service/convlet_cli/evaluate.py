@@ -50,7 +50,8 @@ def command(
         print(json.dumps(plain if len(plain) > 1 else plain[0], indent=2))
     elif len(reports) > 1:
         print_columns(*_table(models, reports))
-        print_lines(*_section(*_unreadable(reports)))
+        for line in _section(*_unreadable(reports)):
+            print_lines(line)
     else:
         print_lines(*_describe(reports[0]))
     misspelt = {k: v for r in reports if r.unknown for k, v in r.unknown.misspelt.items()}

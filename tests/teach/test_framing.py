@@ -9,6 +9,7 @@ from PIL import Image
 
 import convlet
 from convlet.image import Preprocess
+from convlet.tools.teach.findings import LITTLE_SEEN
 from convlet.tools.teach.framing import as_seen, share_seen
 
 
@@ -40,9 +41,10 @@ def warnings(cli, cache, colours, photos, out):
     return run
 
 
-def test_a_centre_crop_that_misses_the_subject_is_warned_of(warnings, out):
-    for text in (warnings("--resize", "18"), (out / "report.html").read_text()):
-        assert "drops 56% of most photos" in text and "near chance" in text
+@pytest.mark.parametrize(("resize", "dropped"), [("18", 50), ("fill", 43)])
+def test_a_centre_crop_that_misses_the_subject_is_warned_of(warnings, out, resize, dropped):
+    for text in (warnings("--resize", resize), (out / "report.html").read_text()):
+        assert f"drops {dropped}% of most photos" in text and "near chance" in text
 
 
 @pytest.mark.parametrize("framing", [("--crop", "0,30,30,30"), ("--resize", "pad")])
@@ -71,3 +73,5 @@ def test_the_picture_is_the_input(photos):
     ]
     assert share_seen([photo], padded) == 1
     assert share_seen([photo], Preprocess((90, 90), "fill")) == 90 / 160
+    photo.write_bytes(frame("red", size=(150, 100)))
+    assert share_seen([photo], Preprocess((224, 224), 256)) > LITTLE_SEEN

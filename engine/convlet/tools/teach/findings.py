@@ -15,7 +15,7 @@ from convlet.tools.teach.fit import Fit, balance
 from convlet.tools.teach.unknown import Boundary
 
 SUSPECTS = 24
-LITTLE_SEEN = 0.5  # the usual crop leaves 57% of a 4:3 photo, and 43% of a 16:9 frame
+LITTLE_SEEN = 0.57  # the usual crop leaves 58% of a 3:2 photo's width, and any leaves less of 16:9
 NEAR_CHANCE = 0.15  # of the way from guessing to always being right
 
 
@@ -79,7 +79,7 @@ class Findings:
     repeats: int
     conflicts: list[list[Path]]
     skipped: list[Unreadable]
-    seen: float  # the share of a typical photo, or of its region, that the model sees
+    seen: float  # what the centre crop leaves of a typical photo's long side
     unknown: Tradeoff | None
 
     @property
@@ -100,9 +100,9 @@ class Findings:
     def warnings(self) -> Iterator[str]:
         if self.seen < LITTLE_SEEN:
             yield (
-                f"The centre crop drops {1 - self.seen:.0%} of most photos, and the model never "
-                "sees what is there. Give --crop X,Y,W,H for the part that matters, as nearly "
-                "square as it can be, or --resize pad or stretch for all of it."
+                f"The centre crop drops {1 - self.seen:.0%} of most photos along their long side, "
+                "and the model never sees what is there. Give --crop X,Y,W,H for a squarish part "
+                "that matters, or --resize pad or stretch for all of it."
             )
         if len(self.classes) > 1 and (measured := self._measured()):
             accuracy, chance = np.mean([right for right, _ in measured]), 1 / len(self.classes)

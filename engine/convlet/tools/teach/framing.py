@@ -15,12 +15,12 @@ SAMPLE = 15
 
 
 def share_seen(photos: Sequence[Path], preprocess: Preprocess) -> float:
-    """How much of a typical photo, or of its region, is left after the centre crop."""
+    """What the centre crop leaves of a typical photo or its region, along the side it cuts most."""
 
     def share(photo: Path) -> float:
         decoded = decode(photo.read_bytes(), preprocess)
         size = (decoded.region(preprocess.crops[0]) if preprocess.crops else decoded).size
-        return float(np.minimum(np.divide(preprocess.size, preprocess.resized(*size)), 1).prod())
+        return float(min(*np.divide(preprocess.size, preprocess.resized(*size)), 1))
 
     shares = [s for s in map_photos(share, spread(photos, SAMPLE)) if isinstance(s, float)]
     return float(np.median(shares or [1]))
