@@ -1,6 +1,9 @@
 """`convlet eval`, from the command line to the report."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -122,6 +125,15 @@ def test_a_table_wins_over_folders_and_its_missing_files_are_listed(run, model, 
     report = json.loads(run(model, "--images", photos, "--json"))
     assert (report["images"], report["top1"]) == (1, 1)
     assert "No such file" in report["unreadable"][0]["error"]
+
+
+def test_a_table_with_accents_in_an_ascii_locale(model, tmp_path):
+    (tmp_path / "été.png").write_bytes(tiny.picture("red"))
+    (tmp_path / "labels.csv").write_text("été.png,0\ngoné.png,1\n", encoding="utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    command = [sys.executable, "-m", "convlet_service", "eval", model, "--images", tmp_path]
+    output = subprocess.check_output(command, env=ascii_only, text=True)
+    assert "colours on 1 photo" in output and "not counted: 1" in output
 
 
 def test_no_readable_photo_is_an_error(run, model, photos):

@@ -121,6 +121,7 @@ def test_tables_as_people_save_them(tmp_path, text, encoding):
 def test_file_names_from_other_systems(tmp_path):
     stored = unicodedata.normalize("NFD", "été/a.png")
     assert by_table(make(tmp_path, stored), "été\\a.png,1") == [(stored, 1)]
+    assert by_table(make(tmp_path, "b c.png"), "b\u00a0c.png,1") == [("b c.png", 1)]
 
 
 def test_an_index_column_is_not_read_as_names(tmp_path):

@@ -92,7 +92,13 @@ def _columns(table: Path) -> tuple[list[tuple[int, list[str]]], int, int, bool]:
 
 
 def _locate(folder: Path, name: str) -> Path:
-    """A table made on Windows has backslashes, and a Mac may store accents decomposed."""
+    """The file under any spelling that a table picks up on its way between systems.
+
+    Windows has backslashes, a Mac may store accents decomposed, and pasted text has no-break
+    spaces. Files are named in UTF-8 whatever the locale says.
+    """
     slashed = name.replace("\\", "/")
-    spellings = (name, *(unicodedata.normalize(form, slashed) for form in ("NFC", "NFD")))
-    return next((folder / s for s in spellings if os.path.exists(folder / s)), folder / slashed)
+    forms = (unicodedata.normalize(form, slashed) for form in ("NFC", "NFD"))
+    spellings = (slashed, name, *forms, slashed.replace("\u00a0", " "))
+    paths = [folder / os.fsdecode(spelling.encode()) for spelling in spellings]
+    return next(filter(os.path.exists, paths), paths[0])

@@ -15,7 +15,7 @@ from convlet.tools.teach.fit import Fit, balance
 from convlet.tools.teach.unknown import Boundary
 
 SUSPECTS = 24
-LITTLE_SEEN = 0.57  # the usual crop leaves 58% of a 3:2 photo's width, and any leaves less of 16:9
+LITTLE_SEEN = 0.575  # between 16:9 with no margin (56%) and 3:2 with the usual one (58%)
 NEAR_CHANCE = 0.15  # of the way from guessing to always being right
 
 
