@@ -109,11 +109,13 @@ EXPORTED_TIMM = [
     ("resnet50d", {}),
     ("resnet18", {"global_pool": "max"}),
     ("convnext_atto", HEADLESS),
+    ("vit_tiny_patch16_224", {"depth": 2, "qk_norm": True}, (160, 160)),
 ]
 EXPORTED_TRANSFORMERS = [
     (f"ConvNext{HEAD}", {"depths": [1, 1, 2, 1]}, {"size": 224}),
     (f"Swin{HEAD}", {"depths": [2, 2, 2, 2]}, {}),
     (f"MobileViT{HEAD}", {}, {"size": 288}),
+    (f"ViT{HEAD}", {**VIT, "hidden_act": "mish"}, {"size": 160}),
     ("RegNetModel", {"depths": [1, 1, 2, 1]}, {"size": 224}),
 ]
 PROCESSING = [

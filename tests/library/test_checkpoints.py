@@ -85,6 +85,13 @@ def test_a_classifier_that_has_lost_its_head_is_refused(tmp_path):
         convlet.load(tmp_path)
 
 
+def test_tensors_under_transformers_inner_names_are_left_to_the_export(tmp_path):
+    path = write(tmp_path, "vit") / "model.safetensors"
+    save_file({k.replace("encoder.layer", "layers"): v for k, v in load_file(path).items()}, path)
+    with pytest.raises(hub.UnknownArchitecture, match="save_original_format"):
+        convlet.load(tmp_path)
+
+
 def test_shards_are_one_model_and_are_all_added(tmp_path, cli):
     folder = shard(write(tmp_path / "bugs", "vit"))
     assert cli("add", folder, "--models", tmp_path / "models")[0] == 0

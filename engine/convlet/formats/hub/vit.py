@@ -8,7 +8,7 @@ import numpy as np
 
 from convlet.errors import ConvletError
 from convlet.formats.hub import positions
-from convlet.formats.hub.config import Config, pair
+from convlet.formats.hub.config import Config, UnknownArchitecture, pair
 from convlet.formats.hub.network import Network
 from convlet.graph import Array, Value
 from convlet.graph.operators import Pair
@@ -90,6 +90,8 @@ def transformers(net: Network, config: Config, x: Value) -> Value:
     """ViT, DeiT and DINOv2."""
     root, dinov2 = net.backbone(config["model_type"]), config["model_type"] == "dinov2"
     names = (DINOV2_GATED if config.get("use_swiglu_ffn") else DINOV2) if dinov2 else VIT
+    if net.has(f"{root}layers") or net.has(f"{root}encoder.layer.0.attention.q_proj"):
+        raise UnknownArchitecture("these weights were saved with save_original_format=False")
     embeddings, epsilon = f"{root}embeddings", config["layer_norm_eps"]
     net.weights.skip(f"{embeddings}.mask_token")
     x, patch = net.patches(f"{embeddings}.patch_embeddings.projection", x)

@@ -77,7 +77,7 @@ def _export(source: Source, scratch: Path, progress: Progress) -> Source:
     metadata = hub.read_metadata(source.path.parent, source.options.size)
     channels, height, width = input_shape(config)
     shape = (1, channels, *(source.options.size or metadata.size or (height, width)))
-    original = pytorch.load(source.path, shape, resized=source.options.size is not None)
+    original = pytorch.load(source.path, shape)
     progress(_STAGE, 1, 3)
     original.export(scratch / FILE_NAME)
     progress(_STAGE, 2, 3)

@@ -66,8 +66,8 @@ class _OneOutput(torch.nn.Module):  # type: ignore[misc, unused-ignore]
         return self.output(self.model, x).flatten(1)
 
 
-def load(weights: Path, shape: Shape, resized: bool) -> Original:
-    """`resized` says that `shape` is the user's choice, and not the configuration's."""
+def load(weights: Path, shape: Shape) -> Original:
+    """For inputs of that shape."""
     config = configs.read_json(weights.with_name(CONFIG))
     for key in filter(config.get, ("auto_map", "quantization_config")):
         raise ConvletError(
@@ -78,7 +78,7 @@ def load(weights: Path, shape: Shape, resized: bool) -> Original:
         tensors = {name: t for shard in shards(weights) for name, t in load_file(shard).items()}
         if configs.is_timm(config):
             return _timm(config, tensors, shape)
-        return _transformers(weights.parent, tensors, shape, resized)
+        return _transformers(weights.parent, tensors, shape)
 
 
 def _timm(config: Config, tensors: dict[str, Any], shape: Shape) -> Original:
@@ -110,7 +110,7 @@ def _timm(config: Config, tensors: dict[str, Any], shape: Shape) -> Original:
     return Original(_OneOutput(model, lambda m, x: m(x)), shape, model.num_classes > 0, preprocess)
 
 
-def _transformers(folder: Path, tensors: dict[str, Any], shape: Shape, resized: bool) -> Original:
+def _transformers(folder: Path, tensors: dict[str, Any], shape: Shape) -> Original:
     import transformers  # type: ignore[import-not-found, unused-ignore]
 
     given = json.loads(read_text(folder / CONFIG))  # here, a null may mean something
@@ -133,6 +133,7 @@ def _transformers(folder: Path, tensors: dict[str, Any], shape: Shape, resized: 
     )
     if missing := loading["missing_keys"]:
         raise ConvletError(f"there is no tensor {min(missing)!r}, which {CONFIG}'s model needs")
+    resized = shape[1:] != configs.input_shape(config.to_dict())
     resizes = resized and "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
     extra = {"interpolate_pos_encoding": True} if resizes else {}
 
