@@ -11,6 +11,8 @@ STATUS = {
     "bad_request": 400,
     "missing_image": 400,
     "model_required": 400,
+    "no_labels": 400,
+    "no_heat_map": 400,
     "unauthorized": 401,
     "not_found": 404,
     "unknown_model": 404,

@@ -21,6 +21,16 @@ from tests import tiny
 RED = tiny.picture("red")
 
 
+def _stripes() -> bytes:
+    """Squares of 30 pixels in a row: red, green and blue."""
+    file, colours = io.BytesIO(), 255 * np.eye(3, dtype=np.uint8)[None]
+    Image.fromarray(colours.repeat(30, 0).repeat(30, 1)).save(file, "PNG")
+    return file.getvalue()
+
+
+STRIPES = _stripes()
+
+
 def label(response):
     assert response.status_code == 200, response.text
     return response.json()["predictions"][0]["label"]

@@ -15,6 +15,7 @@ from convlet.image.regions import BadRegion, Box
 
 if TYPE_CHECKING:
     from convlet.image.decoding import Decoded, decode, decode_probed
+    from convlet.image.drawing import as_png, as_seen, reduced, under_heat
     from convlet.image.resize import to_tensor
 
 __all__ = [
@@ -30,14 +31,22 @@ __all__ = [
     "Preprocess",
     "RawFrame",
     "UnsupportedImage",
+    "as_png",
+    "as_seen",
     "decode",
     "decode_probed",
     "format_of",
     "probe",
+    "reduced",
     "to_tensor",
+    "under_heat",
 ]
 
-_LAZY = dict.fromkeys(("Decoded", "decode", "decode_probed"), "decoding") | {"to_tensor": "resize"}
+_LAZY = {
+    **dict.fromkeys(("Decoded", "decode", "decode_probed"), "decoding"),
+    **dict.fromkeys(("as_png", "as_seen", "reduced", "under_heat"), "drawing"),
+    "to_tensor": "resize",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from convlet.errors import ConvletError
 from convlet.loading.info import ModelInfo
 from convlet.loading.prepare import fetch, prepare
+from convlet.loading.variants import NoHeatMap, prepare_variant
 from convlet_service import system
 from convlet_service.ipc.messages import Compile, Compiled, Download, Downloaded, Failed, NotHere
 from convlet_service.ipc.wire import Frame, Front
@@ -18,6 +19,8 @@ def answer(order: Compile | Download) -> Frame:
             fetch(order.name, order.options)
             return Frame(Downloaded())
         return _compile(order)
+    except NoHeatMap as error:
+        return Frame(Failed("no_heat_map", _text(str(error))))
     except (ConvletError, OSError) as error:
         if order.network is None and "is not downloaded yet" in str(error):
             return Frame(NotHere())
@@ -28,8 +31,12 @@ def answer(order: Compile | Download) -> Frame:
 
 
 def _compile(order: Compile) -> Frame:
-    prepared = prepare(order.name, order.options, download=order.network is not None)
-    prepared.recipe.require()
+    if order.variant:
+        prepared = prepare_variant(order.name, order.options, order.variant)
+    else:
+        prepared = prepare(order.name, order.options, download=order.network is not None)
+    if not prepared.recipe.preprocess:  # without labels it still serves embeddings
+        prepared.recipe.require()
     files = tuple(file for file in prepared.files if file == _text(file))
     info = replace(ModelInfo(**prepared.as_fields()), id=_text(prepared.id), files=files)
     return Frame(Compiled(info), descriptors=[os.dup(prepared.plan.descriptor)])

@@ -1,6 +1,7 @@
 """One request on its way through the core, and the budget for the bytes that requests hold."""
 
 import time
+from collections.abc import Mapping
 
 from convlet_service.core.pool.queue import Job
 from convlet_service.errors import Refusal, megabytes
@@ -13,7 +14,8 @@ class Request:
         self.model = ""  # only ever the id of a known model, so that it is safe as a label
         self.stages: dict[str, float] = {}  # seconds
         self.held = 0  # bytes counted against the budget
-        self.job: Job | None = None  # while it waits for a worker or runs
+        self.images = 1  # that its stages were spent on
+        self.jobs: set[Job] = set()  # that wait for a worker or run
         self.abandoned = False
 
     def elapsed(self) -> float:
@@ -23,11 +25,15 @@ class Request:
         stages = {**self.stages, "total": self.elapsed()}
         return {stage: round(seconds * 1000, 3) for stage, seconds in stages.items()}
 
+    def spend(self, stages: Mapping[str, float]) -> None:
+        for stage, seconds in stages.items():
+            self.stages[stage] = self.stages.get(stage, 0) + seconds
+
     def abandon(self) -> None:
-        """The client has left, so a job that still waits is dropped."""
+        """The client has left, so jobs that still wait are dropped."""
         self.abandoned = True
-        if self.job:
-            self.job.finish(Refusal("client_gone", "The client left before its answer."))
+        for job in self.jobs:
+            job.finish(Refusal("client_gone", "The client left before its answer."))
 
 
 class Budget:

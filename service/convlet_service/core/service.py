@@ -1,7 +1,10 @@
 """The front's state, and the way of one request through it."""
 
 import asyncio
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
+from convlet.loading.variants import Variant
 from convlet_service.core.gauges import Gauges
 from convlet_service.core.models.registry import Registry
 from convlet_service.core.pool.queue import Job
@@ -11,8 +14,12 @@ from convlet_service.core.version import Version
 from convlet_service.errors import Refusal
 from convlet_service.ipc.messages import D, Task
 from convlet_service.ipc.wire import Payload
-from convlet_service.metrics import Metrics
+from convlet_service.metrics import STAGES, Metrics
 from convlet_service.settings import Settings
+
+T = TypeVar("T")
+Sent = bytes | bytearray
+_TIMER_SLACK = 0.005  # seconds by which the event loop's timers may be early
 
 
 class Service:
@@ -36,12 +43,68 @@ class Service:
             raise Refusal("not_ready", "No model is ready yet. See /models.")
 
     async def run(
-        self, request: Request, version: Version, task: Task[D], payload: Payload
+        self, request: Request, version: Version, task: Task[D], payload: Sent
     ) -> tuple[D, Payload]:
         """A worker's reply and its payload, unless the deadline passes or the client leaves."""
-        self.pool.check_room()
+        if not request.stages:  # a request that has begun is not turned away
+            self.pool.check_room()
+        return await self._run(request, version, task, payload)
+
+    async def run_each(
+        self,
+        request: Request,
+        version: Version,
+        tasks: Sequence[tuple[Task[D], Sent]],
+        keep: Callable[[int, tuple[D, Payload] | Refusal], T],
+    ) -> list[T]:
+        """Runs a batch on all workers, and gives what `keep` makes of each outcome, in order.
+
+        Only a few of its jobs are in the queue at a time, so other requests take turns with them.
+        """
+        if not request.stages:
+            self.pool.check_room()
+        kept: dict[int, T] = {}
+        remaining = enumerate(tasks)
+
+        async def lane() -> None:
+            for number, (task, payload) in remaining:
+                try:
+                    outcome = await self._run(request, version, task, payload)
+                except Refusal as refusal:
+                    late = request.elapsed() >= self.settings.deadline - _TIMER_SLACK
+                    if late or refusal.code in ("client_gone", "not_ready"):
+                        raise
+                    kept[number] = keep(number, refusal)
+                else:
+                    kept[number] = keep(number, outcome)
+
+        lanes = [asyncio.create_task(lane()) for _ in tasks[: self.pool.width]]
+        try:
+            with version.in_use():
+                await asyncio.gather(*lanes)
+        except Refusal as refusal:
+            raise Refusal(refusal.code, refusal.sentence) from None
+        finally:
+            for each in lanes:
+                each.cancel()
+            lanes.clear()  # a failed one's traceback holds the upload
+        request.stages = dict.fromkeys(STAGES, 0.0) | request.stages
+        return [kept[number] for number in range(len(tasks))]
+
+    async def variant(self, request: Request, version: Version, variant: Variant) -> Version:
+        assert version.variants
+        try:
+            async with asyncio.timeout(self.settings.deadline - request.elapsed()):
+                return await version.variants.get(variant)
+        except TimeoutError:
+            sentence = f"The model {version.prepared.id} is still being compiled for its {variant}."
+            raise Refusal("not_ready", sentence) from None
+
+    async def _run(
+        self, request: Request, version: Version, task: Task[D], payload: Sent
+    ) -> tuple[D, Payload]:
         deadline = request.arrival + self.settings.deadline
-        job = request.job = Job(version, task, payload, version.slot, deadline)
+        request.jobs.add(job := Job(version, task, payload, version.slot, deadline))
         if request.abandoned:
             request.abandon()
         left = self.settings.deadline - request.elapsed()
@@ -51,10 +114,11 @@ class Service:
                 done, answer = await self.pool.run(job)
         finally:
             timer.cancel()
-            request.job = None
+            request.jobs.discard(job)
         assert isinstance(done, task.reply)
         version.take_layer_times(answer, done.timed_images)
-        request.stages = {"queue": job.waited, **vars(done.stages)}
+        # A batch's later jobs wait for its own earlier ones, which is no sign of a queue.
+        request.spend({"queue": 0 if request.stages else job.waited, **vars(done.stages)})
         return done, answer
 
     def _expire(self, job: Job) -> None:

@@ -5,13 +5,21 @@ import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Protocol
 
 from convlet.loading.info import ModelInfo
+from convlet.loading.variants import Variant
 from convlet_service.errors import Refusal
 from convlet_service.metrics import LAYER_TIMES
 from convlet_service.metrics.histograms import Histograms
 
 _keys = itertools.count()
+
+
+class OtherPlans(Protocol):
+    async def get(self, variant: Variant) -> "Version": ...
+
+    def close(self) -> None: ...
 
 
 class Version:
@@ -22,6 +30,7 @@ class Version:
         self.key = next(_keys)
         # The first worker owns the GPU, so that weights are uploaded and shaders compiled once.
         self.slot = 0 if prepared.device == "gpu" else None
+        self.variants: OtherPlans | None = None  # None for one that is itself a variant
         self.adapter: str | None = None
         self.damage: str | None = None  # why a worker could not load the plan
         labels = (
@@ -37,6 +46,12 @@ class Version:
         self.unused = asyncio.Event()
         self.unused.set()
         self._users = 0
+
+    def labels(self) -> tuple[str, ...]:
+        if not (labels := self.prepared.recipe.labels):
+            sentence = f"{self.prepared.recipe.no_labels} As it is, it serves /embed."
+            raise Refusal("no_labels", sentence)
+        return labels
 
     def plan_stamp(self) -> tuple[int, int]:
         """Changes when somebody writes into the plan, which workers must then check again."""

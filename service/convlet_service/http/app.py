@@ -3,8 +3,9 @@
 from importlib.resources import files
 from pathlib import Path
 
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
 from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import FileResponse, Response
@@ -13,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from convlet_service.core.service import Service
 from convlet_service.errors import Refusal, quote
-from convlet_service.http import classify, oip, status
+from convlet_service.http import classify, insight, oip, status
 from convlet_service.http.answers import UNEXPECTED, refuse
 from convlet_service.http.call import Call
 from convlet_service.http.middleware import Accounting, RequireKey
@@ -34,7 +35,12 @@ def create_app(service: Service) -> ASGIApp:
             allow_origins=settings.cors_origins,
             allow_methods=["GET", "HEAD", "POST"],
             allow_headers=["*"],
-            expose_headers=["x-request-id", "server-timing", "retry-after"],
+            expose_headers=[
+                "x-request-id",
+                "server-timing",
+                "retry-after",
+                *insight.EXPOSED_HEADERS,
+            ],
         )
     return Accounting(app, service)
 
@@ -49,8 +55,11 @@ def _routes(service: Service) -> ASGIApp:
         servers=[{"url": "."}],  # like every link here, relative: a proxy may add a prefix
         exception_handlers=dict.fromkeys((Refusal, HTTPException, Exception), _answer_error),
     )
-    for module in (classify, status, oip):
-        app.include_router(module.routes(service))
+    # Only for the reference's Authorize button: `RequireKey` does the checking.
+    key = HTTPBearer(scheme_name="key", description="CONVLET_API_KEY", auto_error=False)
+    security = [Depends(key)] if service.settings.api_key else []
+    for module in (classify, insight, status, oip):
+        app.include_router(module.routes(service), dependencies=security)
     app.mount("/page", StaticFiles(directory=_PAGE))
     app.mount("/docs/static", StaticFiles(directory=str(files("fastapi_offline") / "static")))
 

@@ -1,95 +1,107 @@
-"""POST /classify. It reads its own parameters and body, so its OpenAPI entry is spelled out."""
-
-from contextlib import closing, suppress
-from urllib.parse import parse_qsl
+"""POST /classify, and POST /classify/batch."""
 
 from fastapi import APIRouter, Request
-from pydantic import ValidationError
 from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Scope
 
-from convlet_service.core.models.entry import Entry
 from convlet_service.core.service import Service
-from convlet_service.errors import Refusal, quote
+from convlet_service.errors import Refusal
 from convlet_service.http.answers import answer
-from convlet_service.http.body import read_body
-from convlet_service.http.call import Call
-from convlet_service.http.form import Form
-from convlet_service.http.schemas import RUN_ERRORS, Answer, Options
-from convlet_service.ipc.messages import Classify
+from convlet_service.http.parameters import ClassifyParameters, openapi
+from convlet_service.http.schemas import RUN_ERRORS, Answer, BatchAnswer
+from convlet_service.http.upload import Upload, read_upload
+from convlet_service.ipc.messages import (
+    Classify,
+    ClassifyEach,
+    EachClassified,
+    Failed,
+    Prediction,
+)
+from convlet_service.ipc.wire import Payload
 
-_FIELDS = Options.model_json_schema()["properties"]
-_FILE = {"type": "string", "format": "binary"}
-_FORM = {"type": "object", "required": ["image"], "properties": {"image": _FILE}}
-_OPENAPI = {
-    "parameters": [{"name": name, "in": "query", "schema": s} for name, s in _FIELDS.items()],
-    "requestBody": {
-        "required": True,
-        "content": {
-            "multipart/form-data": {"schema": _FORM},
-            "application/octet-stream": {"schema": _FILE},
-        },
-    },
-}
+_REGIONS_PER_JOB = 16  # they share one decoding, and keep a worker from others for that long
+_MOST_PREDICTIONS = 65_536  # in one answer
 
 
 def routes(service: Service) -> APIRouter:
-    router = APIRouter(tags=["Classify"])
+    router = APIRouter(tags=["Photos"], responses=RUN_ERRORS)
 
     @router.post(
         "/classify",
         name="classify",
         response_model=Answer,
-        responses=RUN_ERRORS,
-        openapi_extra=_OPENAPI,
+        openapi_extra=openapi(ClassifyParameters),
     )
     async def documented(request: Request) -> Response:
-        """Classifies a JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC or AVIF image.
+        """Classifies a JPEG, PNG, WebP, GIF, BMP, TIFF, HEIC or AVIF image, or a raw frame.
 
-        Send it as the form field `image` (or `file`), or as the raw body. The parameters may also
-        be fields of the form.
+        Send it as the form field `image` (or `file`), as the raw body, or in JSON. The parameters
+        may also be in the form or the JSON.
         """
         return await classify(service, request.scope)
+
+    @router.post(
+        "/classify/batch",
+        response_model=BatchAnswer,
+        openapi_extra=openapi(ClassifyParameters, batch=True),
+    )
+    async def classify_batch(request: Request) -> Response:
+        """Classifies several images, or several regions of one. A bad one fails only itself."""
+        upload = await read_upload(service, request.scope, ClassifyParameters, batch=True)
+        results = await _classify_each(service, upload)
+        before, _, after = upload.json(results=[]).partition(b'"results":[')
+        body = b"".join([before, b'"results":[', b",".join(results), after])
+        return answer(service, upload.call, body, "application/json")
 
     return router
 
 
 async def classify(service: Service, scope: Scope) -> Response:
-    call = Call.of(scope)
-    entry, given, form = await read_photos(service, scope)
-    options = _validate(given)
-    image, version = form.image(), entry.serving()
-    done, _ = await service.run(call, version, Classify(options.top_k, options.threshold), image)
-    body = {
-        "model": entry.id,
-        "version": version.prepared.version,
-        "predictions": list(map(vars, done.predictions)),
-        "timing_ms": call.timing_ms(),
-    }
-    return answer(service, call, to_json(body), "application/json")
+    upload = await read_upload(service, scope, ClassifyParameters)
+    upload.version.labels()
+    task = Classify(upload.options.top_k, upload.options.threshold, upload.reading)
+    done, _ = await service.run(upload.call, upload.version, task, upload.images[0])
+    return upload.answer(service, predictions=_counted(service, upload, done.predictions))
 
 
-async def read_photos(service: Service, scope: Scope) -> tuple[Entry, dict[str, str], Form]:
-    """What every route for photos starts with: the model, the parameters and the upload."""
-    call, query = Call.of(scope), dict(parse_qsl(scope["query_string"].decode(errors="replace")))
-    with suppress(Refusal):  # the form may yet name the model
-        call.model = service.models.find(query.get("model")).id
-    service.pool.check_room()
-    with closing(Form(call.header(b"content-type"))) as form:
-        await read_body(service, call, form.write)
-    call.model = ""
-    given = form.fields() | query
-    entry = service.models.find(given.get("model"))
-    call.model = entry.id
-    return entry, given, form
+def _counted(
+    service: Service, upload: Upload[ClassifyParameters], predictions: list[Prediction]
+) -> list[dict[str, object]]:
+    """The top class counts in the metrics even where the threshold keeps it from the answer."""
+    if predictions:
+        top = predictions[0]
+        service.metrics.count_prediction(upload.call.model, top.index, top.score)
+    return [vars(each) for each in predictions if each.score >= upload.options.threshold]
 
 
-def _validate(given: dict[str, str]) -> Options:
-    try:
-        return Options.model_validate({name: value for name, value in given.items() if value})
-    except ValidationError as error:
-        name = str(error.errors()[0]["loc"][0])
-        rule = {"top_k": "a whole number of at least 1", "threshold": "a number from 0 to 1"}[name]
-        sentence = f"{name} must be {rule}, not {quote(given[name])}."
-        raise Refusal("invalid_parameter", sentence) from None
+async def _classify_each(service: Service, upload: Upload[ClassifyParameters]) -> list[bytes]:
+    """The results as JSON, which is a fraction of their size as objects, and can be counted."""
+    options, reading, crops = upload.options, upload.reading, upload.reading.crops
+    items = upload.call.images = max(len(upload.images), len(crops))
+    if (count := items * min(options.top_k, len(upload.version.labels()))) > _MOST_PREDICTIONS:
+        sentence = f"The answer would have {count} predictions, over the limit of "
+        raise Refusal("bad_request", f"{sentence}{_MOST_PREDICTIONS}. Lower top_k.")
+    starts = range(0, len(crops), _REGIONS_PER_JOB)
+    groups = [crops[start : start + _REGIONS_PER_JOB] for start in starts] or [()]
+    tasks = [
+        (ClassifyEach(options.top_k, options.threshold, reading._replace(crops=group)), image)
+        for image in upload.images
+        for group in groups
+    ]
+
+    def keep(number: int, outcome: tuple[EachClassified, Payload] | Refusal) -> bytes:
+        if isinstance(outcome, Refusal):
+            results = [outcome.body()] * max(1, len(tasks[number][0].reading.crops))
+            text = to_json(results)
+        else:
+            text = to_json(list(map(described, outcome[0].results)))
+        service.budget.hold(upload.call, len(text))
+        return text[1:-1]
+
+    def described(result: list[Prediction] | Failed) -> object:
+        if isinstance(result, Failed):
+            return Refusal(result.code, result.sentence).body()
+        return {"predictions": _counted(service, upload, result)}
+
+    return await service.run_each(upload.call, upload.version, tasks, keep)

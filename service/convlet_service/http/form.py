@@ -1,4 +1,4 @@
-"""Finds the image and the fields in a body as it streams in."""
+"""Finds the images and the fields in a body as it streams in."""
 
 from python_multipart import MultipartParser
 from python_multipart.multipart import parse_options_header
@@ -6,19 +6,24 @@ from python_multipart.multipart import parse_options_header
 from convlet_service.errors import Refusal, quote
 
 IMAGE_FIELDS = ("image", "file")
-_MAX_PARTS = 32
+BATCH_FIELDS = ("images", *IMAGE_FIELDS)
+_MAX_PARTS = 32  # beside the items of a batch
 
 
 class Form:
     """A multipart form, or else a body that is the image whatever its Content-Type says."""
 
-    def __init__(self, content_type: str) -> None:
+    def __init__(self, content_type: str, max_batch: int = 0) -> None:
+        self._max_batch = max_batch
+        self._image_fields = BATCH_FIELDS if max_batch else IMAGE_FIELDS
+        self.raw: bytearray | None = None  # the body, if it is no form
         self._parts: list[tuple[str, bytearray]] = []
         self._parser: MultipartParser | None = None
         self._header, self._value, self._name = b"", b"", ""
         self._complete = not content_type.lower().startswith("multipart/form-data")
         if self._complete:
-            self._parts.append(("image", bytearray()))
+            self.raw = bytearray()
+            self._parts.append(("image", self.raw))
             return
         try:
             self._parser = MultipartParser(
@@ -51,29 +56,21 @@ class Form:
         """The parser refers back to us, and that cycle would keep the upload in memory."""
         self._parser = None
 
-    def image(self) -> bytearray:
+    def images(self) -> list[bytearray]:
         if not self._complete:
             raise Refusal("bad_request", "The multipart form ends before its closing boundary.")
-        images = [data for name, data in self._parts if name in IMAGE_FIELDS]
-        filled = [data for data in images if data]  # browsers also send inputs left empty
-        if len(filled) > 1:
-            sentence = f"The form holds {len(filled)} images. Send one in each request."
-            raise Refusal("bad_request", sentence)
-        if not images:
+        if not (images := [data for name, data in self._parts if name in self._image_fields]):
             names = quote([name for name, _ in self._parts])
             sentence = f"The form has no field named 'image' or 'file'. Its fields are {names}."
             raise Refusal("missing_image", sentence)
-        if not filled:
-            sentence = "The image is empty. Send it as the body, or as the form field 'image'."
-            raise Refusal("missing_image", sentence)
-        return filled[0]
+        return images
 
-    def fields(self) -> dict[str, str]:
-        return {
-            name: data[:1024].decode(errors="replace")
+    def fields(self) -> list[tuple[str, str]]:
+        return [
+            (name, data[:1024].decode(errors="replace"))
             for name, data in self._parts
-            if name not in IMAGE_FIELDS
-        }
+            if name not in self._image_fields
+        ]
 
     def _on_header_field(self, data: bytes, start: int, end: int) -> None:
         self._header += data[start:end]
@@ -88,8 +85,9 @@ class Form:
         self._header = self._value = b""
 
     def _on_headers_finished(self) -> None:
-        if len(self._parts) == _MAX_PARTS:
-            raise Refusal("bad_request", f"The form has more than {_MAX_PARTS} fields.")
+        if len(self._parts) == (most := _MAX_PARTS + self._max_batch):
+            limit = f" A batch has a limit of {self._max_batch} items." if self._max_batch else ""
+            raise Refusal("bad_request", f"The form has more than {most} fields.{limit}")
         self._parts.append((self._name, bytearray()))
         self._name = ""
 

@@ -15,7 +15,9 @@ from convlet_service.http.call import Call
 from convlet_service.logs import log, log_request
 
 PROBES = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
+_COUNTED = frozenset({"/classify", "/classify/batch", "/embed", "/explain"})
 _UNASKED_BODY_SECONDS = 0.5
+_LOGIN_ADVICE = "Reload the page, and log in with any user name and the key as the password."
 
 
 @dataclass
@@ -75,8 +77,10 @@ class Accounting:
 
     def _record(self, scope: Scope, call: Call) -> None:
         seconds, method, path = call.elapsed(), call.method, scope["path"]
-        if method == "POST" and (path == "/classify" or path.endswith("/infer")):
-            self.service.metrics.count_request(call.model, call.status, seconds, call.stages)
+        if method == "POST" and (path in _COUNTED or path.endswith("/infer")):
+            self.service.metrics.count_request(
+                call.model, call.status, seconds, call.stages, call.images
+            )
         if self.service.settings.log_requests and path not in PROBES:
             values = {
                 "request_id": call.id,
@@ -109,9 +113,11 @@ class RequireKey:
         call = Call.of(scope)
         if scope["path"] in PROBES or has_key(scope, self.key):
             return await self.app(scope, receive, send)
-        sentence = "The API key is missing or wrong. Send it as 'Authorization: Bearer <key>'."
-        response = refuse(call, Refusal("unauthorized", sentence))
         browser = "text/html" in call.header(b"accept")
+        advice = _LOGIN_ADVICE if browser else "Send it as 'Authorization: Bearer <key>'."
+        response = refuse(
+            call, Refusal("unauthorized", f"The API key is missing or wrong. {advice}")
+        )
         response.headers["www-authenticate"] = 'Basic realm="Convlet"' if browser else "Bearer"
         await response(scope, receive, send)
 

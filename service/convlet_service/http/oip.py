@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request
@@ -16,8 +17,9 @@ from convlet_service.http.answers import answer
 from convlet_service.http.body import read_body
 from convlet_service.http.call import Call
 from convlet_service.http.schemas import RUN_ERRORS, errors
-from convlet_service.ipc.messages import Infer
+from convlet_service.ipc.messages import Done, Infer, InferItem, Inferred, Respond, Split
 from convlet_service.ipc.tensors import datatype, dims
+from convlet_service.ipc.wire import Payload
 from convlet_service.metrics import convlet_version
 
 Object = dict[str, Any]
@@ -141,7 +143,14 @@ def routes(service: Service) -> APIRouter:
         await read_body(service, call, body.extend)
         encoding = next(filter(call.accepts, ("gzip", "deflate")), "")
         task = Infer(_json_length(call, len(body)), encoding)
-        done, response = await service.run(call, find(model, request), task, body)
+        version = find(model, request)
+        with version.in_use():
+            done, response = await service.run(call, version, task, body)
+            if done.split:
+                del body
+                done, response = await _spread(
+                    service, call, version, done.split, response, encoding
+                )
         headers = {"content-encoding": encoding} if encoding else {}
         if done.json_length:
             headers[_JSON_LENGTH] = str(done.json_length)
@@ -149,6 +158,29 @@ def routes(service: Service) -> APIRouter:
         return answer(service, call, response, kind, headers)
 
     return router
+
+
+async def _spread(
+    service: Service, call: Call, version: Version, split: Split, payload: Payload, encoding: str
+) -> tuple[Inferred, Payload]:
+    """Runs the items of a batch on all workers. The protocol has one status for them all."""
+    if len(split.sizes) > service.settings.max_batch:
+        raise Refusal("internal_error", "A worker split a batch into too many items.")
+    service.budget.release(call)
+    service.budget.hold(call, len(payload))
+    ends = [0, *accumulate(split.sizes)]
+    tasks = [(InferItem(split.encoded), payload[start:end]) for start, end in pairwise(ends)]
+    wish = payload[ends[-1] :]
+    payload.clear()
+
+    def keep(number: int, outcome: tuple[Done, Payload] | Refusal) -> Payload:
+        if isinstance(outcome, Refusal):
+            raise outcome
+        service.budget.hold(call, len(outcome[1]))
+        return outcome[1]
+
+    outputs = b"".join([*await service.run_each(call, version, tasks, keep), wish])
+    return await service.run(call, version, Respond(len(tasks), encoding), outputs)
 
 
 def _configured(info: TensorInfo) -> Object:

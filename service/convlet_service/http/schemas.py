@@ -5,12 +5,6 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 
-class Options(BaseModel):
-    model: str = Field("", description="May be left out where there is a default or only one.")
-    top_k: int = Field(5, ge=1, description="How many classes to give at most.")
-    threshold: float = Field(0, ge=0, le=1, description="Leave out scores below this.")
-
-
 class Prediction(BaseModel):
     index: int
     label: str
@@ -25,16 +19,32 @@ class Timing(BaseModel):
     total: float
 
 
-class Answer(BaseModel):
-    model: str
-    version: str = Field(description="A hash of the model's content and manifest.")
-    predictions: list[Prediction]
-    timing_ms: Timing
-
-
 class Error(BaseModel):
     error: str = Field(description="A sentence that names the cause.")
     code: str = Field(description="A stable word.")
+
+
+class _Run(BaseModel):
+    model: str
+    version: str = Field(description="A hash of the model's content and manifest.")
+    timing_ms: Timing
+    warnings: list[str] = Field([], description="Only where a parameter was unknown.")
+
+
+class Result(BaseModel):
+    predictions: list[Prediction]
+
+
+class Answer(_Run, Result):
+    pass
+
+
+class BatchAnswer(_Run):
+    results: list[Result | Error] = Field(description="In the order of the images or crops.")
+
+
+class Embedding(_Run):
+    embedding: list[float]
 
 
 class Input(BaseModel):

@@ -8,8 +8,10 @@ import math
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from convlet.image import Box, RawFrame
 from convlet.loading.info import ModelInfo
 from convlet.loading.options import LoadOptions
+from convlet.loading.variants import Variant
 from convlet_service.errors import STATUS
 
 # Replies of any child.
@@ -33,6 +35,7 @@ class Compile:
     name: str
     options: LoadOptions
     network: dict[str, str] | None  # the variables for the hub's client, or None to stay offline
+    variant: Variant | None = None
 
 
 @dataclass(frozen=True)
@@ -136,6 +139,17 @@ class Unload(Task[Done]):
     reply = Done
 
 
+class Reading(NamedTuple):
+    """How to take a payload that is an image."""
+
+    base64: bool = False
+    frame: RawFrame | None = None
+    crops: tuple[Box, ...] = ()
+
+
+PLAIN = Reading()
+
+
 @dataclass(frozen=True)
 class Prediction:
     index: int
@@ -154,25 +168,106 @@ class Classified(Done):
 
 @dataclass(frozen=True)
 class Classify(Task[Classified]):
-    """The payload is an image."""
-
     reply = Classified
     top_k: int
     threshold: float
+    reading: Reading = PLAIN
+
+
+@dataclass(frozen=True)
+class EachClassified(Done):
+    results: list[list[Prediction] | Failed]
+
+
+@dataclass(frozen=True)
+class ClassifyEach(Task[EachClassified]):
+    """Each of the reading's crops, or else the whole image."""
+
+    reply = EachClassified
+    top_k: int
+    threshold: float
+    reading: Reading
+
+
+@dataclass(frozen=True)
+class Embedded(Done):
+    vector: list[float]
+
+    def __post_init__(self) -> None:
+        if not math.isfinite(sum(self.vector)):
+            raise ValueError("not an embedding")
+
+
+@dataclass(frozen=True)
+class Embed(Task[Embedded]):
+    """For a model's "features" variant."""
+
+    reply = Embedded
+    normalize: bool
+    reading: Reading
+
+
+@dataclass(frozen=True)
+class Drawn(Done):
+    """The payload is a PNG."""
+
+    width: int  # of the whole upright photo
+    height: int
+
+
+@dataclass(frozen=True)
+class Draw(Task[Drawn]):
+    """What the model sees. With a class's `index` it is for the "heat" variant."""
+
+    reply = Drawn
+    index: int | None
+    reading: Reading
+
+
+class DrawWhole(Draw):
+    """The whole photo instead, reduced."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """The payload is the batch's items, and then what `Respond` needs to know of the request."""
+
+    sizes: list[int]  # of the items
+    encoded: bool  # they are image files, not tensors
 
 
 @dataclass(frozen=True)
 class Inferred(Done):
+    """The payload is the response, unless the request was a batch and has only been split."""
+
     json_length: int  # of a response that has binary tensors after its JSON, else 0
+    split: Split | None = None
 
 
 @dataclass(frozen=True)
 class Infer(Task[Inferred]):
-    """The payload is an Open Inference Protocol request, and the reply's is the response."""
+    """The payload is an Open Inference Protocol request."""
 
     reply = Inferred
     json_length: int  # 0 for a raw binary request
     encoding: str  # for the response: "gzip", "deflate" or ""
+
+
+@dataclass(frozen=True)
+class InferItem(Task[Done]):
+    """The payload is one item of a split batch, and the reply's is the model's output."""
+
+    reply = Done
+    encoded: bool
+
+
+@dataclass(frozen=True)
+class Respond(Task[Inferred]):
+    """The payload is that of the `Split`, with each item's output in its place."""
+
+    reply = Inferred
+    items: int
+    encoding: str
 
 
 class Order(NamedTuple):
@@ -186,7 +281,7 @@ class Order(NamedTuple):
 
 @dataclass(frozen=True)
 class NextImage:
-    """Sent between the images of a batch, since each has the time limit anew."""
+    """Sent between the regions of an image, since each has the time limit anew."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The Prometheus metrics. The front owns them all; workers send timings with each answer."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -25,6 +25,8 @@ REQUEST_BUCKETS = (
 # fmt: on
 # From a pooling layer on a server to a large convolution on a board.
 LAYER_BUCKETS = tuple(float(f"{m}e{e}") for e in range(-6, 0) for m in (2.5, 5, 10))
+SCORE_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
+MOST_COUNTED_CLASSES = 100
 STAGES = ("queue", "decode", "preprocess", "inference")
 
 REQUEST_TIMES = Family(
@@ -40,6 +42,7 @@ LAYER_TIMES = Family(
     "Time of each layer, under its name in the source model.",
     LAYER_BUCKETS,
 )
+TOP_SCORES = Family("convlet_top_score", "The score of the top class of each image.", SCORE_BUCKETS)
 
 
 @cache
@@ -49,11 +52,14 @@ def convlet_version() -> str:
     return "unknown"  # run from a source tree
 
 
-class _ModelTimes:
+class _ModelSeries:
     def __init__(self, model: str, layers: Histograms) -> None:
         self.requests = Histogram(REQUEST_TIMES, model=model)
         self.stages = {stage: Histogram(STAGE_TIMES, model=model, stage=stage) for stage in STAGES}
         self.layers = layers
+        self.top_scores = Histogram(TOP_SCORES, model=model)
+        self.labels: Sequence[str] = ()
+        self.predictions: list[Counter] = []  # by index
 
 
 class Metrics:
@@ -66,39 +72,59 @@ class Metrics:
         ProcessCollector(registry=self.registry)
         self._requests = Counter(
             "convlet_requests",
-            "Answered requests to classify or infer, by HTTP status.",
+            "Answered requests to run a model, by HTTP status.",
             ["model", "status"],
             registry=self.registry,
         )
+        self._predictions = Counter(
+            "convlet_predictions",
+            f"Images by their top class, for models of at most {MOST_COUNTED_CLASSES} classes.",
+            ["model", "label"],
+            registry=self.registry,
+        )
         self._counter = cache(self._requests.labels)  # which is slow
-        self._times: dict[str, _ModelTimes] = {}
+        self._series: dict[str, _ModelSeries] = {}
 
-    def add_model(self, model: str, layers: Histograms) -> None:
+    def add_model(self, model: str, layers: Histograms, labels: Sequence[str] = ()) -> None:
         """Also for a new version. Series that start at zero let `rate` see the first requests."""
         self._counter(model, 200)
-        self._times.setdefault(model, _ModelTimes(model, layers)).layers = layers
+        series = self._series.setdefault(model, _ModelSeries(model, layers))
+        counted = labels if len(labels) <= MOST_COUNTED_CLASSES else ()
+        for label in {*series.labels} - {*counted}:
+            self._predictions.remove(model, label)
+        series.layers, series.labels = layers, counted
+        series.predictions = [self._predictions.labels(model, label) for label in counted]
 
     def remove_model(self, model: str) -> None:
-        self._times.pop(model, None)
+        self._series.pop(model, None)
         self._requests.remove_by_labels({"model": model})
+        self._predictions.remove_by_labels({"model": model})
         self._counter.cache_clear()
 
+    def count_prediction(self, model: str, index: int, score: float) -> None:
+        if series := self._series.get(model):
+            series.top_scores.observe(score)
+            if 0 <= index < len(series.predictions):
+                series.predictions[index].inc()
+
     def count_request(
-        self, model: str, status: int, seconds: float, stages: Mapping[str, float]
+        self, model: str, status: int, seconds: float, stages: Mapping[str, float], images: int = 1
     ) -> None:
         self._counter(model, status).inc()
-        if status == 200 and (times := self._times.get(model)):
+        if status == 200 and (times := self._series.get(model)):
             times.requests.observe(seconds)
             for stage, spent in stages.items():
-                times.stages[stage].observe(spent)
+                times.stages[stage].observe(spent, 1 if stage == "queue" else images)
 
     def text(self) -> Iterator[bytes]:
         """Prometheus's text format, in pieces that each take a moment. Safe in another thread."""
         yield generate_latest(self.registry)
-        models = list(self._times.values())
+        models = list(self._series.values())
         yield REQUEST_TIMES.heading
         yield from (model.requests.text() for model in models)
         yield STAGE_TIMES.heading
         yield from (stage.text() for model in models for stage in model.stages.values())
+        yield TOP_SCORES.heading
+        yield from (model.top_scores.text() for model in models)
         yield LAYER_TIMES.heading
         yield from (model.layers.text() for model in models)

@@ -49,8 +49,8 @@ class Histogram:
         self._counts = [0] * (len(family.bounds) + 1)
         self._sum = 0.0
 
-    def observe(self, value: float) -> None:
-        self._counts[bisect_left(self._family.bounds, value)] += 1
+    def observe(self, value: float, shared_by: int = 1) -> None:
+        self._counts[bisect_left(self._family.bounds, value / shared_by)] += shared_by
         self._sum += value
 
     def text(self) -> bytes:

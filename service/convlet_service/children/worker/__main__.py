@@ -1,14 +1,13 @@
 import logging
 import os
-import traceback
 import warnings
 
-from convlet.errors import ConvletError, DamagedPlan
-from convlet.image import DamagedImage, ImageTooLarge, UnsupportedImage
+from convlet.errors import DamagedPlan
 from convlet.loading.prepare import reopen
 from convlet.loading.runner import Runner, preload
 from convlet_service.children.worker.cores import Cores
 from convlet_service.children.worker.execution import Execution, OutOfAllowance
+from convlet_service.children.worker.failures import failed, sentence_of
 from convlet_service.children.worker.tasks import TASKS
 from convlet_service.errors import Refusal, megabytes
 from convlet_service.ipc.messages import (
@@ -27,12 +26,6 @@ from convlet_service.ipc.messages import (
 )
 from convlet_service.ipc.tickets import Claims
 from convlet_service.ipc.wire import Frame, Front
-
-_CODES: dict[type[Exception], str] = {
-    DamagedImage: "damaged_image",
-    ImageTooLarge: "image_too_large",
-    UnsupportedImage: "unsupported_image",
-}
 
 
 class Worker:
@@ -83,18 +76,12 @@ class Worker:
 
 
 def _failure(error: Exception) -> Failed | NeedsMemory | PlanDamaged:
-    sentence = str(error).encode(errors="replace").decode()
     match error:
         case OutOfAllowance():
             return NeedsMemory(error.size)
         case DamagedPlan():
-            return PlanDamaged(sentence)
-        case Refusal():
-            return Failed(error.code, sentence)
-        case ConvletError():
-            return Failed(_CODES.get(type(error), "internal_error"), sentence)
-    traceback.print_exception(error)
-    return Failed("internal_error", f"The worker failed with {error!r:.200}.")
+            return PlanDamaged(sentence_of(error))
+    return failed(error)
 
 
 def main() -> None:

@@ -1,15 +1,19 @@
 """The steps that tasks are made of, each timed and each within the order's limits."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from convlet import image
 from convlet.loading.info import Array
 from convlet.loading.runner import Runner
 from convlet_service.children.worker.cores import Cores
+from convlet_service.children.worker.uploads import from_base64
 from convlet_service.errors import Refusal
-from convlet_service.ipc.messages import Order, Stages, Start
+from convlet_service.ipc.messages import PLAIN, Order, Reading, Stages, Start
+
+_THREADS = ThreadPoolExecutor(64)  # they start only as they are needed
 
 
 class OutOfAllowance(Exception):
@@ -22,6 +26,8 @@ class OutOfAllowance(Exception):
 class Photo(NamedTuple):
     data: bytes
     header: image.Header
+    preprocess: image.Preprocess
+    frame: image.RawFrame | None
 
 
 class Execution:
@@ -46,32 +52,83 @@ class Execution:
         if self._reserved > self._order.memory:
             raise OutOfAllowance(self._reserved)
 
-    def admit(self, files: Sequence[bytes]) -> list[Photo]:
-        """Reads their headers. They are decoded one after the other, so the largest counts."""
-        limits = self.limits.max_pixels, self.limits.image_formats
-        photos = [Photo(data, image.probe(data, self._preprocess, *limits)) for data in files]
-        self.reserve(max(photo.header.decode_bytes for photo in photos))
-        return photos
+    def admit(
+        self, data: bytes, reading: Reading = PLAIN, preprocess: image.Preprocess | None = None
+    ) -> Photo:
+        """Judges an image by its header, and reserves the memory for decoding it."""
+        preprocess = (preprocess or self._preprocess).with_crops(reading.crops)
+        if reading.base64:
+            self.reserve(3 * len(data))
+            data = from_base64(data)
+        if reading.frame:
+            header = reading.frame.probe(data, self.limits.max_pixels)
+        else:
+            header = self.probe(data, preprocess)
+        self.reserve(header.decode_bytes)
+        return Photo(data, header, preprocess, reading.frame)
+
+    def probe(self, data: bytes, preprocess: image.Preprocess | None = None) -> image.Header:
+        return image.probe(data, preprocess, self.limits.max_pixels, self.limits.image_formats)
 
     def read(self, photo: Photo) -> Array:
-        decoded = image.decode_probed(photo.data, photo.header, self._preprocess)
+        return self.resize(photo, self.decode(photo))
+
+    def decode(self, photo: Photo) -> "image.Decoded":
+        if photo.frame:
+            decoded = photo.frame.view(photo.data)
+        else:
+            decoded = image.decode_probed(photo.data, photo.header, photo.preprocess)
         self._lap("decode")
-        x = image.to_tensor(decoded, self._preprocess, self.runner.prepared.input)
-        del decoded
+        return decoded
+
+    def resize(self, photo: Photo, decoded: "image.Decoded") -> Array:
+        x = image.to_tensor(decoded, photo.preprocess, self.runner.prepared.input)
         self._lap("preprocess")
         return x
 
     def run(self, x: Array) -> Array:
         with self._cores.up_to(self._order.threads) as threads:
             self._lap("decode")
-            result = self.runner.run(x, threads)
+            output = self._infer(x, threads)
             self._lap("inference")
+        return output
+
+    def run_regions(self, photo: Photo) -> Iterator[Array | image.BadRegion]:
+        """The output for each crop, from one decoding. Idle cores each take a region."""
+        decoded, info = self.decode(photo), self.runner.prepared.input
+        count = max(1, len(photo.preprocess.crops))
+
+        def one(region: int, threads: int) -> tuple[Array | image.BadRegion, float, float]:
+            start = time.perf_counter()
+            try:
+                x = image.to_tensor(decoded, photo.preprocess, info, region)
+            except image.BadRegion as error:
+                return error, 0, 0
+            resized = time.perf_counter()
+            return self._infer(x, threads), resized - start, time.perf_counter() - resized
+
+        done = 0
+        while done < count:
+            if done:
+                self._next_image()
+            with self._cores.up_to(self._order.threads) as cores:
+                first, *others = range(done, min(done + cores, count))
+                beside = [_THREADS.submit(one, region, 1) for region in others]
+                results = [one(first, 1 if others else cores), *(each.result() for each in beside)]
+            done += len(results)
+            for output, resizing, running in results:
+                self._seconds["preprocess"] += resizing
+                self._seconds["inference"] += running
+                yield output
+
+    def _infer(self, x: Array, threads: int) -> Array:
+        result = self.runner.run(x, threads)
         if result.layer_seconds.size:
             self.layer_seconds.append(result.layer_seconds.tobytes())
         return result.outputs[0]
 
-    def next_image(self) -> None:
-        """Comes between the images of a batch, and starts the worker's time limit anew."""
+    def _next_image(self) -> None:
+        """Starts the worker's time limit anew."""
         if time.monotonic() > self._order.deadline:
             raise Refusal("deadline_exceeded", "The deadline passed in the middle of the batch.")
         self._on_next()

@@ -10,16 +10,16 @@ import struct
 import zlib
 from itertools import accumulate
 from operator import mul
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from convlet.image import format_of
 from convlet.loading.info import Array, TensorInfo
 from convlet.loading.runner import Runner
-from convlet_service.children.worker.execution import Execution, Photo
+from convlet_service.children.worker.execution import Execution
 from convlet_service.errors import Refusal, quote
-from convlet_service.ipc.messages import Infer, Inferred
+from convlet_service.ipc.messages import Done, Infer, InferItem, Inferred, Respond, Split
 from convlet_service.ipc.tensors import datatype, dims
 
 T = TypeVar("T")
@@ -34,29 +34,65 @@ _KINDS = {
 _LENGTH = struct.Struct("<I")
 
 
+class _Wish(NamedTuple):
+    """What a request asks of its response."""
+
+    id: str
+    classes: int  # how many to name, or 0 for the tensor itself
+    binary: bool
+
+
 def infer(work: Execution, task: Infer, body: bytes) -> tuple[Inferred, bytes]:
+    """Answers a request for one item. A batch goes back in pieces, for all workers to share."""
     prepared = work.runner.prepared
     if body and not task.json_length:
         request, tail = _raw_request(work, body)
     else:
         request, tail = _parse(work, body, task.json_length), memoryview(body)[task.json_length :]
+    wish = _Wish(_get(request, "id", str, ""), *_wanted(request, prepared.outputs[0]))
+    if wish.classes and not prepared.recipe.labels:
+        raise Refusal("no_labels", prepared.recipe.no_labels)
+    items, encoded = _inputs(work, _only(request, "inputs"), tail)
+    work.reserve(len(items) * _answer_memory(prepared.outputs[0], wish))
+    if len(items) == 1:
+        return _response(work, _run(work, items[0], encoded)[None], wish, task.encoding)
+    split = Split(list(map(len, items)), encoded)
+    return Inferred(*work.times(), 0, split), b"".join([*items, json.dumps(wish).encode()])
+
+
+def infer_item(work: Execution, task: InferItem, item: bytes) -> tuple[Done, bytes]:
+    output = _run(work, item, task.encoded)
+    return Done(*work.times()), output.tobytes()
+
+
+def respond(work: Execution, task: Respond, payload: bytes) -> tuple[Inferred, bytes]:
+    info = work.runner.prepared.outputs[0]
+    outputs = np.frombuffer(payload, info.dtype, task.items * math.prod(info.shape))
+    wish = _Wish(*json.loads(payload[outputs.nbytes :]))
+    work.reserve(task.items * _answer_memory(info, wish))
+    return _response(work, outputs.reshape(-1, *info.shape), wish, task.encoding)
+
+
+def _run(work: Execution, item: bytes, encoded: bool) -> Array:
+    info = work.runner.prepared.input
+    if encoded:
+        return work.run(work.read(work.admit(item)))
+    return work.run(np.frombuffer(item, info.dtype).reshape(info.shape))
+
+
+def _response(
+    work: Execution, outputs: Array, wish: _Wish, encoding: str
+) -> tuple[Inferred, bytes]:
+    prepared = work.runner.prepared
     response: Object = {"model_name": prepared.id, "model_version": prepared.version}
-    if request_id := _get(request, "id", str, ""):
-        response["id"] = request_id
-    classes, binary = _wanted(request, prepared.outputs[0])
-    batch = _inputs(work, _only(request, "inputs"), tail)
-    work.reserve(len(batch) * _answer_memory(prepared.outputs[0], classes, binary))
-    outputs: list[Array] = []
-    for item in batch:
-        if outputs:
-            work.next_image()
-        outputs.append(work.run(work.read(item) if isinstance(item, Photo) else item).copy())
-    tensor, packed = _output(work.runner, np.stack(outputs), classes, binary)
+    if wish.id:
+        response["id"] = wish.id
+    tensor, packed = _output(work.runner, outputs, wish.classes, wish.binary)
     head = json.dumps({**response, "outputs": [tensor]}, separators=(",", ":")).encode()
     whole = head + packed
-    if task.encoding:
-        whole = zlib.compress(whole, 1, zlib.MAX_WBITS | (16 if task.encoding == "gzip" else 0))
-    return Inferred(*work.times(), len(head) if binary else 0), whole
+    if encoding:
+        whole = zlib.compress(whole, 1, zlib.MAX_WBITS | (16 if encoding == "gzip" else 0))
+    return Inferred(*work.times(), len(head) if wish.binary else 0), whole
 
 
 def _raw_request(work: Execution, body: bytes) -> tuple[Object, memoryview]:
@@ -73,10 +109,10 @@ def _raw_request(work: Execution, body: bytes) -> tuple[Object, memoryview]:
     return {"inputs": [tensor], "parameters": {"binary_data_output": True}}, memoryview(body)
 
 
-def _answer_memory(info: TensorInfo, classes: int, binary: bool) -> int:
+def _answer_memory(info: TensorInfo, wish: _Wish) -> int:
     """For one item of the batch. A number in JSON, or a named class, is a Python object first."""
     size = math.prod(info.shape)
-    return size * (24 if binary or classes else 100) + min(classes, size + 1) * 250
+    return size * (24 if wish.binary or wish.classes else 100) + min(wish.classes, size + 1) * 250
 
 
 def _bad(sentence: str) -> Refusal:
@@ -129,7 +165,8 @@ def _wanted(request: Object, info: TensorInfo) -> tuple[int, bool]:
     return classes, _get(parameters, "binary_data", bool, binary)
 
 
-def _inputs(work: Execution, tensor: Object, tail: memoryview) -> list[Array] | list[Photo]:
+def _inputs(work: Execution, tensor: Object, tail: memoryview) -> tuple[list[bytes], bool]:
+    """The items of the batch, and whether they are image files."""
     shape = _get(tensor, "shape", list)
     if not all(type(size) is int and size > 0 for size in shape) or not 0 < len(shape) <= 8:
         raise _bad(f"'shape' must be a few positive integers, not {quote(shape)}.")
@@ -140,11 +177,13 @@ def _inputs(work: Execution, tensor: Object, tail: memoryview) -> list[Array] | 
     if (count := math.prod(shape) if encoded else shape[0]) > work.limits.max_batch:
         raise _bad(f"The batch is larger than the limit of {work.limits.max_batch}. Split it.")
     if not encoded:
-        return list(_numbers(work.runner.prepared.input, tensor, tail))
+        return [x.tobytes() for x in _numbers(work.runner.prepared.input, tensor, tail)], False
     photos = _split(tail, count) if tail else _unbase64(_flat(tensor))
     if len(photos) != count:
         raise _bad(f"The shape is {shape}, but the data holds {len(photos)} images.")
-    return work.admit(photos)
+    for photo in photos:  # so that a batch that must fail does so before any of it has run
+        work.probe(photo)
+    return photos, True
 
 
 def _numbers(info: TensorInfo, tensor: Object, tail: memoryview) -> Array:
@@ -156,8 +195,7 @@ def _numbers(info: TensorInfo, tensor: Object, tail: memoryview) -> Array:
         raise _bad(f"The input's shape is {shape}, but the model takes {[-1, *dims(info)]}.")
     if tail and len(tail) != math.prod(shape) * dtype.itemsize:
         raise _bad(f"{len(tail)} bytes are not a {kind} tensor of shape {shape}.")
-    # A copy, since the binary data may start at any address.
-    values = np.frombuffer(tail, dtype).copy() if tail else _cast(_flat(tensor), dtype)
+    values = np.frombuffer(tail, dtype) if tail else _cast(_flat(tensor), dtype)
     if values.size != math.prod(shape):
         raise _bad(f"The shape is {shape}, but the data holds {values.size} numbers.")
     if not np.isfinite(values).all():

@@ -7,6 +7,8 @@ import re
 from convlet.errors import ConvletError
 from convlet.loading.info import ModelInfo
 from convlet.loading.options import LoadOptions
+from convlet.loading.variants import Variant
+from convlet_service.errors import Refusal
 from convlet_service.ipc.child import Child, ChildLost
 from convlet_service.ipc.messages import Compile, Compiled, Download, Downloaded, Failed, NotHere
 from convlet_service.ipc.wire import Frame
@@ -25,12 +27,14 @@ class Compiler:
         self._compiling = asyncio.Lock()
         self._downloading = asyncio.Semaphore(_DOWNLOADS)
 
-    async def compile(self, name: str, options: LoadOptions) -> tuple[ModelInfo, int]:
+    async def compile(
+        self, name: str, options: LoadOptions, variant: Variant | None = None
+    ) -> tuple[ModelInfo, int]:
         """The model, and a descriptor of its plan that is the caller's to close."""
         network = None
         while True:
             async with self._compiling:
-                if compiled := await _ask(Compile(name, options, network), self._timeout):
+                if compiled := await _ask(Compile(name, options, network, variant), self._timeout):
                     return compiled
             network = {key: value for key, value in os.environ.items() if _NETWORK.fullmatch(key)}
             async with self._downloading:
@@ -47,7 +51,7 @@ async def _ask(order: Compile | Download, seconds: float) -> tuple[ModelInfo, in
         async with asyncio.timeout(seconds):
             reply, _ = await child.receive(*expected)
         if isinstance(reply, Failed):
-            raise ConvletError(reply.sentence)
+            raise Refusal(reply.code, reply.sentence)
         if not isinstance(reply, Compiled):
             return None
         await child.stop_process()  # first, so that a cancellation cannot lose the descriptor

@@ -12,6 +12,7 @@ from convlet.errors import ConvletError
 from convlet.loading.options import LoadOptions
 from convlet_service.core.models.compiler import Compiler
 from convlet_service.core.models.folders import Stamp, stamp
+from convlet_service.core.models.variants import Variants
 from convlet_service.core.pool.supervisor import Pool
 from convlet_service.core.version import Version
 from convlet_service.errors import Refusal
@@ -90,6 +91,7 @@ class Entry:
         info, plan = await compiler.compile(self.name, self._options)
         self._id = self._id or info.id
         new = Version(replace(info, id=self._id), plan)
+        new.variants = Variants(new, self.name, self._options, compiler, pool)
         unwanted: Version | None = new
         try:
             await pool.run_everywhere(new, Warm())
@@ -101,10 +103,14 @@ class Entry:
             old = self.version
             if not old or old.damage or old.prepared.version != info.version:
                 self.version, unwanted = new, old
-                metrics.add_model(self.id, new.times)
+                metrics.add_model(self.id, new.times, info.recipe.labels or ())
                 where = f" on the GPU: {new.adapter}" if new.adapter else ""
                 values = fields(model=self.id, version=info.version)
                 log.info(f"Serving {self.id}{where}.", extra=values)
+                if not info.recipe.labels:
+                    log.warning(
+                        "%s As it is, it serves /embed.", info.recipe.no_labels, extra=values
+                    )
         finally:
             if unwanted:
                 pool.retire(unwanted)

@@ -53,6 +53,11 @@ class Pool:
     def supervisors(self) -> list[asyncio.Task[None]]:
         return [asyncio.create_task(self._supervise(slot)) for slot in range(self.size)]
 
+    @property
+    def width(self) -> int:
+        """How many jobs of one batch may run or wait: one for each worker, and its next."""
+        return self.size + min(self.size, self._settings.queue_length // 4)
+
     def check_room(self) -> None:
         if self.waiting + self.busy >= self._settings.queue_length + self.size:
             sentence = f"The queue is full, with {self.waiting} requests waiting. Try again."
@@ -85,6 +90,8 @@ class Pool:
 
         async def unload() -> None:
             await version.unused.wait()
+            if version.variants:
+                version.variants.close()
             for slot in range(self.size):
                 with suppress(Refusal):  # replacing a failed worker frees it too
                     await self.run(Job(version, Unload(), slot=slot))

@@ -1,0 +1,117 @@
+"""Turns a classifier into a model that scores every class at each position of its last map.
+
+What follows the global pooling, or a transformer's choice of its class token, is applied to each
+position or patch instead. Where that is one linear layer, the result is a class activation map.
+"""
+
+from dataclasses import replace
+
+from convlet.graph import Graph, Node, Tensor
+from convlet.graph import operators as ops
+from convlet.loading.features import Features
+from convlet.passes import simplify
+
+_MOST_EXTRA_TOKENS = 8  # a class token and registers, before the patches
+
+
+class NotPooled(Exception):
+    """The model's scores do not come from pooling a map."""
+
+
+def find(graph: Graph) -> Features:
+    """Its tensor is 1 x rows x columns x classes, before any softmax. Consumes `graph`."""
+    graph.outputs = graph.outputs[:1]
+    graph = simplify(graph)
+    spreader = _Spreader(graph)
+    scores = spreader.spread(_logits(graph))
+    return Features(Graph(graph.input, (), [*graph.nodes, *spreader.nodes]), scores, None)
+
+
+def _logits(graph: Graph) -> Tensor:
+    producers, tensor = graph.producers(), graph.outputs[0].tensor
+    while node := producers.get(tensor):
+        match node.op:
+            case ops.Softmax() | ops.Convert() | ops.Reshape() | ops.Unary("sigmoid" | "log"):
+                tensor = node.inputs[0]
+            case _:
+                break
+    return tensor
+
+
+def _is_vector(tensor: Tensor) -> bool:
+    return tensor.size == max(tensor.shape, default=1)
+
+
+class _Spreader:
+    """Makes the nodes that compute one of the head's vectors at every position, in floats."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._producers = graph.producers()
+        stems = (n for n in graph.nodes if isinstance(n.op, ops.Conv) and not n.op.pointwise)
+        self._stem = next((node.output for node in stems), None)
+        self._spread: dict[Tensor, Tensor] = {}
+        self.nodes: list[Node] = []
+
+    def spread(self, vector: Tensor) -> Tensor:
+        if vector.data is not None:
+            return Tensor((1, 1, 1, vector.size), data=vector.data.reshape(1, 1, 1, -1))
+        if vector not in self._spread:
+            node = self._producers.get(vector)
+            if node is None or not _is_vector(vector):
+                raise NotPooled("its scores do not come from one vector of features")
+            pooling = not _is_vector(node.inputs[0])
+            self._spread[vector] = self._unpooled(node) if pooling else self._applied(node)
+        return self._spread[vector]
+
+    def _applied(self, node: Node) -> Tensor:
+        inputs, op = [self.spread(tensor) for tensor in node.inputs], node.op
+        grids = {tensor.shape[1:3] for tensor in inputs if tensor.data is None}
+        match op:
+            case ops.Reshape() | ops.Transpose() | ops.Convert():
+                return inputs[0]
+            case ops.Conv() if op.window.kernel == (1, 1):
+                op = replace(op, weights=ops.Weights(op.weights.real()), window=ops.Window())
+            case ops.Concat():
+                op = ops.Concat(3)
+            case ops.Reduce(kind) if node.output.size == 1:
+                op = ops.Reduce(kind, 3, 4)
+            case ops.Unary() | ops.Binary() | ops.LayerNorm() | ops.Softmax():
+                pass
+            case _:
+                raise NotPooled(f"its head has a {node.kind} layer, {node.name}")
+        if len(grids) != 1:
+            raise NotPooled("its head joins maps of different sizes")
+        return self._add(node, op, inputs, (1, *grids.pop(), node.output.size))
+
+    def _unpooled(self, node: Node) -> Tensor:
+        """What a node pools, as a map."""
+        x, channels = node.inputs[0], node.output.size
+        pools = isinstance(node.op, ops.Reduce | ops.Pool | ops.Take)
+        if not pools or x.shape[-1] != channels:
+            raise NotPooled(f"{node.name} mixes the positions of its last map, not pools them")
+        if x.quant:
+            x = self._add(node, ops.Convert(), [x], x.shape)
+        if len(x.shape) == 4 and x.shape[0] == 1 and min(x.shape[1:3]) > 1:
+            return x
+        tokens = x.size // channels
+        rows, columns = self._grid(tokens)
+        x = self._add(node, ops.Reshape(), [x], (1, tokens, channels))
+        if extra := tokens - rows * columns:
+            patches = ops.Take(1, tuple(range(extra, tokens)))
+            x = self._add(node, patches, [x], (1, rows * columns, channels))
+        return self._add(node, ops.Reshape(), [x], (1, rows, columns, channels))
+
+    def _grid(self, tokens: int) -> tuple[int, int]:
+        """How the patches lie: as the first convolution's outputs do, perhaps merged since."""
+        rows, columns = self._stem.shape[1:3] if self._stem else (1, 1)
+        while rows * columns > tokens:
+            rows, columns = -(-rows // 2), -(-columns // 2)
+        if rows * columns < max(2, tokens - _MOST_EXTRA_TOKENS):
+            raise NotPooled(f"its {tokens} tokens do not lie on a grid")
+        return rows, columns
+
+    def _add(
+        self, origin: Node, op: ops.Operator, inputs: list[Tensor], shape: tuple[int, ...]
+    ) -> Tensor:
+        self.nodes.append(Node(origin.name, op, tuple(inputs), Tensor(shape)))
+        return self.nodes[-1].output

@@ -1,0 +1,143 @@
+"""The parameters of the routes for photos, whether they come in the query, a form or JSON."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, Field, ValidationError
+
+from convlet.image import BadFrame, BadRegion, Box, RawFrame
+from convlet_service.errors import Refusal, quote
+from convlet_service.ipc.messages import PLAIN, Reading
+
+Pairs = Iterable[tuple[str, Any]]
+_MOST_WARNINGS = 10
+_RULES = {
+    "top_k": "a whole number of at least 1",
+    "threshold": "a number from 0 to 1",
+    "class": "the index of a class",
+    **dict.fromkeys(("normalize", "heat", "whole"), "true or false"),
+}
+
+
+class Parameters(BaseModel):
+    """`Given` reads these three itself. They are here for the API reference."""
+
+    model: str = Field("", description="May be left out where there is a default or only one.")
+    crop: str = Field(
+        "",
+        description="A region, as `x,y,w,h` in pixels of the upright photo. The model sees all "
+        "of it.",
+    )
+    frame: str = Field(
+        "",
+        description="For raw pixels, their size and format, as in `1280x720:nv12`. The formats "
+        "are `rgb`, `bgr`, `gray`, `nv12` and `i420`.",
+    )
+
+
+class ClassifyParameters(Parameters):
+    top_k: int = Field(5, ge=1, description="How many classes to give at most.")
+    threshold: float = Field(0, ge=0, le=1, description="Leave out scores below this.")
+
+
+class EmbedParameters(Parameters):
+    normalize: bool = Field(True, description="Scale the vector to length 1.")
+
+
+class ExplainParameters(Parameters):
+    index: int | None = Field(
+        None, ge=0, alias="class", description="The class's index. Default: the top class."
+    )
+    heat: bool = Field(True, description="`false` leaves the heat map out.")
+    whole: bool = Field(
+        False, description="Give the whole upright photo instead, reduced, to choose a crop on."
+    )
+
+
+P = TypeVar("P", bound=Parameters)
+
+
+class Given:
+    """What a request says. A later source wins, and a blank value counts as none."""
+
+    def __init__(self, *sources: Pairs) -> None:
+        self._values: dict[str, Any] = {}
+        self._crops: list[Any] = []
+        for source in sources:
+            crops: list[Any] = []
+            for name, value in source:
+                if value in ("", None, []):
+                    continue
+                if name in ("crop", "crops"):
+                    several = isinstance(value, list) and isinstance(value[0], list | str)
+                    crops += value if several else [value]
+                else:
+                    self._values[name] = value
+            self._crops = crops or self._crops
+        self._model, self._frame = (self._values.pop(name, None) for name in ("model", "frame"))
+
+    def model(self) -> str | None:
+        if not isinstance(self._model, str | None):
+            raise Refusal("invalid_parameter", f"model must be an id, not {quote(self._model)}.")
+        return self._model
+
+    def validate(self, kind: type[P]) -> P:
+        try:
+            return kind.model_validate(self._values)
+        except ValidationError as error:
+            name = str(error.errors()[0]["loc"][0])
+            sentence = f"{name} must be {_RULES[name]}, not {quote(self._values[name])}."
+            raise Refusal("invalid_parameter", sentence) from None
+
+    def reading(self, base64: bool) -> Reading:
+        if not (base64 or self._crops) and self._frame is None:
+            return PLAIN
+        try:
+            frame = None if self._frame is None else RawFrame.of(self._frame)
+            return Reading(base64, frame, tuple(map(Box.of, self._crops)))
+        except (BadFrame, BadRegion) as error:
+            raise Refusal("invalid_parameter", f"{str(error).removesuffix('.')}.") from None
+
+    def warnings(self, kind: type[Parameters]) -> list[str]:
+        """Released clients may send a parameter that never meant anything, so it is no error."""
+        if not self._values:
+            return []
+        known = [field.alias or name for name, field in kind.model_fields.items()]
+        # One request can be sent to any of these routes.
+        unknown = [n for n in self._values if n not in (*known, "top_k", "threshold")]
+        return [
+            f"The parameter {quote(name)} is unknown, and was ignored. The nearest is "
+            f"{get_close_matches(name[:40].lower(), known, 1, 0)[0]!r}."
+            for name in unknown[:_MOST_WARNINGS]
+        ]
+
+
+def openapi(kind: type[Parameters], batch: bool = False) -> dict[str, Any]:
+    """These routes read their own parameters and body, so their entries are spelled out."""
+    fields = kind.model_json_schema()["properties"]
+    file: dict[str, Any] = {"type": "string", "format": "binary"}
+    text: dict[str, Any] = {"type": "string", "description": "Base64, or a data URL."}
+    form, document = {"image": file}, {"image": text}
+    if batch:
+        form = {"image": {"type": "array", "items": file}}
+        document = {"images": {"type": "array", "items": text}}
+        about = "One region for all images, or several of one image, each as `x,y,w,h`."
+        fields["crop"] = {"type": "array", "items": {"type": "string"}, "description": about}
+
+    def body(required: dict[str, Any], **optional: Any) -> dict[str, Any]:
+        properties = required | optional
+        return {"schema": {"type": "object", "required": [*required], "properties": properties}}
+
+    content = {
+        "multipart/form-data": body(form),
+        "application/octet-stream": {"schema": file},
+        "application/json": body(document, **fields),
+    }
+    return {
+        "parameters": [
+            {"name": name, "in": "query", "description": schema["description"], "schema": schema}
+            for name, schema in fields.items()
+        ],
+        "requestBody": {"required": True, "content": content},
+    }
