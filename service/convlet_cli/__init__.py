@@ -19,6 +19,7 @@ from convlet_cli.terminal import print_error
 COMMANDS = {
     "serve": "serve",
     "classify": "classify",
+    "embed": "embed",
     "add": "add",
     "inspect": "inspect",
     "bench": "bench",

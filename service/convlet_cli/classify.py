@@ -1,61 +1,53 @@
 """`convlet classify`"""
 
-import json
 import sys
-from dataclasses import asdict
+from contextlib import closing
+from functools import partial
 from typing import Annotated
 
 import typer
 
-import convlet
+from convlet.errors import ConvletError
 from convlet.loading.options import DEFAULT_MODEL, LoadOptions
-from convlet.tools.progress import tracked
-from convlet_cli import options
+from convlet_cli import bulk, options, records
 from convlet_cli.progress import reporting
-from convlet_cli.terminal import print_error, print_lines
 
 
 @options.with_load_flags()
 def command(
-    images: Annotated[
-        list[str], typer.Argument(metavar="IMAGE", help="Image files, or - for standard input.")
-    ],
-    model: Annotated[
-        str, typer.Option("--model", metavar="MODEL", help=options.MODEL_HELP)
-    ] = DEFAULT_MODEL,
+    images: bulk.Images,
+    model: bulk.Model = DEFAULT_MODEL,
     top_k: Annotated[int, typer.Option(min=1, metavar="K", help="Classes for each image.")] = 5,
     as_json: options.Json = False,
-    threads: options.Threads = None,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print a row for each image.")] = False,
+    as_lines: Annotated[
+        bool, typer.Option("--jsonl", help="Print a line of JSON for each image.")
+    ] = False,
+    threads: bulk.Threads = None,
     *,
     load_options: LoadOptions,
 ) -> None:
-    """Classify images without a server."""
-    from convlet.loading.source import locate
-
-    classifier = convlet.Model(locate(model, load_options), threads)
-    with reporting(draw=as_json, log=False) as progress:  # text shows its own progress
-        answers = [
-            _answer(classifier, image, top_k, as_json)
-            for image in tracked(images, len(images), "Classifying", progress)
-        ]
-    if as_json:
-        print(json.dumps(answers, indent=2))
-    if any("error" in answer for answer in answers):
+    """Classify images and folders without a server."""
+    if as_json + as_csv + as_lines > 1:
+        raise ConvletError("give only one of --json, --csv and --jsonl")
+    if (as_csv or as_lines) and (named := [n for n in images if n.endswith((".csv", ".jsonl"))]):
+        raise ConvletError(f"the results go to standard output. To keep them, add > {named[0]}")
+    job = bulk.Bulk(images, model, threads, load_options)
+    classify = partial(job.model.classify, top_k=top_k)
+    if not job.model.labels:
+        classify(b"")  # refuses, with what the model lacks, before anything is printed
+    printer = records.Json() if as_json else records.JsonLines() if as_lines else records.Text()
+    if as_csv:
+        printer = records.Csv(min(top_k, len(job.model.labels or ())))
+    # On a terminal, the results show the progress themselves.
+    with (
+        reporting(draw=not sys.stdout.isatty(), log=as_csv or as_lines) as progress,
+        closing(printer),
+    ):
+        for name, result in job.results(classify, "Classifying", progress):
+            if isinstance(result, list):
+                printer.add(name, result, None)
+            else:
+                printer.add(name, [], result.error)
+    if job.failed:
         raise typer.Exit(1)
-
-
-def _answer(classifier: "convlet.Model", image: str, top_k: int, quiet: bool) -> dict[str, object]:
-    """Prints an error at once, and unless `quiet` the predictions too."""
-    from convlet.loading.recipe import CannotClassify
-
-    try:
-        predictions = classifier.classify(sys.stdin.buffer.read() if image == "-" else image, top_k)
-    except CannotClassify:
-        raise
-    except convlet.ConvletError as error:
-        # One bad file must not cost the answers for the others.
-        print_error(str(error) if image in str(error) else f"{image}: {error}")
-        return {"image": image, "error": str(error)}
-    if not quiet:
-        print_lines(image, *(f"  {p.score:7.2%}  {p.label}" for p in predictions))
-    return {"image": image, "predictions": [asdict(prediction) for prediction in predictions]}

@@ -1,0 +1,60 @@
+"""`convlet embed`"""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from convlet.errors import ConvletError
+from convlet.loading.options import DEFAULT_MODEL, LoadOptions
+from convlet_cli import bulk, options
+from convlet_cli.progress import reporting
+from convlet_cli.terminal import print_lines
+
+if TYPE_CHECKING:
+    from convlet.graph import Array
+
+
+@options.with_load_flags()
+def command(
+    images: bulk.Images,
+    out: Annotated[
+        Path, typer.Option(metavar="FILE.npz", help="Gets the arrays files and embeddings.")
+    ],
+    model: bulk.Model = DEFAULT_MODEL,
+    threads: bulk.Threads = None,
+    *,
+    load_options: LoadOptions,
+) -> None:
+    """Save the features of images and folders, for similarity search."""
+    import numpy as np
+
+    if out.suffix != ".npz" or out.is_dir():
+        raise ConvletError(f"--out is {out}, but must name a file that ends in .npz")
+    job = bulk.Bulk(images, model, threads, load_options)
+    job.model.embed(np.zeros((1, 1), np.uint8), crop=(0, 0, 1, 1))  # a model's fault shows once
+    out.parent.mkdir(parents=True, exist_ok=True)
+    files: list[str] = []
+    vectors: list[Array] = []
+    # Made first, so that a folder that cannot be written to is found before the work.
+    with TemporaryDirectory(prefix=".", dir=out.parent) as draft:
+        try:
+            with reporting() as progress:
+                for name, result in job.results(job.model.embed, "Embedding", progress):
+                    if isinstance(result, np.ndarray):
+                        files.append(name)
+                        vectors.append(result)
+        except KeyboardInterrupt:
+            # What is done is kept, but never in place of an earlier, whole result.
+            out = out.with_suffix(".partial.npz") if out.exists() else out
+            raise
+        finally:
+            if vectors:
+                np.savez(Path(draft, out.name), files=files[: len(vectors)], embeddings=vectors)
+                Path(draft, out.name).replace(out)
+                print_lines(
+                    f"Wrote {len(vectors)} embeddings of {len(vectors[0])} numbers to {out}"
+                )
+    if job.failed:
+        raise typer.Exit(1)
