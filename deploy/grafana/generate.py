@@ -108,11 +108,27 @@ def overview() -> dict[str, list[Any]]:
     }
     power = {"{{instance}}": gauge("undervoltage")}
     no_sensor = "The system has no such sensor"
+    scores = {
+        "{{model}} mean": mean("convlet_top_score", "model"),
+        "{{model}} lowest tenth": quantile(0.1, "convlet_top_score", "model"),
+    }
+    unsure, seen = (
+        rate("convlet_top_score_bucket", "model", f'{MODEL}, le="{bound}"')
+        for bound in (0.5, "+Inf")
+    )
+    classes = {"{{model}} {{label}}": rate("convlet_predictions_total", "model, label")}
     return {
         "Requests": [
             stacked("Rate", "reqps", {"{{model}} {{status}}": rate(requests, "model, status")}),
             over_time("Errors", "percentunit", errors).axis_soft_max(0.01),
             over_time("Latency", "s", quantiles),
+        ],
+        "Predictions": [
+            over_time("Top score", "percentunit", scores).max(1),
+            over_time(
+                "Top score under 50%", "percentunit", {"{{model}}": f"{unsure} / ({seen} > 0)"}
+            ),
+            stacked("Top class", "cps", classes).no_value("Only for models of up to 100 classes"),
         ],
         "Where the time goes": [
             stacked("Stages, mean", "s", {"{{stage}}": mean(STAGE, "stage")}),

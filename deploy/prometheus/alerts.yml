@@ -29,6 +29,16 @@ groups:
         annotations:
           summary: "The newest files of {{ $labels.model }} did not load on {{ $labels.instance }}. GET /models says why."
 
+      # Against the hour before, so that it fits any model, and a slow drift does not fire it.
+      - alert: ConvletConfidenceFell
+        expr: |
+          instance_model:convlet_top_score:mean10m
+          / avg_over_time(instance_model:convlet_top_score:mean10m[1h] offset 20m) < 0.7
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} as sure as it was. Look at what its camera sees."
+
       - alert: ConvletSlow
         expr: instance_model:convlet_request_duration_seconds:p99_5m > 2.5
         for: 10m

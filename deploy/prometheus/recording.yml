@@ -17,6 +17,12 @@ groups:
           histogram_quantile(0.99,
             sum by (job, instance, model, le) (rate(convlet_request_duration_seconds_bucket[5m])))
 
+      # A handful of images says nothing about confidence.
+      - record: instance_model:convlet_top_score:mean10m
+        expr: |
+          sum by (job, instance, model) (increase(convlet_top_score_sum[10m]))
+          / (sum by (job, instance, model) (increase(convlet_top_score_count[10m])) >= 8)
+
       - record: instance:convlet_workers_busy:ratio_avg5m
         expr: avg_over_time(convlet_workers_busy[5m]) / convlet_workers
 

@@ -61,6 +61,25 @@ tests:
           - exp_labels: {instance: bad, severity: warning}
             exp_annotations: {summary: Workers keep ending on bad. Check its memory limit and its log.}
 
+  - name: confidence, which may be low all along, dip a little, or rest on too few images
+    interval: 1m
+    input_series:
+      - {series: 'convlet_top_score_count{instance="bad",model="a"}', values: 0+10x120}
+      - {series: 'convlet_top_score_sum{instance="bad",model="a"}', values: 0+8x90 722+2x30}
+      - {series: 'convlet_top_score_count{instance="good",model="a"}', values: 0+10x120}
+      - {series: 'convlet_top_score_sum{instance="good",model="a"}', values: 0+8x90 726+6x30}
+      - {series: 'convlet_top_score_count{instance="good",model="unsure"}', values: 0+10x120}
+      - {series: 'convlet_top_score_sum{instance="good",model="unsure"}', values: 0+2x120}
+      - {series: 'convlet_top_score_count{instance="idle",model="a"}', values: 0+10x90 900+0.5x30}
+      - {series: 'convlet_top_score_sum{instance="idle",model="a"}', values: 0+8x90 720+0.1x30}
+    alert_rule_test:
+      - {eval_time: 90m, alertname: ConvletConfidenceFell, exp_alerts: []}
+      - eval_time: 105m
+        alertname: ConvletConfidenceFell
+        exp_alerts:
+          - exp_labels: {instance: bad, model: a, severity: warning}
+            exp_annotations: {summary: a on bad is 25% as sure as it was. Look at what its camera sees.}
+
   - name: latency
     interval: 1m
     input_series:

@@ -58,6 +58,13 @@ def test_fixed_rates_pass_and_stop(server, photos, script):
     assert server.metric("convlet_requests_total", status="200") > before + len(tiny.LABELS)
 
 
+@pytest.mark.parametrize("route", ["classify/batch", "embed", "explain"])
+def test_the_other_routes(server, photos, route):
+    variables = {"ROUTE": route, "QUERY": "crop=0,0,9,9", "CONVLET_API_KEY": "secret"}
+    run(*k6("smoke", photos, server.url, DURATION="1s", **variables))
+    assert server.log()[-1].items() >= {"path": f"/{route}", "status": 200}.items()
+
+
 def test_refusal_at_the_start_ends_the_test(server, photos):
     run(*k6("smoke", photos, server.url), status=ABORTED)
 

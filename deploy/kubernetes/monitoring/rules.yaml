@@ -24,6 +24,12 @@ spec:
           histogram_quantile(0.99,
             sum by (job, instance, model, le) (rate(convlet_request_duration_seconds_bucket[5m])))
 
+      # A handful of images says nothing about confidence.
+      - record: instance_model:convlet_top_score:mean10m
+        expr: |
+          sum by (job, instance, model) (increase(convlet_top_score_sum[10m]))
+          / (sum by (job, instance, model) (increase(convlet_top_score_count[10m])) >= 8)
+
       - record: instance:convlet_workers_busy:ratio_avg5m
         expr: avg_over_time(convlet_workers_busy[5m]) / convlet_workers
 
@@ -61,6 +67,16 @@ spec:
         labels: {severity: warning}
         annotations:
           summary: "The newest files of {{ $labels.model }} did not load on {{ $labels.instance }}. GET /models says why."
+
+      # Against the hour before, so that it fits any model, and a slow drift does not fire it.
+      - alert: ConvletConfidenceFell
+        expr: |
+          instance_model:convlet_top_score:mean10m
+          / avg_over_time(instance_model:convlet_top_score:mean10m[1h] offset 20m) < 0.7
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} is {{ $value | humanizePercentage }} as sure as it was. Look at what its camera sees."
 
       - alert: ConvletSlow
         expr: instance_model:convlet_request_duration_seconds:p99_5m > 2.5
