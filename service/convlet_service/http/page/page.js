@@ -1,44 +1,56 @@
-// Labels, layer names and file names are only ever set as text, never as markup.
+// The chosen photo and model, and the answers for them.
 
-const COLOURS = ["#3b6cf0", "#17a398", "#f0a030", "#a45ee0", "#e5587a", "#69b040", "#7f8aa3"];
-const $ = (id) => document.getElementById(id);
+import * as camera from "./camera.js";
+import { $, element, milliseconds, percent, setPicture } from "./dom.js";
+import { showLayers } from "./layers.js";
+import * as region from "./region.js";
+import { UNREACHABLE, ask } from "./server.js";
+
+const POLL_MS = 1500;
+const PATIENCE_MS = 4000; // for the list of models, which a live server gives at once
 let photo = null;
-let newest = 0; // an answer that a later request has overtaken is not shown
+let listing = ""; // what the last look at the models gave
+let serving = ""; // the chosen model's state and version then
+let failed = false; // for the server's sake, so that the photo is worth sending again
 
-function element(tag, properties, ...children) {
-  const { style = {}, ...rest } = properties;
-  const node = Object.assign(document.createElement(tag), rest);
-  Object.assign(node.style, style);
-  node.append(...children);
-  return node;
+// Starting anew aborts what the same `latest` began before, so an overtaken answer is not shown.
+function latest() {
+  let controller = null;
+  return () => {
+    controller?.abort();
+    controller = new AbortController();
+    return controller.signal;
+  };
+}
+const [newAnswer, newView, newPreview] = [latest(), latest(), latest()];
+
+function send(path, signal, query = {}) {
+  query = { model: $("model").value, crop: region.crop(), ...query };
+  return ask(path, { method: "POST", body: photo, query, signal });
 }
 
-const milliseconds = (ms) => `${ms.toFixed(ms < 0.1 ? 3 : ms < 1 ? 2 : 1)} ms`;
-const percent = (share) => (share < 0.001 ? "< 0.1%" : `${(100 * share).toFixed(1)}%`);
-
-async function ask(path, options) {
-  const response = await fetch(new URL(path, location.origin + location.pathname), options);
-  const body = await response.json().catch(() => ({}));
-  if (!response.ok) throw new Error(body.error ?? `The server answered ${response.status}.`);
-  return body;
-}
-
-function showError(message) {
-  $("error").textContent = message;
-  $("error").hidden = !message;
+function clearAnswer(error = "") {
+  $("error").textContent = error;
+  $("error").hidden = !error;
   $("hint").hidden = true;
-  $("profile").hidden = true;
+  $("answer").ariaBusy = "false";
   $("scores").replaceChildren();
   $("stages").replaceChildren();
 }
 
 function showAnswer({ predictions, timing_ms }) {
-  showError("");
-  for (const { label, score } of predictions) {
-    const fill = element("div", { className: "fill", style: { width: `${100 * score}%` } });
-    const name = element("span", { className: "label" }, label);
-    const bar = element("div", { className: "track" }, fill);
-    $("scores").append(element("li", {}, name, element("span", {}, percent(score)), bar));
+  clearAnswer();
+  for (const prediction of predictions) {
+    const { label, score } = prediction;
+    const fill = element("span", { className: "fill", style: { width: `${100 * score}%` } });
+    const button = element(
+      "button",
+      { title: "Show its heat map", onclick: () => explain(prediction) },
+      element("span", { className: "label" }, label),
+      element("span", {}, percent(score)),
+      element("span", { className: "track" }, fill),
+    );
+    $("scores").append(element("li", {}, button));
   }
   for (const [stage, ms] of Object.entries(timing_ms)) {
     const [name, value] = [element("dt", {}, stage), element("dd", {}, milliseconds(ms))];
@@ -46,88 +58,157 @@ function showAnswer({ predictions, timing_ms }) {
   }
 }
 
-function showLayers({ steps, runs }) {
-  if (!runs) return;
-  const kind = ({ op, algorithm }) => (algorithm && algorithm !== op ? `${op}: ${algorithm}` : op);
-  const totals = new Map();
-  for (const step of steps) totals.set(kind(step), (totals.get(kind(step)) ?? 0) + step.mean_ms);
-  const kinds = [...totals.keys()].sort((a, b) => totals.get(b) - totals.get(a));
-  const colour = (name) => COLOURS[Math.min(kinds.indexOf(name), COLOURS.length - 1)];
-  const total = steps.reduce((sum, step) => sum + step.mean_ms, 0);
-  const slowest = Math.max(...steps.map((step) => step.mean_ms));
-
-  const columns = steps.map((step) => {
-    const style = { height: `${(100 * step.mean_ms) / slowest}%`, background: colour(kind(step)) };
-    const column = element("div", { className: "layer" }, element("div", { style }));
-    column.onpointerenter = () => {
-      for (const other of columns) other.classList.toggle("chosen", other === column);
-      const facts = [kind(step), milliseconds(step.mean_ms), percent(step.mean_ms / total)];
-      $("layer-detail").replaceChildren(element("b", {}, step.name), ` · ${facts.join(" · ")}`);
-    };
-    return column;
-  });
-  $("layers").replaceChildren(...columns);
-  columns[steps.findIndex((step) => step.mean_ms === slowest)]?.onpointerenter();
-  $("legend").replaceChildren(
-    ...kinds.map((name) => {
-      const swatch = element("i", { style: { background: colour(name) } });
-      return element("li", {}, swatch, `${name} ${percent(totals.get(name) / total)}`);
-    }),
-  );
-  const basis = runs === 1 ? "one run" : `mean of ${runs.toLocaleString()} runs`;
-  $("profile-note").textContent = `${steps.length} layers, ${milliseconds(total)}, ${basis}`;
-  $("profile").hidden = false;
-}
-
 async function classify() {
   if (!photo) return;
-  const turn = ++newest;
+  const signal = newAnswer();
+  newView();
+  failed = false;
   $("answer").ariaBusy = "true";
+  let answer;
   try {
-    const model = encodeURIComponent($("model").value);
-    const answer = await ask(`classify?model=${model}`, { method: "POST", body: photo });
-    const details = await ask(`models/${encodeURIComponent(answer.model)}`);
-    if (turn !== newest) return;
-    showAnswer(answer);
-    showLayers(details);
+    answer = await (await send("classify", signal)).json();
   } catch (error) {
-    if (turn === newest) showError(error.message);
-  } finally {
-    if (turn === newest) $("answer").ariaBusy = "false";
+    if (signal.aborted) return;
+    failed = [undefined, "not_ready", "overloaded", "unknown_model"].includes(error.code);
+    clearAnswer(error.message);
+    $("view").hidden = $("profile").hidden = true;
+    if (error.code === "no_labels") explain();
+    return;
   }
+  if (signal.aborted) return;
+  showAnswer(answer);
+  explain(answer.predictions[0]);
+  try {
+    showLayers(await (await ask(`models/${encodeURIComponent(answer.model)}`, { signal })).json());
+  } catch {
+    if (!signal.aborted) $("profile").hidden = true; // the answer stands without it
+  }
+}
+
+// The plain view comes first, since a model's first heat map waits for a compiler.
+async function explain(prediction) {
+  const signal = newView();
+  const show = async (query) => {
+    setPicture($("seen"), (await send("explain", signal, query)).blob);
+    $("seen").hidden = false;
+  };
+  const heat = prediction && $("heat").checked;
+  $("heat").onchange = () => explain(prediction);
+  $("view").hidden = false;
+  $("seen-note").textContent = heat ? "Drawing the heat map…" : "";
+  try {
+    await show({ heat: false });
+    if (!heat) return;
+    await show({ class: prediction.index });
+    $("seen-note").textContent = `Red is where it found “${prediction.label}”.`;
+  } catch (error) {
+    const note = error.code === "no_heat_map" ? "This model has no heat map." : error.message;
+    if (!signal.aborted) $("seen-note").textContent = note;
+  }
+}
+
+// Browsers turn a JPEG as the server does. Other formats they may show sideways, or not at all.
+async function preview() {
+  const signal = newPreview();
+  try {
+    const [first, second] = new Uint8Array(await photo.slice(0, 2).arrayBuffer());
+    const own = first === 0xff && second === 0xd8;
+    const drawn = own ? null : await send("explain", signal, { whole: true, crop: "" });
+    if (signal.aborted) return;
+    setPicture($("photo"), drawn?.blob ?? photo);
+    await $("photo").decode();
+    const { naturalWidth, naturalHeight } = $("photo");
+    const size = drawn?.headers.get("x-image-size").split("x").map(Number);
+    $("frame").style.setProperty("--aspect", naturalWidth / naturalHeight);
+    region.setSize(...(size ?? [naturalWidth, naturalHeight]));
+    showPhoto(true);
+  } catch {
+    if (!signal.aborted) showPhoto(false); // the answer's card says why
+  }
+}
+
+function showPhoto(shown) {
+  $("frame").hidden = !shown;
+  $("region").hidden = !shown && !region.crop();
+  $("invitation").hidden = shown;
 }
 
 function choose(file) {
   if (!file) return;
   photo = file;
-  URL.revokeObjectURL($("photo").src);
-  $("photo").src = URL.createObjectURL(file);
+  camera.stop();
   $("file-name").textContent = file.name;
-  $("file-name").hidden = false;
+  $("frame").hidden = $("view").hidden = $("seen").hidden = true;
+  clearAnswer();
+  preview();
   classify();
 }
 
-async function listModels() {
-  const { models } = await ask("models");
-  const chosen = $("model").value || models.find((model) => model.default)?.id;
-  const options = models.map(({ id, state }) => {
-    const properties = { value: id, selected: id === chosen, disabled: state !== "ready" };
-    return element("option", properties, state === "ready" ? id : `${id} (${state})`);
-  });
-  $("model").replaceChildren(...options);
-  if (models.some((model) => model.state === "loading")) setTimeout(listModels, 1000);
+function resend() {
+  if (photo && $("frame").hidden) preview();
+  classify();
 }
 
-// The server reads formats that the browser cannot show, such as HEIC.
-$("photo").onload = $("photo").onerror = ({ type }) => {
-  $("photo").hidden = type === "error";
-  $("invitation").hidden = type !== "error";
+function showModels(models) {
+  const wanted = new URLSearchParams(location.search).get("model");
+  const chosen =
+    models.find(({ id }) => id === wanted) ??
+    models.find(({ id }) => id === $("model").value) ??
+    models.find((model) => model.default) ??
+    models.find(({ state }) => state === "ready") ??
+    models[0];
+  if (listing !== (listing = JSON.stringify(models))) {
+    const option = ({ id, state }) =>
+      element("option", { value: id }, state === "ready" ? id : `${id} (${state})`);
+    $("model").replaceChildren(...models.map(option));
+    $("model").value = chosen?.id ?? "";
+    const notice = ({ id, state, error }) =>
+      state === "ready"
+        ? `The update of ${id} did not load, and the version before it serves: ${error}`
+        : `${id} did not load: ${error}`;
+    const notices = models.filter(({ error }) => error).map(notice);
+    showNotices(models.length ? notices : ["The server has no models yet."]);
+  }
+  const changed = serving !== (serving = JSON.stringify([chosen?.id, chosen?.state, chosen?.version]));
+  if (changed || (failed && chosen?.state === "ready")) resend();
+}
+
+function showNotices(sentences) {
+  $("notices").replaceChildren(...sentences.map((sentence) => element("li", {}, sentence)));
+}
+
+async function followModels() {
+  try {
+    const { json } = await ask("models", { signal: AbortSignal.timeout(PATIENCE_MS) });
+    showModels((await json()).models);
+  } catch (error) {
+    listing = "";
+    showNotices([error.message]);
+    // The request stays open, since a slow upload can also be what holds this one up.
+    if ($("answer").ariaBusy === "true") clearAnswer(UNREACHABLE);
+    if (error.code === "unauthorized") return;
+  }
+  setTimeout(whenVisible, POLL_MS);
+}
+
+function whenVisible() {
+  if (document.hidden) document.addEventListener("visibilitychange", whenVisible, { once: true });
+  else followModels();
+}
+
+for (const input of [$("file"), $("capture")]) {
+  input.onchange = () => {
+    choose(input.files[0]);
+    input.value = "";
+  };
+}
+$("choose").onclick = () => $("file").click();
+$("model").onchange = () => {
+  history.replaceState(null, "", `?${new URLSearchParams({ model: $("model").value })}`);
+  resend();
 };
-$("file").onchange = () => {
-  choose($("file").files[0]);
-  $("file").value = "";
-};
-$("model").onchange = classify;
+region.onChange(classify);
+camera.onPicture(choose, clearAnswer);
 document.addEventListener("paste", (event) => choose(event.clipboardData.files[0]));
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
@@ -136,4 +217,4 @@ for (const type of ["dragover", "dragleave", "drop"]) {
     if (type === "drop") choose(event.dataTransfer.files[0]);
   });
 }
-listModels().catch((error) => showError(error.message));
+followModels();
