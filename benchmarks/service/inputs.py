@@ -8,6 +8,7 @@ from pathlib import Path
 from PIL import Image
 
 LARGE_PHOTO = "images/pixel6pro_12mp_display_p3_ultrahdr.jpg"
+QUANTIZED_MOBILENET = "models/tflite/mobilenet_v2_1.0_224_quant.tflite"
 
 
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
