@@ -44,9 +44,10 @@ def corners_found(server: Server, photo: Path) -> int:
         picture, start = Image.new("RGB", (SIDE, SIDE), "gray"), np.array(corner) * (SIDE - SUBJECT)
         picture.paste(subject, (int(start[1]), int(start[0])))
         plain, heated = (_explained(server, picture, heat) for heat in (False, True))
-        # Red has no green, so the share of it that is gone shows the heat on any background.
-        heat = (plain[..., 1] - heated[..., 1]) / np.maximum(plain[..., 1], 40)
-        peak = np.array(np.unravel_index(heat.argmax(), heat.shape)) * SIDE / len(heat)
+        # The hottest point is the one nearest to the photo under the strongest red.
+        miss = np.abs(heated - (0.35 * plain + 0.65 * np.array([255, 0, 0]))).sum(-1)
+        miss[(plain == heated).all(-1)] = np.inf
+        peak = np.array(np.unravel_index(miss.argmin(), miss.shape)) * SIDE / len(miss)
         found += bool(((start <= peak) & (peak < start + SUBJECT)).all())
     return found
 

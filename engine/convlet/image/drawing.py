@@ -36,6 +36,9 @@ def reduced(decoded: Decoded, side: int) -> Array:
 
 def under_heat(pixels: Array, scores: Array) -> Array:
     """Clear up to the mean of the positions' scores, then yellow, and red at the highest."""
+    for _ in ("down", "across"):  # lone positions are noisy, a transformer's above all
+        padded = np.pad(scores, ((1, 1), (0, 0)), "edge")
+        scores = ((padded[:-2] + 2 * padded[1:-1] + padded[2:]) / 4).T
     above = np.nan_to_num(scores - scores.mean()).astype(np.float32)
     if above.max() <= 1e-4 * np.abs(scores).max():  # equal but for rounding
         return pixels

@@ -12,6 +12,7 @@ from convlet.loading.features import Features
 from convlet.passes import simplify
 
 _MOST_EXTRA_TOKENS = 8  # a class token and registers, before the patches
+_PER_TOKEN = (ops.LayerNorm, ops.Binary, ops.Unary, ops.Convert)
 
 
 class NotPooled(Exception):
@@ -36,6 +37,10 @@ def _logits(graph: Graph) -> Tensor:
             case _:
                 break
     return tensor
+
+
+def _computed(node: Node) -> list[Tensor]:
+    return [tensor for tensor in node.inputs if tensor.data is None]
 
 
 def _is_vector(tensor: Tensor) -> bool:
@@ -89,6 +94,8 @@ class _Spreader:
         pools = isinstance(node.op, ops.Reduce | ops.Pool | ops.Take)
         if not pools or x.shape[-1] != channels:
             raise NotPooled(f"{node.name} mixes the positions of its last map, not pools them")
+        if isinstance(node.op, ops.Take):
+            x = self._before_mixing(x)
         if x.quant:
             x = self._add(node, ops.Convert(), [x], x.shape)
         if len(x.shape) == 4 and x.shape[0] == 1 and min(x.shape[1:3]) > 1:
@@ -100,6 +107,29 @@ class _Spreader:
             patches = ops.Take(1, tuple(range(extra, tokens)))
             x = self._add(node, patches, [x], (1, rows * columns, channels))
         return self._add(node, ops.Reshape(), [x], (1, rows, columns, channels))
+
+    def _before_mixing(self, x: Tensor) -> Tensor:
+        """A transformer's tokens after two thirds of its blocks, through its final normalisation.
+
+        Only the class token is trained to mean anything at the end, and the last blocks copy its
+        verdict into every patch, the background too.
+        """
+        final: list[Node] = []
+        while (node := self._producers.get(x)) and isinstance(node.op, _PER_TOKEN):
+            if len(computed := _computed(node)) != 1 or computed[0].shape != x.shape:
+                break
+            final.append(node)
+            [x] = computed
+        stream, order = [x], list(self._producers)
+        while (node := self._producers.get(x)) and node.kind == "add":
+            if len(branches := [t for t in order if t in node.inputs and t.shape == x.shape]) != 2:
+                break
+            stream.append(x := branches[0])  # the shortcut is the earlier
+        x = stream[len(stream) // 3]
+        for node in reversed(final):
+            inputs = [x if tensor.data is None else tensor for tensor in node.inputs]
+            x = self._add(node, node.op, inputs, x.shape)
+        return x
 
     def _grid(self, tokens: int) -> tuple[int, int]:
         """How the patches lie: as the first convolution's outputs do, perhaps merged since."""
