@@ -32,13 +32,10 @@ COPY constraints.txt .
 ENV PIP_CONSTRAINT=/src/constraints.txt
 RUN pip install --quiet huggingface-hub wheel
 
-# The default model, and the file that ImageNet's class names come from. Its plan depends on the
-# CPU, so that is compiled at the first start.
+# The default model. Its plan depends on the CPU, so that is compiled at the first start.
 RUN export HF_HUB_CACHE=/data/hub HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_XET=1 \
  && hf download --quiet timm/resnet18.a1_in1k config.json model.safetensors \
       --revision 491b427b45c94c7fb0e78b5474cc919aff584bbf \
- && hf download --quiet microsoft/resnet-50 config.json \
-      --revision 34c2154c194f829b11125337b98c8f5f9965ff19 \
  && chmod -R a+rX /data \
  && mkdir /empty
 

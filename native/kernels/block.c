@@ -29,15 +29,18 @@ static row_range rows_needed(const convlet_window *w, int top, int bottom) {
 static void pad_ring(const convlet_block *block, char *ring) {
     const convlet_window *w = &block->window;
     vf blank = v_splat(block->combine == CONVLET_LARGEST ? LOWEST_REAL : 0);
-    for (int plane = 0; plane < block->ring_chunks * block->chunk; plane++) {
-        vf *row = (vf *)(ring + (ptrdiff_t)plane * block->ring_plane);
-        for (int slot = 0; slot <= block->ring_rows; slot++, row += w->padded_width) {
-            for (int x = 0; x < w->pad_left; x++)
-                row[x] = blank;
-            int inside = slot < block->ring_rows ? w->width : 0;
-            for (int x = w->pad_left + inside; x < w->padded_width; x++)
-                row[x] = blank;
-        }
+    /* A row's right padding runs on into the next row's left, and the last row is all padding. */
+    ptrdiff_t width = w->padded_width, left = w->pad_left, gap = width - w->width;
+    ptrdiff_t rows = block->ring_rows, plane_bytes = block->ring_plane;
+    for (int plane = block->ring_chunks * block->chunk; plane > 0; plane--, ring += plane_bytes) {
+        vf *pixels = (vf *)ring;
+        for (ptrdiff_t x = 0; x < left; x++)
+            pixels[x] = blank;
+        for (ptrdiff_t x = left + width - gap; x < left + width; x++)
+            for (ptrdiff_t y = 0; y < rows; y++)
+                pixels[y * width + x] = blank;
+        for (ptrdiff_t x = rows * width + left; x < (rows + 1) * width; x++)
+            pixels[x] = blank;
     }
 }
 

@@ -63,6 +63,40 @@ INLINE void sweep(int op, int kind, int types, const convlet_elementwise *layer,
     }
 }
 
+#ifndef WITH_HALF_LANES
+/* The sum of two tensors of bytes, as every 8-bit residual is: four vectors at a time, which lets
+ * short vectors share their loads and stores. Gives the columns that it did. */
+static int add_bytes_in_fours(const convlet_elementwise *layer, const patch *p) {
+    const convlet_elementwise e = *layer; /* a copy that no store can alias */
+    vf scale = v_splat(e.out.scale), least = v_splat((float)-e.out.zero), most = least + 255.0f;
+    /* Dividing keeps the order, so one clamp serves for the activation and for the bytes. */
+    vf low = v_clamp(e.activation.alpha / scale, least, most);
+    vf high = v_clamp(e.activation.beta / scale, least, most);
+    int columns = p->columns / (4 * LANES) * (4 * LANES);
+    for (ptrdiff_t row = 0; row < p->rows; row++) {
+        const char *in_a = p->at[A] + row * e.strides[A][ROW_AXIS];
+        const char *in_b = p->at[B] + row * e.strides[B][ROW_AXIS];
+        char *out = p->at[OUT] + row * e.strides[OUT][ROW_AXIS];
+        for (ptrdiff_t column = 0; column < columns; column += 4 * LANES) {
+            vf a[4], b[4];
+            v_load_four_byte_steps(a, in_a + column, e.a.zero);
+            v_load_four_byte_steps(b, in_b + column, e.b.zero);
+            EACH(i, 4)
+                a[i] = v_clamp((a[i] * e.a.scale + b[i] * e.b.scale) / scale, low, high);
+            v_store_byte_row(out + column, a, 4, LANES, e.out.zero);
+        }
+    }
+    return columns;
+}
+
+static void add_byte_tensors(const convlet_elementwise *e, patch p) {
+    int done = add_bytes_in_fours(e, &p);
+    p.at[A] += done, p.at[B] += done, p.at[OUT] += done, p.columns -= done;
+    if (p.columns)
+        sweep(CONVLET_ADD, CONVLET_CLAMP, ALL_BYTES, e, &p);
+}
+#endif
+
 static void look_up(const convlet_elementwise *e, const patch *p, const uint8_t *table) {
     for (ptrdiff_t row = 0; row < p->rows; row++) {
         const uint8_t *in = (uint8_t *)p->at[A] + row * e->strides[A][ROW_AXIS];
@@ -100,8 +134,10 @@ void KERNEL(elementwise)(const convlet_step *step, int task, worker *self) {
         sweep(CONVLET_ADD, CONVLET_CLAMP, ALL_REALS, e, &p);
     else if (reals && clamp && e->op == CONVLET_MUL)
         sweep(CONVLET_MUL, CONVLET_CLAMP, ALL_REALS, e, &p);
+#ifndef WITH_HALF_LANES
     else if (bytes && clamp && e->op == CONVLET_ADD)
-        sweep(CONVLET_ADD, CONVLET_CLAMP, ALL_BYTES, e, &p);
+        add_byte_tensors(e, p);
+#endif
     else if (clamp && e->op == CONVLET_COPY)
         sweep(CONVLET_COPY, CONVLET_CLAMP, ANY_TYPES, e, &p);
     else

@@ -15,17 +15,23 @@ enum { ROWS = 4 }; /* measured together, which shares the work of adding across 
 #define MOST_SQUARES 1e37f
 #define SHORTEST 1e-33 /* a shorter row would need a factor beyond the floats */
 
-INLINE four sums_of_squares(const char *const *rows, int depth) {
+/* `lanes` values from column `c` on. With `gate`, times its values for those columns. */
+INLINE vf load_gated(const char *row, const char *gate, int c, int lanes) {
+    vf x = v_load_n(row + 4 * c, lanes);
+    return gate ? x * v_load_n(gate + 4 * c, lanes) : x;
+}
+
+INLINE four sums_of_squares(const char *const *rows, const char *gate, int depth) {
     vf sums[ROWS] = {0};
     int c = 0;
     for (; c + LANES <= depth; c += LANES)
         EACH(r, ROWS) {
-            vf x = v_load(rows[r] + 4 * c);
+            vf x = load_gated(rows[r], gate, c, LANES);
             sums[r] = v_fma(x, x, sums[r]);
         }
     if (c < depth)
         EACH(r, ROWS) {
-            vf x = v_load_part(rows[r] + 4 * c, depth - c);
+            vf x = load_gated(rows[r], gate, c, (depth - c) % LANES);
             sums[r] = v_fma(x, x, sums[r]);
         }
     return v_four_totals(sums);
@@ -46,12 +52,14 @@ INLINE vf largest_magnitudes(vf largest, const char *values, ptrdiff_t count) {
 }
 
 /* For the rare row of huge or tiny values, and the less rare one of zeros. */
-NOINLINE double careful_length(const char *row, int depth) {
+NOINLINE double careful_length(const char *row, const float *gate, int depth) {
     if (v_largest(largest_magnitudes(v_splat(0), row, depth)) == 0)
         return 0;
     double squares = 0;
-    for (int c = 0; c < depth; c++)
-        squares += (double)((const float *)row)[c] * ((const float *)row)[c];
+    for (int c = 0; c < depth; c++) {
+        double x = ((const float *)row)[c] * (gate ? gate[c] : 1);
+        squares += x * x;
+    }
     return sqrt(squares);
 }
 
@@ -59,36 +67,59 @@ static float factor_for(double length) {
     return isfinite(length) ? (float)(CONVLET_INPUT_LENGTH / fmax(length, SHORTEST)) : NAN;
 }
 
-void BASE_KERNEL(scale_rows)(const rows_to_scale *job) {
-    const rows_to_scale j = *job; /* a copy that no store can alias */
-    for (int first = 0; first < j.count; first += ROWS) {
-        const char *in[ROWS];
-        ptrdiff_t index[ROWS];
-        EACH(r, ROWS) { /* the last row stands in for those past it */
-            index[r] = min(first + r, j.count - 1);
-            in[r] = j.in + j.rows[index[r]];
+/* What rows from `first` on are to be multiplied by. The last row stands in for those past it. */
+INLINE four measure(const rows_to_scale *job, const char *gate, int first) {
+    const char *in[ROWS];
+    EACH(r, ROWS)
+        in[r] = job->in + job->rows[min(first + r, job->count - 1)];
+    four squares = sums_of_squares(in, gate, job->depth);
+    four factors = (float)CONVLET_INPUT_LENGTH / four_sqrt(squares);
+    if (__builtin_expect(!trustworthy(squares), 0))
+        EACH(r, ROWS)
+            if (!(squares[r] > LEAST_SQUARES && squares[r] < MOST_SQUARES))
+                factors[r] = factor_for(careful_length(in[r], (const float *)gate, job->depth));
+    return factors;
+}
+
+INLINE void convert(char *out, const char *in, const char *gate, int depth, vf factor) {
+    int c = 0;
+    for (; c + 2 * LANES <= depth; c += 2 * LANES)
+        v_scale_two(out + 2 * c, load_gated(in, gate, c, LANES),
+                    load_gated(in, gate, c + LANES, LANES), factor);
+    if (c + LANES <= depth) {
+        v_narrow16(out + 2 * c, v_to_int(load_gated(in, gate, c, LANES) * factor));
+        c += LANES;
+    }
+    if (c < depth)
+        v_narrow16(out + 2 * c, v_to_int(load_gated(in, gate, c, (depth - c) % LANES) * factor));
+}
+
+/* A factor takes long to arrive, so many are begun before the first is used: as many as leave
+ * their rows in the first-level cache. */
+INLINE void scale_rows(const rows_to_scale job, const char *gate) {
+    enum { MOST_ROWS = 32, CACHED_FLOATS = 4096 };
+    int batch = min(max(CACHED_FLOATS / job.depth / ROWS, 1) * ROWS, MOST_ROWS);
+    for (int first = 0; first < job.count; first += batch) {
+        int count = min(batch, job.count - first);
+        float factors[MOST_ROWS], steps[MOST_ROWS];
+        for (int r = 0; r < count; r += ROWS) {
+            four measured = measure(&job, gate, first + r);
+            _mm_storeu_ps(factors + r, measured);
+            _mm_storeu_ps(steps + r, 1 / measured);
         }
-        four squares = sums_of_squares(in, j.depth);
-        four factors = (float)CONVLET_INPUT_LENGTH / four_sqrt(squares);
-        if (!trustworthy(squares))
-            EACH(r, ROWS)
-                if (!(squares[r] > LEAST_SQUARES && squares[r] < MOST_SQUARES))
-                    factors[r] = factor_for(careful_length(in[r], j.depth));
-        four steps = 1 / factors;
-        EACH(r, ROWS) {
-            char *out = j.out + index[r] * j.out_stride;
-            vf factor = v_splat(factors[r]);
-            int c = 0;
-            for (; c + 2 * LANES <= j.depth; c += 2 * LANES)
-                v_scale_two(out + 2 * c, v_load(in[r] + 4 * c), v_load(in[r] + 4 * (c + LANES)),
-                            factor);
-            NOT_UNROLLED for (; c < j.depth; c += LANES) {
-                vf x = v_load_n(in[r] + 4 * c, min(LANES, j.depth - c));
-                v_narrow16(out + 2 * c, v_to_int(x * factor));
-            }
-            *(float *)(j.scales + index[r] * j.scales_step) = steps[r];
+        for (ptrdiff_t r = 0, row = first; r < count; r++, row++) {
+            convert(job.out + row * job.out_stride, job.in + job.rows[row], gate, job.depth,
+                    v_splat(factors[r]));
+            *(float *)(job.scales + row * job.scales_step) = steps[r];
         }
     }
+}
+
+void BASE_KERNEL(scale_rows)(const rows_to_scale *job) {
+    if (job->gate)
+        scale_rows(*job, job->gate);
+    else
+        scale_rows(*job, NULL);
 }
 
 /* Pixels too narrow to fill a vector are judged by the largest value of any. */
@@ -113,13 +144,13 @@ double BASE_KERNEL(longest_pixel)(const convlet_window *w, const char *in, int f
         const char *pixels[ROWS];
         EACH(r, ROWS)
             pixels[r] = in + min(i + r, count - 1) * stride;
-        four squares = sums_of_squares(pixels, w->channels);
+        four squares = sums_of_squares(pixels, NULL, w->channels);
         if (trustworthy(squares)) {
             largest = four_max(largest, squares);
             continue;
         }
         for (int r = 0; r < ROWS; r++) {
-            double length = careful_length(pixels[r], w->channels);
+            double length = careful_length(pixels[r], NULL, w->channels);
             if (!isfinite(length))
                 return length;
             careful = fmax(careful, length);

@@ -12,6 +12,7 @@
 typedef struct {
     const char *in;
     const int32_t *rows; /* offsets from `in` */
+    const char *gate;    /* if set, a float that each column is multiplied by first */
     int count, depth;
     char *out, *scales;                /* a float for each row: what one of its steps is worth */
     ptrdiff_t out_stride, scales_step; /* in bytes */

@@ -174,7 +174,9 @@ static void scale_patches(const convlet_conv *conv, const char *patches, int cou
                           const worker *self) {
     const convlet_window *w = &conv->window;
     int32_t *rows = scratch(self, conv->rows_at);
+    const char *gate = conv->staging == CONVLET_DIRECT ? locate(self, &conv->gate, 0, 0) : NULL;
     BASE_KERNEL(scale_rows)(&(rows_to_scale){.in = patches,
+                                             .gate = gate,
                                              .rows = rows,
                                              .count = count,
                                              .depth = w->kernel_h * w->kernel_w * w->channels,

@@ -39,11 +39,16 @@ INLINE void v_store_u8_n(void *p, vf x, int n) {
 INLINE vf v_load_u8(const void *p) { return v_load_u8_n(p, LANES); }
 INLINE void v_store_u8(void *p, vf x) { v_store_u8_n(p, x, LANES); }
 
-/* A set with short vectors has quicker forms of these four, which handle bytes as steps from
+/* A set with short vectors has quicker forms of these, which handle bytes as steps from
  * `zero`. What they store is within range already, and is rounded half to even. */
 #ifndef WITH_BYTE_STEPS
 INLINE vf v_load_byte_steps(const void *p, int zero) { return v_load_u8(p) - (float)zero; }
 INLINE void v_store_short_steps(void *p, vf x) { v_narrow16(p, v_to_int(x)); }
+
+INLINE void v_load_four_byte_steps(vf *x, const char *p, int zero) {
+    EACH(i, 4)
+        x[i] = v_load_byte_steps(p + i * LANES, zero);
+}
 
 INLINE void v_store_byte_column(char *p, ptrdiff_t stride, const vf *x, int count, int zero) {
     EACH(i, count)

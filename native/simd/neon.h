@@ -60,6 +60,16 @@ INLINE vf v_load_byte_steps(const void *p, int zero) {
            (ROUNDER + (float)zero);
 }
 
+INLINE void v_load_four_byte_steps(vf *x, const char *p, int zero) {
+    uint8x16_t bytes = vld1q_u8((const uint8_t *)p);
+    uint16x8_t shorts[] = {vmovl_u8(vget_low_u8(bytes)), vmovl_high_u8(bytes)};
+    uint16x8_t top = vdupq_n_u16(0x4b40); /* of ROUNDER */
+    EACH(i, 2) {
+        x[2 * i] = (vf)vzip1q_u16(shorts[i], top) - (ROUNDER + (float)zero);
+        x[2 * i + 1] = (vf)vzip2q_u16(shorts[i], top) - (ROUNDER + (float)zero);
+    }
+}
+
 INLINE void v_store_short_steps(void *p, vf x) { v_narrow16(p, (vi)(x + ROUNDER)); }
 
 /* The bytes of one to four vectors, side by side. */

@@ -20,7 +20,8 @@ def command(
     from convlet.passes import optimize
     from convlet.system.cores import usable_cores
 
-    graph = optimize(locate(model, load_options).graph())
+    source = locate(model, load_options)
+    graph, precision = optimize(source.graph()), source.options.precision or "exact"
     with reporting() as progress:
         progress("Tuning", 0, TRIALS)
         done = itertools.count(1)
@@ -28,7 +29,7 @@ def command(
         def advance() -> None:
             progress("Tuning", next(done), TRIALS)
 
-        outcome = tune(graph, threads or usable_cores(), advance)
+        outcome = tune(graph, threads or usable_cores(), advance, precision)
     print(
         f"Found a better schedule for {outcome.changed} of {outcome.kinds} kinds of layer: "
         f"{outcome.seconds_before * 1e3:.2f} ms untuned, {outcome.seconds_after * 1e3:.2f} ms now."

@@ -115,6 +115,32 @@ def test_bench_reports_every_layer_and_writes_a_trace(zoo, tmp_path):
     assert [event["name"] for event in json.loads(trace.read_text())["traceEvents"]] == names
     assert report["layers"][0]["algorithm"] == "indirect"
     assert report["layers"][0]["share_of_peak"] > 0
+    assert (report["precision"], list(report["precisions"])) == ("exact", ["exact", "fast"])
+    total = sum(layer["ms"] for layer in report["layers"])
+    assert sum(report["operators_ms"].values()) == pytest.approx(total)
+
+
+@pytest.mark.parametrize("name", ["mobilenet_v3_small", "resnet18", "shufflenet_v2"])
+def test_a_fast_plan_is_close_to_the_exact_one_and_no_larger(zoo, name):
+    graph = optimize(formats.read(zoo(name)))
+    exact, fast = (compile_in_memory(graph, precision=p) for p in ("exact", "fast"))
+    x = np.random.default_rng(0).standard_normal(exact.input.shape, np.float32)
+    expected, actual, threaded = (
+        Context().run(plan, x, threads).outputs[0]
+        for plan, threads in ((exact, 1), (fast, 1), (fast, 3))
+    )
+    assert_close(actual, expected, 1e-2 if fast.halves else 3e-3)
+    assert np.array_equal(actual, threaded)
+    assert fast.weight_bytes <= exact.weight_bytes
+    weighted = [[layer.name for layer in plan.layers if layer.flops] for plan in (exact, fast)]
+    assert sorted(weighted[0]) == sorted(weighted[1])
+
+
+def test_each_precision_is_tuned_by_itself(tmp_path, monkeypatch):
+    monkeypatch.setenv("CONVLET_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(tuner, "TRIALS", 1)
+    tuner.tune(small_network()[0], 1, precision="fast")
+    assert [signature.split()[0] for signature in target.read_tuning()] == ["fast", "fast"]
 
 
 @pytest.mark.parametrize("form", ["im2col", "F(2,3)", "F(4,3)", "F(6,3)", "fft 8x8"])

@@ -30,6 +30,8 @@ class Staging(IntEnum):
 def natural_staging(conv: Convolution, format: NumberFormat) -> Staging:
     """The one that copies least."""
     window = conv.op.window
+    if conv.gate and format.code == SCALED_I16:
+        return Staging.DIRECT  # scaling applies the gate
     as_it_is = conv.plain and not conv.integer and conv.source.element == format.staged
     overlapping = format.code == SCALED_I16 and window.kernel != (1, 1)
     if as_it_is and window.padding == ops.NO_PADDING and not overlapping:

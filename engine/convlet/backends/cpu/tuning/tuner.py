@@ -35,13 +35,15 @@ class Outcome:
     seconds_after: float
 
 
-def tune(graph: Graph, threads: int, advance: Callable[[], None] = lambda: None) -> Outcome:
+def tune(
+    graph: Graph, threads: int, advance: Callable[[], None] = lambda: None, precision: str = "exact"
+) -> Outcome:
     """Tunes an optimised graph. Calls `advance` after each of `TRIALS` trials."""
     context = Context()
     ratios: defaultdict[str, dict[str, float]] = defaultdict(dict)
-    base, base_choices = _trial(graph, 0)
+    base, base_choices = _trial(graph, 0, precision)
     for trial in range(1, TRIALS + 1):
-        plan, choices = _trial(graph, trial)
+        plan, choices = _trial(graph, trial, precision)
         before, after = layer_times(context, [base, plan], threads, seconds=0.6)
         for signature, (schedule, layers) in choices.items():
             default, default_layers = base_choices[signature]
@@ -51,12 +53,16 @@ def tune(graph: Graph, threads: int, advance: Callable[[], None] = lambda: None)
         advance()
     winners = {key: min(timed, key=timed.__getitem__) for key, timed in ratios.items()}
     _save(target.read_tuning() | winners)
-    times = layer_times(context, [base, compile_in_memory(graph)], threads, seconds=1)
+    times = layer_times(
+        context, [base, compile_in_memory(graph, precision=precision)], threads, seconds=1
+    )
     changed = sum(winners[key] != base_choices[key][0] for key in winners)
     return Outcome(len(winners), changed, *(float(np.sum(each)) for each in times))
 
 
-def _trial(graph: Graph, trial: int) -> tuple[Plan, dict[str, tuple[str, list[int]]]]:
+def _trial(
+    graph: Graph, trial: int, precision: str
+) -> tuple[Plan, dict[str, tuple[str, list[int]]]]:
     """The plan, and for each signature its schedule and the layers that ran with it."""
     choices: dict[str, tuple[str, list[int]]] = {}
 
@@ -68,7 +74,7 @@ def _trial(graph: Graph, trial: int) -> tuple[Plan, dict[str, tuple[str, list[in
     def emitted(signature: str, schedule: Schedule, layers: range) -> None:
         choices.setdefault(signature, (schedule.key, []))[1].extend(layers)
 
-    return compile_in_memory(graph, choose, emitted=emitted), choices
+    return compile_in_memory(graph, choose, emitted=emitted, precision=precision), choices
 
 
 def _varied(schedules: list[Schedule]) -> list[Schedule]:
