@@ -76,6 +76,8 @@ def _preprocess(recipe: "Recipe") -> str:
     geometry = str(steps.resize)
     if steps.crops:
         geometry = f"region {steps.crops[0]}, {geometry if geometry.isalpha() else 'fill'}"
+    elif steps.squash:
+        geometry = f"stretch to {_shape(steps.squash)}, centre crop"
     elif isinstance(steps.resize, int):
         geometry = f"short side {steps.resize}, centre crop"
     elif isinstance(steps.resize, tuple):

@@ -94,7 +94,7 @@ TRANSFORMERS = [
     (f"ViT{HEAD}", {**VIT, "qkv_bias": False, "hidden_act": "gelu_new", "head_dim": 16}, {}),
     (f"ViT{HEAD}", {**VIT, "hidden_act": "quick_gelu"}, {"size": {"height": 96, "width": 330}}),
     ("ViTModel", VIT, {"resample": 3}),
-    (f"DeiT{HEAD}", WIDE, {"size": 224}),
+    (f"DeiT{HEAD}", WIDE, {}),
     (f"DeiT{HEAD}WithTeacher", VIT, {"size": 160, "do_center_crop": False}),
     ("DeiTModel", {**VIT, "pooler_act": "relu", "pooler_output_size": 40}, {"size": 224}),
     (f"Dinov2{HEAD}", {**WIDE, "image_size": 518}, {"size": 256}),
@@ -121,7 +121,7 @@ EXPORTED_TRANSFORMERS = [
 PROCESSING = [
     *((kind, {}) for kind in ("Beit", "Bit", "CLIP", "ConvNext", "EfficientNet", "Levit", "Pvt")),
     *((kind, {}) for kind in ("MobileNetV1", "MobileNetV2", "Segformer", "Siglip", "ViT")),
-    ("DeiT", {"size": 224}),
+    ("DeiT", {}),
     ("EfficientNet", {"rescale_offset": True, "rescale_factor": 1 / 127.5, "include_top": False}),
     ("MobileViT", {"size": 288, "do_normalize": True}),
     ("PoolFormer", {"size": 224, "crop_pct": 0.875}),

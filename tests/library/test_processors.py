@@ -2,7 +2,9 @@
 
 import json
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import convlet
 from convlet import ConvletError
@@ -10,6 +12,7 @@ from convlet.formats import hub
 from convlet.loading import source
 from convlet.loading.options import LoadOptions
 from tests import tiny
+from tests.data import ZEBRA
 from tests.library.checkpoints import NAMES, write
 
 HALF = 127.5, 127.5
@@ -46,21 +49,33 @@ def test_an_image_processor_is_followed(tmp_path, kind, settings, expected):
     assert hub.read_metadata(tmp_path).channels == ("bgr" if kind == "MobileViT" else None)
 
 
+@pytest.mark.parametrize("kind", ["deit", "timm"])
+def test_a_photo_is_squashed_and_then_cropped_also_from_a_model_folder(tmp_path, cli, kind):
+    squash = {"crop_mode": "squash", "crop_pct": 0.8, "std": [0.5] * 3} if kind == "timm" else {}
+    folder = write(tmp_path / "bugs", kind, **squash)
+    assert cli("add", folder, "--models", tmp_path / "models")[0] == 0
+    with Image.open(ZEBRA) as zebra:
+        photo = zebra.resize((300, 200))
+    pixels = photo.resize((80, 80), Image.Resampling.BICUBIC).crop((8, 8, 72, 72))
+    expected = np.asarray(pixels).transpose(2, 0, 1) / 127.5 - 1
+    for model in (folder, tmp_path / "models/bugs"):
+        assert np.abs(convlet.load(model).preprocess(photo)[0] - expected).max() <= 1.01 / 127.5
+
+
 @pytest.mark.parametrize(
-    ("kind", "settings"),
+    ("kind", "settings", "step"),
     [
-        ("DeiT", {}),
-        ("ViT", {"do_resize": False}),
-        ("ViT", {"resample": 1}),
-        ("ViT", {"do_pad": True}),
-        ("ViT", {"size": {"shortest_edge": 224}}),
-        ("ViT", {"size": {"longest_edge": 224}}),
-        ("ViT", {"size": 200, "do_center_crop": True}),
-        ("Perceiver", {}),
+        ("ViT", {"do_resize": False}, "do_resize = False"),
+        ("ViT", {"resample": 1}, "resample = 1"),
+        ("ViT", {"do_pad": True}, "do_pad = True"),
+        ("ViT", {"size": {"shortest_edge": 224}}, "shortest_edge with no centre crop"),
+        ("ViT", {"size": {"longest_edge": 224}}, "longest_edge"),
+        ("ViT", {"size": 200, "do_center_crop": True}, "smaller size"),
+        ("Perceiver", {}, "'Perceiver'"),
     ],
 )
-def test_another_is_not_replaced_unless_the_user_does(tmp_path, kind, settings):
-    with pytest.raises(ConvletError, match="--preset"):
+def test_another_is_not_replaced_unless_the_user_does(tmp_path, kind, settings, step):
+    with pytest.raises(ConvletError, match=f"{step}.*--resize"):
         convlet.load(with_processor(tmp_path, kind, **settings)).classify(tiny.picture())
     assert convlet.load(tmp_path, preset="inception").classify(tiny.picture())
 

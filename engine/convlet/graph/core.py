@@ -78,6 +78,8 @@ class Metadata:
     size: tuple[int, int] | None = None  # the height and width that it was exported for
     task: str | None = None  # such as "classify", "detect" or "segment"
     origin: str | None = None  # where all this was read, as in "taken from ..."
+    squash: tuple[int, int] | None = None  # what "stretch" goes to, before a centre crop
+    unfollowed: str | None = None  # a step that is asked for and that Convlet cannot do
 
 
 @dataclass

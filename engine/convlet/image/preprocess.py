@@ -32,16 +32,17 @@ class Preprocess:
     reduced_decode: bool = True
     layout: str = "nchw"  # or "nhwc"
     crops: tuple[Box, ...] = ()  # the regions that a photo is decoded for; none is all of it
+    squash: tuple[int, int] | None = None  # what "stretch" goes to, before a centre crop
 
     def __post_init__(self) -> None:
-        for name in ("size", "resize", "mean", "std"):
+        for name in ("size", "resize", "mean", "std", "squash"):
             if isinstance(values := getattr(self, name), list):
                 object.__setattr__(self, name, tuple(values))
         object.__setattr__(self, "crops", tuple(Box(*box) for box in self.crops))
 
     def __str__(self) -> str:
         """Versions and caches are named after this, so what is not used stays out of it."""
-        return repr(self).replace(", crops=()", "")
+        return repr(self).replace(", crops=()", "").replace(", squash=None", "")
 
     def with_crops(self, crops: Iterable[Box]) -> Self:
         """For these regions instead of the model's own. Without any, the model's own stays."""
@@ -55,6 +56,8 @@ class Preprocess:
         """
         rows, columns = self.size
         match self.resize:
+            case "stretch" if self.squash and not self.crops:
+                rows, columns = self.squash
             case "stretch":
                 return self.size
             case "pad":
@@ -90,6 +93,6 @@ class Preprocess:
     def _shrinking(self, height: int, width: int) -> float:
         if not self.crops and (self.resize == "stretch" or isinstance(self.resize, int)):
             short = self.resize if isinstance(self.resize, int) else 0
-            return min(height, width) / max(short, *self.size)
+            return min(height, width) / max(short, *self.size, *self.squash or ())
         rows, columns = self.resized(height, width)
         return min(height / rows, width / columns)

@@ -27,6 +27,7 @@ _KEYS = {
 _PREPROCESS_KEYS = {
     **{name: option.rule for name, option in OPTIONS.items() if option.preprocess},
     "crop": OPTIONS["crop"].rule,  # it is at home in either place
+    "squash": OPTIONS["size"].rule,
     "interpolation": one_of("bilinear", "bicubic"),
     "reduced_decode": Rule(lambda v: isinstance(v, bool), "true or false"),
 }

@@ -51,9 +51,9 @@ def choices(
     if steps := recipe.preprocess:
         size = origin("size", own if metadata.size == steps.size else "the model's input")
         rows.append(Choice("size", text(steps.size, "x"), size))
-        for key in ("resize", "interpolation", "channels", "mean", "std"):
+        for key in ("resize", "squash", "interpolation", "channels", "mean", "std"):
             if (chosen := getattr(steps, key)) is not None:
-                value = text(chosen, "x" if key == "resize" else ",")
+                value = text(chosen, "x" if key in ("resize", "squash") else ",")
                 rows.append(Choice(key, value, origin(key, implied(key))))
         if steps.mean is None:
             rows.append(Choice("values", "raw pixels", "the model's 8-bit input"))

@@ -193,6 +193,13 @@ def _preprocess(given: dict[str, Any], facts: Facts) -> Preprocess:
     layout, size, count = _image_shape(facts.input, given.get("size"))
     preset = given.pop("preset", None)
     implied = PRESETS[preset] if preset else vars(facts.metadata)
+    if "resize" in given:
+        implied = {**implied, "squash": None}
+    elif step := implied.get("unfollowed"):
+        raise _Missing(
+            f"asks for {step}, which Convlet's preprocessing cannot do. Choose the nearest "
+            "with --resize or --preset, or those keys in model.toml"
+        )
     if not preset and isinstance(side := facts.metadata.resize, int):
         implied = {**implied, "resize": with_margin(size, max(facts.metadata.size or size) / side)}
     if facts.input.dtype == "uint8":
@@ -222,6 +229,7 @@ def _preprocess(given: dict[str, Any], facts: Facts) -> Preprocess:
         std=std,
         reduced_decode=keys.get("reduced_decode", True),
         layout=layout,
+        squash=keys.get("squash") if keys.get("resize") == "stretch" else None,
     )
 
 

@@ -16,7 +16,7 @@ def read_metadata(folder: Path, size: Pair | None = None) -> Metadata:
 
     It serves a checkpoint, and an export that has those files beside it, as Optimum's has. The
     result's `size` is the one that the files give, if any. Another `size` keeps the share of the
-    photo that is cropped. Preprocessing that Convlet cannot do is left out, never replaced.
+    photo that is cropped. Preprocessing that Convlet cannot do is named, never replaced.
     """
     config, processor = (
         configs.read_json(path) if path.is_file() else None
@@ -39,14 +39,17 @@ def _with_photo(metadata: Metadata, photo: photos.Photo, size: Pair | None) -> M
     size = size or photo.size
     if not all(0 < std < math.inf for std in photo.std or ()) or not 0 < photo.kept < 16:
         raise ValueError(f"std {photo.std}, crop {photo.kept}")
-    if photo.unfollowed or not size or (photo.fit == "stretch" and photo.kept != 1):
-        return replace(metadata, size=size)
-    return replace(
+    metadata = replace(
         metadata,
         size=size,
-        resize=math.floor(max(size) / photo.kept + 1e-6) if photo.fit == "crop" else photo.fit,
         interpolation=photo.interpolation,
         channels="bgr" if photo.bgr else None,
         mean=photo.mean,
         std=photo.std,
     )
+    if photo.unfollowed or not size:
+        return replace(metadata, unfollowed=photo.unfollowed)
+    rows, columns = (math.floor(side / photo.kept + 1e-6) for side in size)
+    if photo.fit == "crop":
+        return replace(metadata, resize=max(rows, columns))
+    return replace(metadata, resize=photo.fit, squash=(rows, columns) if photo.kept < 1 else None)

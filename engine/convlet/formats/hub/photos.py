@@ -88,7 +88,7 @@ def of_timm(config: Config) -> Photo:
         return replace(photo, unfollowed=f"interpolation = {interpolation!r}")
     photo = replace(photo, kept=kept, interpolation=interpolation)
     match mode, kept:
-        case "squash", _:
+        case "squash", _ if kept <= 1:
             return photo
         case "center", _:
             return replace(photo, fit="crop")
