@@ -31,8 +31,7 @@ class Means:
     def of(cls, features: Array, targets: Array, used: Array) -> "Means":
         """For the classes that have `used` photos."""
         classes = np.unique(targets[used])
-        members = ((used & (targets == index))[:, None] for index in classes)
-        means = np.stack([features.mean(axis=0, where=rows) for rows in members])
+        means = np.stack([_mean(features, np.flatnonzero(used & (targets == c))) for c in classes])
         # The mean of a few classes is partly what is particular to them, so it is not all taken.
         centre = means.mean(axis=0) * np.float32(len(classes) / (len(classes) + 2))
         return cls(centre, _unit(means - centre))
@@ -118,6 +117,12 @@ def _separate(
     slope, offset = minimize(objective, np.zeros(2)).tolist()
     cutoff = middle - spread * offset / slope if slope > 0 else np.inf
     return min(cutoff, float(np.quantile(wanted, MOST_LOST))), max(slope, 1) / spread
+
+
+def _mean(features: Array, rows: Array) -> Array:
+    """A block at a time, since the features are the one large array."""
+    sums = [features[rows[block]].sum(axis=0) for block in blocks(len(rows))]
+    return np.asarray(np.sum(sums, axis=0) / len(rows))
 
 
 def _unit(rows: Array) -> Array:
