@@ -1,6 +1,5 @@
 """Every convolution algorithm on the layers that the literature measures, on one thread."""
 
-import argparse
 import ctypes
 import subprocess
 from collections.abc import Callable
@@ -89,11 +88,11 @@ def plain_loop(layer: Layer, weights: Array) -> Callable[[Array], Array]:
     return run
 
 
-def measure(name: str, layer: Layer, batches: list[int]) -> None:
+def measure(name: str, layer: Layer) -> None:
     random, context = np.random.default_rng(0), Context()
     shape = (layer.outputs, layer.kernel, layer.kernel, layer.inputs)
     weights = random.standard_normal(shape, np.float32)
-    images = random.standard_normal((max(batches), 1, *[layer.size] * 2, layer.inputs), np.float32)
+    image = random.standard_normal((1, *[layer.size] * 2, layer.inputs), np.float32)
     plans = {form: plan for form in FORMS if (plan := plan_for(layer, weights, form))}
     runs: dict[str, Callable[[Array], Array]] = {
         form: partial(lambda plan, x: context.run(plan, x).outputs[0], plan)
@@ -101,34 +100,22 @@ def measure(name: str, layer: Layer, batches: list[int]) -> None:
     }
     if layer.plain_loop:
         runs["plain loop"] = plain_loop(layer, weights)
-    expected = runs["indirect"](images[0])
+    expected = runs["indirect"](image)
     for form, run in runs.items():
-        assert np.abs(run(images[0]) - expected).max() < 1e-4 * np.abs(expected).max(), form
+        assert np.abs(run(image) - expected).max() < 1e-4 * np.abs(expected).max(), form
 
-    times: dict[str, list[str]] = {form: [] for form in runs}
-    for batch in batches:
-        loops = {form: partial(_each, run, images[:batch]) for form, run in runs.items()}
-        for form, seconds in in_turns(loops, rounds=3 if batch == 1 else 1, turn=0.03).items():
-            times[form].append(f"{1e3 * seconds / batch:.3g}")
-    cells = {form: " / ".join(each) for form, each in times.items()}
+    times = in_turns({form: partial(run, image) for form, run in runs.items()}, rounds=3, turn=0.03)
+    cells = {form: f"{1e3 * seconds:.3g}" for form, seconds in times.items()}
     for form, plan in plans.items():
         cells[form] += f" ({plan.layers[0].multiplies / 1e6:.1f})".replace(".0)", ")")
     print_row(name, *(cells.get(form, "") for form in (*FORMS, "plain loop")))
 
 
-def _each(run: Callable[[Array], Array], images: Array) -> None:
-    for image in images:
-        run(image)
-
-
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--batch", type=int, nargs="+", default=[1, 32])
-    batches = parser.parse_args().batch
-    print(f"Milliseconds per image at batches of {batches}, and (millions of multiplies)\n")
+    print("Milliseconds, and (millions of multiplies)\n")
     print_header("Layer", *FORMS, "plain loop")
     for name, layer in LAYERS.items():
-        measure(name, layer, batches)
+        measure(name, layer)
 
 
 if __name__ == "__main__":

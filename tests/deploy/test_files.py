@@ -122,6 +122,5 @@ def test_every_variable_is_one_that_convlet_reads():
 
 def test_image_holds_the_revisions_that_the_default_model_asks_for():
     held = re.findall(r"--revision (\w+)", (ROOT / "Dockerfile").read_text())
-    files = ("models/resnet18/model.toml", "engine/convlet/loading/download.py")
-    asked = [re.findall(r"\b[0-9a-f]{40}\b", (ROOT / file).read_text()) for file in files]
-    assert [[revision] for revision in held] == asked
+    asked = re.findall(r"\b[0-9a-f]{40}\b", (ROOT / "models/resnet18/model.toml").read_text())
+    assert held == asked != []
