@@ -62,7 +62,7 @@ def main() -> None:
             return answer
 
         together, apart = in_turns(
-            40,
+            25,
             lambda: post("/classify/batch?crop=" + "&crop=".join(REGIONS), jpeg),
             lambda: [post(f"/classify?crop={region}", jpeg) for region in REGIONS],
         )
@@ -70,7 +70,7 @@ def main() -> None:
         print(f"  {apart:.1f} ms in eight: {together / apart:.2f}")
 
         raw, encoded = in_turns(
-            100,
+            200,
             lambda: post(f"/classify?frame={WIDTH}x{HEIGHT}:nv12", nv12),
             lambda: post("/classify", jpeg),
         )
@@ -82,7 +82,7 @@ def main() -> None:
             return float(sum(sum(process.cpu_times()[:2]) for process in processes))
 
         before, start = used(), time.perf_counter()
-        [batch] = in_turns(50, lambda: post("/classify/batch", form_body, form_type))
+        [batch] = in_turns(30, lambda: post("/classify/batch", form_body, form_type))
         busy = (used() - before) / (time.perf_counter() - start) / cores
         print(
             f"A batch of 32 photos: {batch:.1f} ms. The server keeps {cores} cores {busy:.1%} busy"

@@ -73,13 +73,8 @@ INLINE uint32_t read_pixel(const uint8_t *p, reading how) {
     return level * 0x01010101u;
 }
 
-INLINE void load_band(const convlet_resize_job *job, int top, reading how) {
-    const int left = job->x.first[0], right = job->x.first[job->x.out - 1] + job->x.taps;
-    const int64_t step = job->x.step;
-    const uint8_t *rows[BAND_ROWS];
-    EACH(r, BAND_ROWS)
-        rows[r] = job->pixels + least(top + r, job->y.length - 1) * job->y.step;
-    float *column = job->band;
+INLINE void load_columns(float *column, const uint8_t *const rows[BAND_ROWS], int64_t step,
+                         int left, int right, reading how) {
     for (int x = left; x < right; x++, column += COLUMN) {
         const int64_t at = x * step;
         uint32_t pixels[BAND_ROWS];
@@ -90,53 +85,73 @@ INLINE void load_band(const convlet_resize_job *job, int top, reading how) {
     }
 }
 
-/* One byte for each row of a band, in all four floats of its pixel. */
-INLINE void spread(const uint8_t *const rows[BAND_ROWS], int64_t at, vf column[COLUMN_VECTORS]) {
-    uint32_t pixels[BAND_ROWS];
+INLINE void load_band(const convlet_resize_job *job, int top, reading how) {
+    const int left = job->x.first[0], right = job->x.first[job->x.out - 1] + job->x.taps;
+    const uint8_t *rows[BAND_ROWS];
     EACH(r, BAND_ROWS)
-        pixels[r] = read_pixel(rows[r] + at, GRAY);
-    EACH(v, COLUMN_VECTORS)
-        column[v] = v_load_u8(pixels + v * LANES / PIXEL);
+        rows[r] = job->pixels + least(top + r, job->y.length - 1) * job->y.step;
+    load_columns(job->band, rows, job->x.step, left, right, how);
 }
 
-#define EACH_ROW(...) {__VA_ARGS__, __VA_ARGS__, __VA_ARGS__, __VA_ARGS__}
+/* From 1/64 levels, with the half for rounding already in. */
+INLINE uint16_t clipped(int16_t fine) {
+    const int16_t level = (int16_t)(fine >> 6), floored = level > 0 ? level : 0;
+    return (uint16_t)(floored < 255 ? floored : 255);
+}
 
-/* BT.601 of limited range, as OpenCV converts it: a chroma sample serves its two by two pixels.
- * Colours clip before they are filtered, so the filter cannot run on the planes themselves. */
+/* BT.601 of limited range, as OpenCV converts it. All of it fits 16 bits, so that compilers
+ * vectorise it twice as wide. For that, a blue that would overflow is held back first. */
+INLINE void convert_pixel(uint16_t out[2], uint8_t y, int16_t u, int16_t v) {
+    const uint16_t above_black = (uint16_t)((y > 16 ? y : 16) - 16);
+    const int16_t luma = (int16_t)(((uint16_t)(above_black * 149) >> 1) + 32);
+    const int16_t blue = (int16_t)(129 * u), room = (int16_t)(INT16_MAX - luma);
+    out[0] = (uint16_t)(clipped((int16_t)(luma + 102 * v)) |
+                        clipped((int16_t)(luma - 25 * u - 52 * v)) << 8);
+    out[1] = clipped((int16_t)(luma + (blue < room ? blue : room)));
+}
+
+INLINE void convert_pairs(uint16_t *restrict out, int pairs, const uint8_t *y, int64_t step,
+                          const uint8_t *u, const uint8_t *v, int64_t chroma_step) {
+    for (int64_t i = 0; i < pairs; i++) {
+        const int16_t cb = (int16_t)(u[i * chroma_step] - 128);
+        const int16_t cr = (int16_t)(v[i * chroma_step] - 128);
+        convert_pixel(out + 4 * i, y[2 * i * step], cb, cr);
+        convert_pixel(out + 4 * i + 2, y[(2 * i + 1) * step], cb, cr);
+    }
+}
+
+/* Converts a short stretch of each row to colours, and loads those. Colours clip before they are
+ * filtered, so the filter cannot run on the planes themselves. Whole pairs of pixels are read,
+ * which a frame always has, even where a region begins or ends within one. */
 NOINLINE void load_video_band(const convlet_resize_job *job, int top) {
-    static const float from_u[COLUMN] = EACH_ROW(0, -0.391f, 2.018f, 0);
-    static const float from_v[COLUMN] = EACH_ROW(1.596f, -0.813f, 0, 0);
+    enum { STRETCH = 256 };
     const convlet_resize_axis across = job->x, down = job->y;
     const int left = across.first[0], right = across.first[across.out - 1] + across.taps;
-    const uint8_t *y_rows[BAND_ROWS], *u_rows[BAND_ROWS], *v_rows[BAND_ROWS];
-    EACH(r, BAND_ROWS) {
-        const int row = least(top + r, down.length - 1);
-        y_rows[r] = job->pixels + row * down.step;
-        u_rows[r] = job->u + (down.chroma_offset + row) / 2 * down.chroma_step;
-        v_rows[r] = job->v + (down.chroma_offset + row) / 2 * down.chroma_step;
-    }
-    float *column = job->band;
-    for (int x = left; x < right;) {
-        const int pair = (across.chroma_offset + x) / 2;
-        vf blue[COLUMN_VECTORS], red[COLUMN_VECTORS], tint[COLUMN_VECTORS], luma[COLUMN_VECTORS];
-        spread(u_rows, pair * across.chroma_step, blue);
-        spread(v_rows, pair * across.chroma_step, red);
-        EACH(v, COLUMN_VECTORS)
-            tint[v] = v_fma(blue[v] - v_splat(128), v_load(from_u + v * LANES),
-                            (red[v] - v_splat(128)) * v_load(from_v + v * LANES));
-        const int end = least(2 * pair + 2 - across.chroma_offset, right);
-        for (; x < end; x++, column += COLUMN) {
-            spread(y_rows, x * across.step, luma);
-            EACH(v, COLUMN_VECTORS) {
-                const vf above_black = v_max(luma[v] - v_splat(16), v_splat(0));
-                const vf colour = v_fma(above_black, v_splat(1.164f), tint[v]);
-                v_store(column + v * LANES, v_clamp(colour, v_splat(0), v_splat(255)));
-            }
+    uint16_t colours[BAND_ROWS][2 * STRETCH];
+    for (int x = left - (across.chroma_offset + left) % 2; x < right; x += STRETCH) {
+        const int count = least(STRETCH, right - x), pairs = (count + 1) / 2;
+        const uint8_t *rows[BAND_ROWS];
+        for (int r = 0; r < BAND_ROWS; r++) {
+            const int row = least(top + r, down.length - 1);
+            const uint8_t *const y = job->pixels + row * down.step + x * across.step;
+            const int64_t at = (down.chroma_offset + row) / 2 * down.chroma_step +
+                               (across.chroma_offset + x) / 2 * across.chroma_step;
+            const uint8_t *const u = job->u + at, *const v = job->v + at;
+            if (across.step == 1 && across.chroma_step == 1) /* I420 */
+                convert_pairs(colours[r], pairs, y, 1, u, v, 1);
+            else if (across.step == 1 && across.chroma_step == 2 && v == u + 1) /* NV12 */
+                convert_pairs(colours[r], pairs, y, 1, u, u + 1, 2);
+            else
+                convert_pairs(colours[r], pairs, y, across.step, u, v, across.chroma_step);
+            rows[r] = (const uint8_t *)colours[r];
         }
+        const int skipped = x < left;
+        float *const column = job->band + (size_t)(x + skipped - left) * COLUMN;
+        if (job->to_gray)
+            load_columns(column, rows, PIXEL, skipped, count, LUMA);
+        else
+            load_columns(column, rows, PIXEL, skipped, count, COLOUR);
     }
-    if (job->to_gray)
-        for (float *p = job->band; p < column; p += PIXEL)
-            p[0] = p[1] = p[2] = 0.299f * p[0] + 0.587f * p[1] + 0.114f * p[2];
 }
 
 NOINLINE void filter_band(const convlet_resize_job *job, float *const rows[BAND_ROWS]) {

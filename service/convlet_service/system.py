@@ -30,10 +30,10 @@ def empty_file() -> int:
 def return_freed_memory() -> None:
     """Stops glibc from keeping as much heap as the largest image ever needed.
 
-    Blocks the size of a webcam frame still come from the heap, where they cost no page faults.
+    Blocks up to a 1080p NV12 frame still come from the heap, where they cost no page faults.
     """
     if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
-        mallopt(_M_MMAP_THRESHOLD, 2 * MIB)
+        mallopt(_M_MMAP_THRESHOLD, 4 * MIB)
         mallopt(_M_TRIM_THRESHOLD, 8 * MIB)
         mallopt(_M_ARENA_MAX, 1)
 

@@ -35,7 +35,7 @@ class TestAgainstOpenCV:
         preprocess = Preprocess((62, 90), channels=channels, layout="nhwc")
         assert difference(format, 90, 62, preprocess) <= 1
 
-    @pytest.mark.parametrize("size", [(2, 2), (200, 30), (30, 200)])
+    @pytest.mark.parametrize("size", [(2, 2), (600, 30), (30, 600)])
     @pytest.mark.parametrize("resize", ["stretch", "pad", 20])
     def test_resized(self, format, size, resize):
         preprocess = Preprocess((17, 19), resize, "bicubic", layout="nhwc")

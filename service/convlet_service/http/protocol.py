@@ -7,7 +7,7 @@ from http import HTTPStatus
 from typing import Any
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
-from uvicorn.protocols.http.flow_control import FlowControl
+from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT, FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from convlet_service.errors import Refusal
@@ -156,6 +156,9 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def on_body(self, body: bytes) -> None:
         self._unexplained = 0
+        if self._body_left and len(body) > HIGH_WATER_LIMIT and not self.cycle.body:
+            # A large piece then passes through as it is. A bytearray would copy it in and out.
+            self.cycle.body = b""  # type: ignore[assignment]
         self._body_left = max(0, self._body_left - len(body))
         super().on_body(body if self._wants_body else b"")
 
