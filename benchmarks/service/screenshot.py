@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 from tests.service.harness import Server
 
@@ -23,7 +23,7 @@ def main(photo: Path) -> None:
         for _ in range(100):
             server.classify(photo.read_bytes())
         page.set_input_files("#file", photo)
-        page.wait_for_timeout(1000)
+        expect(page.locator("#seen-note")).to_contain_text("Red is", timeout=60_000)
         page.dispatch_event("#model", "change")  # again, now that the browser is at rest
         page.wait_for_timeout(1000)
         page.screenshot(path="docs/images/page.png", full_page=True)

@@ -171,7 +171,7 @@ def test_quantised_channels_last_model(data):
 
 
 def test_schemathesis_finds_no_server_error(server, tmp_path):
-    config = '[parameters]\n"path.model" = "tiny"\n"path.id" = "tiny"\n'
+    config = '[parameters]\n"path.model" = "tiny"\n"path.id" = "tiny"\n"query.model" = "tiny"\n'
     (tmp_path / "schemathesis.toml").write_text(config)
     checks = "not_a_server_error,response_schema_conformance,content_type_conformance"
     command = [sys.executable, "-c", "from schemathesis.cli import schemathesis as main; main()"]
@@ -186,3 +186,5 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
     assert run.returncode == 0, run.stdout + run.stderr
     statuses = [line["status"] for line in server.log() if "status" in line]
     assert len(statuses) > 200 and max(statuses) < 500
+    paths = {line.get("path") for line in server.log() if line.get("status") != 405}
+    assert paths >= {"/classify", "/classify/batch", "/embed", "/explain"}

@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from PIL import Image
 
+from benchmarks.service.inputs import QUANTIZED_MOBILENET
+from benchmarks.service.insight import corners_found
 from tests.image.samples import FORMS, turned
 from tests.service.clients import assert_refused, label
 from tests.service.harness import Server
@@ -64,3 +66,22 @@ def test_every_convolution_is_timed_and_the_layers_add_up(resnet, data):
     share = sum(sample.value for sample in sums) / inference
     print(f"the layers are {share:.1%} of the inference stage")
     assert 0.95 <= share <= 1
+
+
+def test_a_region_gets_the_answer_of_the_clients_own_crop(resnet, data):
+    with Image.open(data / "photos/clear/dog.jpg") as file:
+        photo = file.resize((400, 300))
+    for x, y, width, height in ((31, 17, 201, 201), (120, 40, 280, 150)):
+        own = turned(photo.crop((x, y, x + width, y + height)), "PNG", 1)
+        [expected] = resnet.classify(own, top_k=1, crop="0,0,999,999").json()["predictions"]
+        for turn in range(1, 9):
+            crop = f"{x},{y},{width},{height}"
+            answer = resnet.classify(turned(photo, "PNG", turn), top_k=1, crop=crop).json()
+            assert answer["predictions"] == [pytest.approx(expected, abs=1e-4)]
+
+
+def test_the_heat_maps_peak_lies_on_the_subject(resnet, data):
+    photo = data / "photos/clear/dog.jpg"
+    assert corners_found(resnet, photo) == 4
+    with Server("--model", data / QUANTIZED_MOBILENET, "--labels", "imagenet") as mobilenet:
+        assert corners_found(mobilenet, photo) == 4

@@ -90,10 +90,17 @@ class _Spreader:
 
     def _unpooled(self, node: Node) -> Tensor:
         """What a node pools, as a map."""
-        x, channels = node.inputs[0], node.output.size
-        pools = isinstance(node.op, ops.Reduce | ops.Pool | ops.Take)
-        if not pools or x.shape[-1] != channels:
-            raise NotPooled(f"{node.name} mixes the positions of its last map, not pools them")
+        x, channels = node.inputs[0], node.inputs[0].shape[-1]
+        source, count = self._producers.get(x), node.output.size // channels
+        takes = source and isinstance(source.op, ops.Take) and count <= _MOST_EXTRA_TOKENS
+        if source and takes and isinstance(node.op, ops.Reshape):  # DeiT's two tokens, side by side
+            each = self._unpooled(source)
+            return self._add(node, ops.Concat(3), [each] * count, (*each.shape[:3], x.size))
+        pools = isinstance(node.op, ops.Reduce | ops.Pool) and node.output.size == channels
+        if not (pools or (isinstance(node.op, ops.Take) and node.output.shape[-1] == channels)):
+            raise NotPooled(
+                f"{node.name} mixes the positions of its last map instead of pooling them"
+            )
         if isinstance(node.op, ops.Take):
             x = self._before_mixing(x)
         if x.quant:
@@ -109,7 +116,7 @@ class _Spreader:
         return self._add(node, ops.Reshape(), [x], (1, rows, columns, channels))
 
     def _before_mixing(self, x: Tensor) -> Tensor:
-        """A transformer's tokens after two thirds of its blocks, through its final normalisation.
+        """A transformer's tokens after three quarters of its blocks, finally normalised.
 
         Only the class token is trained to mean anything at the end, and the last blocks copy its
         verdict into every patch, the background too.
@@ -125,7 +132,7 @@ class _Spreader:
             if len(branches := [t for t in order if t in node.inputs and t.shape == x.shape]) != 2:
                 break
             stream.append(x := branches[0])  # the shortcut is the earlier
-        x = stream[len(stream) // 3]
+        x = stream[len(stream) // 4]
         for node in reversed(final):
             inputs = [x if tensor.data is None else tensor for tensor in node.inputs]
             x = self._add(node, node.op, inputs, x.shape)
