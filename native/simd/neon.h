@@ -18,7 +18,6 @@ INLINE vf v_min(vf a, vf b) { return vminq_f32(a, b); }
 INLINE vf v_max(vf a, vf b) { return vmaxq_f32(a, b); }
 #define v_larger v_max
 INLINE vf v_sqrt(vf x) { return vsqrtq_f32(x); }
-INLINE vf v_round(vf x) { return vrndnq_f32(x); }
 INLINE vi v_to_int(vf x) { return vcvtnq_s32_f32(x); }
 
 INLINE vf v_load_part(const void *p, int n) {
@@ -52,6 +51,8 @@ INLINE void v_store_halves(void *p, vf x) { vst1_f16(p, vcvt_f16_f32(x)); }
 /* Conversions take two turns of one pipe. Adding 1.5 * 2^23 takes one of either, and leaves a
  * number rounded in the low bits of its lane. These forms of bytes.h's functions rest on that. */
 #define ROUNDER 12582912.0f
+
+INLINE vf v_round(vf x) { return x + ROUNDER - ROUNDER; } /* callers stay below 2^22 */
 
 INLINE vf v_load_byte_steps(const void *p, int zero) {
     static const uint32x4_t spread = {0xffffff00, 0xffffff01, 0xffffff02, 0xffffff03};
@@ -108,7 +109,11 @@ INLINE void v_store_whole_byte_row(char *p, const vf *x, int count, int zero) {
 
 #include "neon_tiles.h"
 
-INLINE row_slice slice_load_word(const char *p) { return (row_slice){load_i32(p)}; }
+INLINE row_slice slice_load_word(const char *p) {
+    row_slice slice;
+    __asm__("ldr %s0, %1" : "=w"(slice) : "m"(*(const int32_t *)p));
+    return slice;
+}
 
 #define BY_LANE(i, instruction, kind)                                                              \
     switch (i) {                                                                                   \

@@ -62,7 +62,11 @@ INLINE vf v_accumulate(vf sum, vf a, vf b) {
 
 #include "neon_tiles.h"
 
-INLINE row_slice slice_load_word(const char *p) { return (row_slice)(vf){*(const real *)p}; }
+INLINE row_slice slice_load_word(const char *p) {
+    row_slice slice;
+    __asm__("ldr %h0, %1" : "=w"(slice) : "m"(*(const real *)p));
+    return slice;
+}
 
 /* A lane of halves can be read from the low sixteen registers only, and the rows fit there. */
 INLINE vf v_fma_word(vf sum, vf weights, row_slice row, int i) {
