@@ -1,4 +1,4 @@
-// What the four tests share. Their variables are listed in docs/deploy.md.
+// What the four tests share. Their variables are listed in docs/deploy.md and docs/recipes.md.
 import { check } from "k6";
 import encoding from "k6/encoding";
 import exec from "k6/execution";

@@ -109,3 +109,15 @@ def test_the_progress_bar_leaves_the_results_in_their_file(colours, photos):
     shown = os.read(screen, 1 << 16)
     os.close(screen), os.close(terminal)
     assert len(run.stdout.splitlines()) == 2 and b"2/2" in shown
+
+
+def test_an_interrupted_embed_keeps_its_work_and_the_older_file(colours, photos, tmp_path):
+    (out := tmp_path / "index.npz").write_text("older")
+    command = [sys.executable, "-m", "convlet_service", "embed", "a", "broken.png", "-"]
+    pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([*command, "--model", colours, "--out", out], **pipes) as process:
+        assert b"broken.png" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert process.wait() == 130
+    with np.load(tmp_path / "index.partial.npz") as saved:
+        assert (list(saved["files"]), out.read_text()) == (NAMES[1:3], "older")

@@ -10,7 +10,7 @@ from PIL import Image
 from benchmarks.service.inputs import QUANTIZED_MOBILENET
 from benchmarks.service.insight import corners_found
 from tests.image.samples import FORMS, turned
-from tests.service.clients import assert_refused, label
+from tests.service.clients import RED, assert_refused, label
 from tests.service.harness import Server
 
 
@@ -85,3 +85,12 @@ def test_the_heat_maps_peak_lies_on_the_subject(resnet, data):
     assert corners_found(resnet, photo) == 4
     with Server("--model", data / QUANTIZED_MOBILENET, "--labels", "imagenet") as mobilenet:
         assert corners_found(mobilenet, photo) == 4
+
+
+def test_a_batch_may_ask_for_every_class(resnet):
+    crops = [f"{left},0,9,9" for left in range(20)]
+    answer = resnet.client.post(
+        "/classify/batch", content=RED, params={"crop": crops, "top_k": 9999}
+    )
+    assert [len(result["predictions"]) for result in answer.json()["results"]] == [1000] * 20
+    assert not resnet.samples("convlet_predictions_total")  # too many classes to count each

@@ -79,8 +79,8 @@ async def _classify_each(service: Service, upload: Upload[ClassifyParameters]) -
     """The results as JSON, which is a fraction of their size as objects, and can be counted."""
     options, reading, crops = upload.options, upload.reading, upload.reading.crops
     items = upload.call.images = max(len(upload.images), len(crops))
-    if (count := items * min(options.top_k, len(upload.version.labels()))) > _MOST_PREDICTIONS:
-        sentence = f"The answer would have {count} predictions, over the limit of "
+    if (asked := items * min(options.top_k, len(upload.version.labels()))) > _MOST_PREDICTIONS:
+        sentence = f"The answer would have {asked} predictions, over the limit of "
         raise Refusal("bad_request", f"{sentence}{_MOST_PREDICTIONS}. Lower top_k.")
     starts = range(0, len(crops), _REGIONS_PER_JOB)
     groups = [crops[start : start + _REGIONS_PER_JOB] for start in starts] or [()]
@@ -91,9 +91,11 @@ async def _classify_each(service: Service, upload: Upload[ClassifyParameters]) -
     ]
 
     def keep(number: int, outcome: tuple[EachClassified, Payload] | Refusal) -> bytes:
+        count = max(1, len(tasks[number][0].reading.crops))
         if isinstance(outcome, Refusal):
-            results = [outcome.body()] * max(1, len(tasks[number][0].reading.crops))
-            text = to_json(results)
+            text = to_json([outcome.body()] * count)
+        elif len(outcome[0].results) != count:
+            raise Refusal("internal_error", "A worker gave the wrong number of results.")
         else:
             text = to_json(list(map(described, outcome[0].results)))
         service.budget.hold(upload.call, len(text))

@@ -26,8 +26,8 @@ class Parameters(BaseModel):
     model: str = Field("", description="May be left out where there is a default or only one.")
     crop: str = Field(
         "",
-        description="A region, as `x,y,w,h` in pixels of the upright photo. The model sees all "
-        "of it.",
+        description="A region, as `x,y,w,h` in pixels of the upright photo. It replaces the "
+        "centre crop.",
     )
     frame: str = Field(
         "",
