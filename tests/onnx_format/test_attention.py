@@ -156,3 +156,13 @@ def test_a_transformer_is_written_and_read_back(tmp_path):
         write(prepare(formats.read(path)), written := tmp_path / f"{prepare.__name__}.onnx")
         assert_close(peer(written, x)[0], peer(path, x)[0])
         assert work(optimize(formats.read(written))).count("attention") == 2
+
+
+def test_attention_keeps_its_name_however_often_it_is_written(tmp_path):
+    path, names = transformer.write(tmp_path / "m.onnx"), []
+    for turn in range(3):
+        graph = simplify(formats.read(path))
+        names.append([node.name for node in graph.nodes if node.kind == "attention"])
+        write(graph, path := tmp_path / f"{turn}.onnx")
+    assert len(names[0]) == 2
+    assert names[0] == names[1] == names[2]

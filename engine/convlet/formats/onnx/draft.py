@@ -47,6 +47,7 @@ class Draft(LayoutBuilder):
         self.opset = opset
         self.batched = True  # so far, axis 0 of every tensor can count images
         self.names: dict[Tensor, str] = {}  # chosen by the caller; the others follow the layer
+        self.namesakes: dict[str, Tensor] = {}  # whose node gets a layer's name, if not the first
         self.constants: dict[str, Array] = {}  # the initializers, which `model` leaves out
         self._steps: dict[Tensor, _Step] = {}
         self._decoded: dict[Tensor, Tensor] = {}
@@ -132,6 +133,7 @@ class Draft(LayoutBuilder):
         layers: set[str] = set()
         for step in steps:
             own = step.layer and step.op_type not in _AUXILIARY and step.layer not in layers
+            own = own and self.namesakes.get(step.layer, step.output) is step.output
             name = _unique(step.layer if own else f"{step.layer}/{step.op_type}", layers)
             for index, tensor in enumerate(step.inputs):
                 if tensor not in names and tensor.data is not None:

@@ -189,6 +189,7 @@ class _Writer(Draft):
         y = self.add("Mul", [y, constant(op.scale)])
         masks = [self.decode(self.store(bias)) for bias in inputs[3:]]
         y = self.add("Softmax", [self.add("Add", [y, *masks]) if masks else y], axis=-1)
+        self.namesakes[self.layer] = y  # a reader names attention after its Softmax
         if any(m.data is None or np.isneginf(m.data).all(-1).any() for m in masks):
             y = self.add("Where", [self.add("IsNaN", [y]), constant(0), y])
         y = self.matmul(Value.of(y), v, False, (*q.shape[:3], v.shape[3]))
