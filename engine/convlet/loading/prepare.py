@@ -64,10 +64,16 @@ def prepare_source(source: Source, wanted: Sequence[str] = (), features: bool = 
 
 
 def prepare_graph(graph: Graph, recipe: Recipe) -> Prepared:
-    """An optimised graph for the CPU, which is needed only once and so stays out of the cache."""
-    cpu, choices = backends.for_device("cpu"), NO_OPTIONS.choices()
-    plan = _in_memory(lambda file: cpu.compile(graph, file, choices, {}))
-    return _prepared(plan, recipe)
+    """An optimised graph for the CPU, which is needed only once and so stays out of the cache.
+
+    Consumes `graph`, so that its weights are gone before the plan's are mapped.
+    """
+
+    def write(file: BinaryIO) -> None:
+        backends.for_device("cpu").compile(graph, file, NO_OPTIONS.choices(), {})
+        graph.nodes.clear()
+
+    return _prepared(_in_memory(write), recipe)
 
 
 def reopen(info: ModelInfo, descriptor: int) -> Prepared:

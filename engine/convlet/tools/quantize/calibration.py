@@ -77,7 +77,9 @@ def simplified(graph: Graph) -> Graph:
 def runner_for(graph: Graph, recipe: Recipe, tensors: Sequence[Tensor]) -> Runner:
     """Gives these tensors, as floats. Consumes `graph`."""
     graph.named = {str(index): Value.of(tensor) for index, tensor in enumerate(tensors)}
-    return Runner(prepare_graph(optimize(graph, list(graph.named)), recipe))
+    optimized = optimize(graph, list(graph.named))
+    graph.nodes = []  # or the caller's name for it would keep the weights
+    return Runner(prepare_graph(optimized, recipe))
 
 
 def _observe(runner: Runner, x: Array, seen: Sequence[Statistics]) -> list[Array]:
