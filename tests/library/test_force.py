@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import convlet
-from convlet.loading import folder
+from convlet.loading import folder, staging
 from convlet.loading.prepare import prepare_source
 from convlet.loading.source import locate
 from convlet_service.core.models.folders import model_folders
@@ -49,7 +49,7 @@ def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(colours,
             lines = itertools.count()
 
             def trace(frame, event, _, lines=lines, step=step):
-                if frame.f_code.co_name not in ("_staged", "_exchange"):
+                if frame.f_code.co_name not in ("_staged", "_publish", "_exchange"):
                     return None
                 if next(lines) == step:
                     signal.raise_signal(stop)
@@ -67,3 +67,19 @@ def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(colours,
         if finished:
             break
     assert seen == {"red", "green"}
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_write_clears_away_killed_writes_and_no_others(cli, colours, tmp_path):
+    models = tmp_path / "models"
+    with staging.beside(models / "slow") as live:
+        (live / "model.onnx").touch()
+        if not (child := os.fork()):
+            with staging.beside(models / "killed") as path:
+                (path / "model.onnx").touch()
+                signal.raise_signal(signal.SIGKILL)
+        os.waitpid(child, 0)
+        mine = tiny.write_folder(models / ".convlet-mine")
+        assert len(list(models.iterdir())) == 3
+        assert cli("add", colours, "--models", models)[0] == 0
+        assert set(models.iterdir()) == {live, mine, models / "colours"}

@@ -8,15 +8,14 @@ import re
 import shlex
 import shutil
 import unicodedata
-import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from convlet.errors import ConvletError
-from convlet.formats.identify import identify, weights_file
-from convlet.loading import label_files
+from convlet.formats.identify import identify, metadata_file, weights_file
+from convlet.loading import label_files, staging
 from convlet.loading import manifest as manifests
 from convlet.loading.info import ModelInfo
 from convlet.loading.manifest import Manifest
@@ -98,30 +97,32 @@ def writing(
 def _staged(folder: Path, replace: bool) -> Iterator[Draft]:
     check_free(folder, replace)
     given, folder = folder, Path(os.path.realpath(folder))  # a link goes on pointing at it
-    staging = folder.with_name(f".convlet-{uuid.uuid4().hex[:12]}")
     try:
-        staging.mkdir(parents=True)
-        yield (draft := Draft(staging))
-        prepare(staging)
-        _flush(staging)
-        check_free(folder, replace)
-        if replace and is_taken(folder):
-            # The old model goes straight to where it stays, so that nothing can clear it away.
-            kept = staging.rename(_place_to_keep(folder))
-            try:
-                _exchange(kept, folder)
-            except OSError:
-                kept.rename(staging)
-                raise
-            words = ["convlet", "add", kept, "--models", folder.parent, "--id", folder.name]
-            draft.undo = shlex.join([*map(str, words), "--force"])
-        else:
-            staging.rename(folder)
-        draft.path = given
+        with staging.beside(folder) as path:
+            yield (draft := Draft(path))
+            prepare(path)
+            _flush(path)
+            draft.undo = _publish(path, folder, replace)
+            draft.path = given
     except OSError as error:
         raise ConvletError(f"cannot write {folder}: {error.strerror or error}") from None
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _publish(draft: Path, folder: Path, replace: bool) -> str | None:
+    """Gives the command that brings back the model that was there."""
+    check_free(folder, replace)
+    if not (replace and is_taken(folder)):
+        draft.rename(folder)
+        return None
+    # The old model goes straight to where it stays, so that nothing can clear it away.
+    kept = draft.rename(_place_to_keep(folder))
+    try:
+        _exchange(kept, folder)
+    except OSError:
+        kept.rename(draft)
+        raise
+    words = ["convlet", "add", kept, "--models", folder.parent, "--id", folder.name, "--force"]
+    return shlex.join(map(str, words))
 
 
 def _place_to_keep(folder: Path) -> Path:
@@ -193,10 +194,11 @@ def _files_to_copy(source: Source) -> tuple[dict[str, Path], str | None]:
     if source.pinned:
         return {}, None
     if not source.is_checkpoint:
-        weights = weights_file(path, identify(path), source.weights)
-        if weights:
+        kind = identify(path)
+        if weights := weights_file(path, kind, source.weights):
             name = weights.name if weights.name != path.name else f"{path.name}.weights"
-            return {path.name: path, name: weights}, name
+            described = {file.name: file} if (file := metadata_file(path, kind)) else {}
+            return {path.name: path, name: weights, **described}, name
     # ONNX finds its external data by relative path.
     files = [file for file in source.files() if file not in source.configuration]
     return {str(file.relative_to(path.parent)): file for file in files}, None
