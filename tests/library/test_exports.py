@@ -13,7 +13,7 @@ from onnx import helper
 
 import convlet
 from convlet import ConvletError
-from convlet.loading import recipe
+from convlet.loading import manifest, recipe
 from convlet.loading.labels import imagenet_names
 from tests import tiny
 from tests.formats.small import ncnn_model
@@ -69,6 +69,7 @@ def test_an_ncnn_folder_from_ultralytics_is_a_model(add, tmp_path):
     (folder / "metadata.yaml").write_text(yaml.safe_dump(ULTRALYTICS))
     assert add(folder)[1]["resize"] == "fill"
     assert add.model.classify(WHITE) == convlet.load(folder).classify(WHITE)
+    assert (tmp_path / "added/metadata.yaml").read_text() == (folder / "metadata.yaml").read_text()
 
 
 @pytest.mark.parametrize(("task", "word"), [("detect", "detector"), ("segment", "segmenter")])
@@ -204,10 +205,13 @@ def test_a_model_without_a_head_is_added_to_embed(add, tmp_path):
 @pytest.mark.parametrize(
     "names", [("1. a", "2. b", "3. c"), ("c,2", "a,0", "b,1"), ('"a"', "b", "c")]
 )
-def test_names_that_an_earlier_release_wrote_stay_whole(add, colours, tmp_path, names):
+def test_names_that_an_earlier_release_wrote_stay_whole(add, colours, tmp_path, caplog, names):
     add(colours)
+    file = tmp_path / "added/model.toml"
+    file.write_text(file.read_text().replace(manifest.ANY_LABELS, ""))
     (tmp_path / "added/labels.txt").write_text("\n".join(names) + "\n")
     assert convlet.load(tmp_path / "added").labels == names
+    assert ("looks like a table" in caplog.text) == (names[0] == "c,2")
     shutil.copytree(tmp_path / "added", tmp_path / "old")
     add(tmp_path / "old")
     assert add.model.labels == names
@@ -234,3 +238,10 @@ def test_copy_needs_no_hub_afterwards(add, tmp_path, monkeypatch):
 def test_published_forms(add, data, file):
     add(data / "exports" / file)
     assert add.model.labels == NAMES
+
+
+@pytest.mark.parametrize("text", ["fly,2\nant,0\nbee,1", "fly: 2\nant: 0\nbee: 1"])
+def test_a_table_may_be_pasted_into_a_new_folder(add, colours, tmp_path, text):
+    add(colours)
+    (tmp_path / "added/labels.txt").write_text(text)
+    assert convlet.load(tmp_path / "added").labels == NAMES

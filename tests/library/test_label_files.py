@@ -140,4 +140,4 @@ def test_any_names_survive_being_written(tmp_path_factory, names):
     file, text = label_files.dumps(names)
     path = tmp_path_factory.getbasetemp() / file
     path.write_text(text, encoding="utf-8")
-    assert label_files.read(path) == label_files.read(path, written=True) == tuple(names)
+    assert label_files.read(path) == label_files.read(path, plain=True) == tuple(names)

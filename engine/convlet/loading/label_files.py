@@ -1,9 +1,12 @@
 """Class names, from files as people save them."""
 
 import csv
+import functools
 import json
+import logging
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from convlet.errors import ConvletError
@@ -19,16 +22,32 @@ _JSON = re.compile(r'\s*(\[\s*["\[]|\{)')
 _LITERAL = re.compile(r"""\s*(?:\w+ ?= ?)?(\{|[\[(]\s*(?:["'\[({]|\d+,))""")
 
 
-def read(path: Path, written: bool = False) -> tuple[str, ...]:
-    """`written` says that a Convlet wrote the file.
+def read(path: Path, plain: bool = False) -> tuple[str, ...]:
+    """`plain` is for a file that an earlier release wrote.
 
-    Earlier releases knew fewer forms, so their "1. ant" or "fly,2" is the whole name of a class.
+    Those knew fewer forms, so their "1. ant" or "fly,2" is the whole name of a class.
     """
     text = read_text(path)
     try:
-        return _plain(text) if written else parse(text, path.suffix.lower())
+        return _whole_lines(path, text) if plain else parse(text, path.suffix.lower())
     except ConvletError as error:
         raise ConvletError(f"{path}: {error}") from None
+
+
+@functools.lru_cache(maxsize=16)  # one warning is enough
+def _whole_lines(path: Path, text: str) -> tuple[str, ...]:
+    """The file cannot show whether a table has since been pasted over the names."""
+    lines = _plain(text)
+    with suppress(ConvletError):
+        if not all(name in line for name, line in zip(parse(text), lines, strict=False)):
+            logging.getLogger("convlet").warning(
+                "%s looks like a table, but this folder is from an earlier release, in which each "
+                "line is a whole name: class 0 is %.60r. If it is a table, give the file another "
+                "name, also in model.toml.",
+                path,
+                lines[0],
+            )
+    return lines
 
 
 def parse(text: str, suffix: str = "") -> tuple[str, ...]:

@@ -15,6 +15,9 @@ from convlet.system.text import read_text
 FILE_NAME = "model.toml"
 FORMAT = 1
 HUB_PREFIX = "hf:"
+# It marks a folder whose labels.txt was not written for a plain reading. Earlier releases would
+# refuse a new key, and they pass over a comment.
+ANY_LABELS = "# The label file may have any form that Convlet reads."
 
 # Every load option is a key as well.
 _KEYS = {
@@ -41,7 +44,7 @@ class Manifest:
     options: LoadOptions = NO_OPTIONS
     output: str | None = None
     preprocess: Mapping[str, Any] = field(default_factory=dict)  # its keys that are no options
-    own_labels: Path | None = None  # the label file, if a Convlet wrote it along with this manifest
+    plain_labels: Path | None = None  # the label file, if an earlier release wrote it
     bare: bool = False  # there is no model.toml: the model was named by its own file or folder
 
     def preprocess_table(self) -> dict[str, Any]:
@@ -56,8 +59,9 @@ class Manifest:
 
 
 def read(path: Path) -> Manifest:
+    text = read_text(path)
     try:
-        table = tomllib.loads(read_text(path))
+        table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise ConvletError(f"{path} is not valid TOML: {error}") from None
     # First, since a newer format may well have keys that this one lacks.
@@ -81,7 +85,7 @@ def read(path: Path) -> Manifest:
         options.with_paths(path.parent.joinpath),
         table.get("output"),
         {key: value for key, value in preprocess.items() if key not in OPTIONS},
-        path.with_name("labels.txt") if written else None,
+        path.with_name("labels.txt") if written and ANY_LABELS not in text else None,
     )
 
 
@@ -96,7 +100,8 @@ def dumps(manifest: Manifest) -> str:
         "output": manifest.output,
         "preprocess": _plain(manifest.preprocess_table()),
     }
-    return tomli_w.dumps(_plain(table))
+    mark = f"{ANY_LABELS}\n" if table.get("labels") == "labels.txt" else ""
+    return mark + tomli_w.dumps(_plain(table))
 
 
 def _plain(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -174,7 +174,7 @@ def _labels(manifest: Manifest, facts: Facts) -> tuple[str, ...]:
         return ("background",) * (outputs - 1000) + imagenet_names()
     names = tuple(facts.metadata.labels or ())
     if given:
-        names = label_files.read(Path(given), written=given == manifest.own_labels)
+        names = label_files.read(Path(given), plain=given == manifest.plain_labels)
     if fit(len(names), outputs):
         return names
     if not given:
