@@ -214,6 +214,7 @@ typedef struct {
 typedef struct {
     int32_t kernel, tasks;
     convlet_element real; /* what the kernel computes in */
+    int32_t has_halves;   /* whether any of its views is of float16 */
     int32_t layers[3];    /* which layer each phase's time goes to, or -1 */
     union {
         convlet_conv conv;
@@ -263,7 +264,7 @@ convlet_pool *convlet_pool_new(void);
 void convlet_pool_free(convlet_pool *pool);
 int64_t convlet_control_bytes(int steps, int threads);
 
-/* Gives 1 if a result overflowed its type on a CPU with float16 arithmetic, and otherwise 0. */
+/* Gives 1 if a result overflowed in a step that `has_halves`, and otherwise 0. */
 int convlet_run(convlet_pool *pool, const convlet_job *job);
 
 void convlet_resize(int isa, const convlet_resize_job *job);

@@ -126,12 +126,15 @@ void KERNEL(block)(const convlet_step *step, int task, worker *self) {
     char *ring = scratch(self, block->ring_at);
     uint64_t clock = ticks();
 
+    bool first_task = self->previous < 0; /* of this thread, in this step */
+    bool has_strip_above = top > 0 && self->previous == task - 1;
+    bool still_staged = strips == 1 && !first_task; /* only the channels differ */
     row_range rows = rows_needed(w, top, bottom);
-    if (self->previous < 0)
+    if (first_task)
         pad_ring(block, ring);
-    else if (top > 0 && self->previous == task - 1)
+    if (has_strip_above)
         rows.first = max(rows.first, rows_needed(w, top - block->strip, top).end);
-    if (expands && rows.first < rows.end && (strips > 1 || self->previous < 0))
+    if (expands && rows.first < rows.end && !still_staged)
         stage_expansion(block, rows, self);
     depthwise_strip strip = {.rows = scratch(self, block->rows_at), .top = top, .bottom = bottom};
     index_rows(block, top, bottom, scratch(self, block->rows_at));

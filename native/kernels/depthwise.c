@@ -107,7 +107,7 @@ static slider *choose_slider(const convlet_block *block) {
 
 /* One row of one plane, as `slide` left it in the buffer. */
 typedef struct {
-    const vf *sums;       /* with room for a whole last group of TOGETHER */
+    const vf *sums;       /* and then zeros, up to a whole last group of TOGETHER */
     const float *factors; /* one for each pixel, or NULL */
     vf scale;
     char *out;
@@ -127,7 +127,7 @@ INLINE vtotal finish_row(row_kind row_kind, int kind, const convlet_block *block
     for (int x = 0; x < width; x += TOGETHER) {
         vf values[TOGETHER];
         EACH(i, TOGETHER) {
-            values[i] = row_kind == PLAIN || x + i < width ? row.sums[x + i] : v_splat(0);
+            values[i] = row.sums[x + i];
             if (row_kind == GENERAL && row.factors && x + i < width)
                 values[i] *= v_splat(row.factors[x + i]);
             if (row_kind == GENERAL)
@@ -162,6 +162,9 @@ static void slide_and_finish(slider *run, const sweep *direct, int channel,
     buffered.rows = 1, buffered.element = REAL, buffered.clamps = false;
     buffered.out = scratch(self, block->buffer_at), buffered.out_stride = VECTOR_BYTES;
     buffered.out_step = (w->out_width + TOGETHER) * VECTOR_BYTES;
+    for (ptrdiff_t plane = 0; plane < direct->planes; plane++)
+        EACH(i, TOGETHER - 1)
+            ((vf *)(buffered.out + plane * buffered.out_step))[w->out_width + i] = v_splat(0);
     for (ptrdiff_t y = 0; y < direct->rows; y++, buffered.source.rows += w->stride_h) {
         run(w, &buffered);
         const float *factors = constant(self, block->factors);

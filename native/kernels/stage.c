@@ -204,7 +204,7 @@ static void scale_padded_copy(const convlet_conv *conv, const char *in, int firs
     int32_t *rows = scratch(self, conv->rows_at);
     float *scales = scratch(self, conv->row_facts_at);
     for (int i = 0; i < count; i++)
-        rows[i] /= 2, scales[i] = step;
+        rows[i] /= 2, scales[i] = step; /* every offset halves with the elements */
 }
 #endif
 

@@ -69,7 +69,7 @@ static void run_step(const convlet_job *job, int index, kernel *run, int thread,
         }
     }
     if (count) {
-        if (take_overflow())
+        if (take_overflow() && step->has_halves)
             atomic_store_explicit(&progress->overflowed, true, memory_order_relaxed);
         for (int phase = 0; phase < 3 && step->layers[1] >= 0; phase++)
             atomic_fetch_add_explicit(&progress->ticks[phase], self->ticks[phase],

@@ -129,7 +129,7 @@ def test_a_fast_plan_is_close_to_the_exact_one_and_no_larger(zoo, name):
         Context().run(plan, x, threads).outputs[0]
         for plan, threads in ((exact, 1), (fast, 1), (fast, 3))
     )
-    assert_close(actual, expected, 1e-2 if fast.halves else 3e-3)
+    assert_close(actual, expected, 1e-2 if fast.layers[0].precision == "fp16" else 3e-3)
     assert np.array_equal(actual, threaded)
     assert fast.weight_bytes <= exact.weight_bytes
     weighted = [[layer.name for layer in plan.layers if layer.flops] for plan in (exact, fast)]

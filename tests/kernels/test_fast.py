@@ -289,3 +289,41 @@ def test_values_that_would_fade_or_swell_stay_in_floats(tolerance, factors):
     graph = optimize(case.finish({"y": y}))
     actual = run(compile_in_memory(graph, precision="fast"), case.values)
     assert_close(actual, reference.run(graph, case.values)[0], max(tolerance, 1e-3))
+
+
+@pytest.mark.parametrize("staging", [Staging.DIRECT, Staging.IM2COL])
+@pytest.mark.parametrize("factor", [1e2, 1e5, 1e9])
+def test_a_huge_input_with_tiny_weights_does_not_drown_the_others(
+    format, tolerance, factor, staging
+):
+    case = fast((1, 3, 3, 50))
+    weights = case.normal(20, 1, 1, 50) / 7
+    case.values[..., 3] *= factor
+    weights[..., 3] /= factor
+    try:
+        choose = narrow(format, GemmSchedule, staging=staging)
+        case.check(case.conv(case.x, weights), choose, tolerance=tolerance)
+    except ConvletError as error:
+        assert format.code == F16 and factor > 1e4 and "65504" in str(error)
+
+
+def test_a_gate_before_a_first_layer_is_not_lost(tolerance):
+    case = fast((1, 8, 8, 3))
+    gated = case.binary("mul", case.x, case.unary(case.reduce(case.x, "mean", (1, 2)), "sigmoid"))
+    case.check(case.random_conv(gated, 9), tolerance=tolerance)
+
+
+def test_a_deep_expansion_does_not_depend_on_the_threads(format, tolerance):
+    case = fast((1, 16, 1, 1024))
+    y = case.random_conv(case.random_conv(case.x, 16), 16, (3, 1), groups=16, padding=(1, 0, 1, 0))
+    plan = case.check(y, narrow(format, BlockSchedule, strip=1), tolerance=tolerance)
+    first, *others = (run(plan, case.values, threads) for threads in (1, 2, 16))
+    assert all(np.array_equal(first, other) for other in others)
+
+
+def test_an_overflow_in_floats_is_not_blamed_on_halves():
+    case = fast((1, 2, 2, 8))
+    lowest = np.full(8, np.finfo(np.float32).min)
+    masked = case.binary("add", case.binary("min", case.x, lowest), lowest)
+    graph = optimize(case.finish({"masked": masked, "y": case.random_conv(case.x, 8)}))
+    assert np.isneginf(run(compile_in_memory(graph, precision="fast"), case.values)).all()

@@ -46,6 +46,7 @@ class _Step(NamedTuple):
         return {
             "kernel": KERNELS.index(self.kernel),
             "real": ELEMENT_CODES[self.real],
+            "has_halves": any(v.element == Element.FLOAT16 for v in steps.views(self.arguments)),
             "tasks": self.tasks,
             "layers": [*self.layers, -1, -1][:3],
             type(self.arguments).__name__.lower(): steps.initializer(self.arguments),
@@ -114,7 +115,6 @@ class Assembler:
         program = {
             "steps_at": self.constant(np.frombuffer(ffi.buffer(structs), np.uint8)),
             "step_count": len(structs),
-            "halves": any(step.real == Element.FLOAT16 for step in self._steps),
             "scratch_bytes": self._scratch_bytes,
             "output_offsets": [view.fields()["offset"] for view in outputs],
         }

@@ -36,7 +36,7 @@ class Context:
         job.isa, job.steps, job.constants = plan.isa_index, plan.steps, plan.constants
         job.layer_count, job.seconds = len(seconds), ffi.from_buffer("double[]", seconds)
         job.input = ffi.from_buffer(stored)
-        if lib.convlet_run(self._own_pool(), job) and plan.halves:
+        if lib.convlet_run(self._own_pool(), job):
             raise ConvletError(
                 'A value in this model passed 65504, the most that precision "fast" can hold on '
                 'this CPU. Use precision "exact".'

@@ -138,7 +138,8 @@ class _Units:
                 conv = replace(conv, source=before.inputs[0], picks=picks)
             case ops.Binary("mul", ops.IDENTITY) if op.pointwise and self.only_for(x):
                 gate, image = sorted(before.inputs, key=lambda tensor: tensor.size)
-                floats = not x.quant and x.element == gate.element == image.element
+                elements = {t.element for t in (x, gate, image, node.output)}
+                floats = not x.quant and len(elements) == 1
                 if floats and image.shape == x.shape and gate.shape == (1, 1, 1, x.shape[3]):
                     conv = replace(conv, source=image, gate=gate)
         if not conv.plain:

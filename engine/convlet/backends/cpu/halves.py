@@ -21,7 +21,8 @@ HALF, FLOAT = Element.FLOAT16, Element.FLOAT32
 # around its typical or largest value.
 _SMALLEST, _LARGEST = 2.0**-8, 2.0**14
 _MOST_POOLED = 49  # taps of an average. A longer sum would lose too much
-_BOUNDED = ("sigmoid", "hard_sigmoid", "tanh", "erf", "exp", "softplus")
+# Functions whose results do not fade with their input.
+_ORDER_ONE = ("sigmoid", "hard_sigmoid", "tanh", "erf", "exp", "softplus")
 _GENTLE = (
     "clamp",
     "leaky_relu",
@@ -34,6 +35,16 @@ _GENTLE = (
     "gelu_tanh",
 )
 _MOVING = ops.Reshape | ops.Transpose | ops.Take | ops.Pad | ops.Concat
+# Their kernels take either type. Any other operator gets inputs of its output's type.
+_CONVERTING = (
+    ops.Unary
+    | ops.Binary
+    | ops.Convert
+    | ops.Reduce
+    | ops.Softmax
+    | ops.LayerNorm
+    | ops.LocalResponseNorm
+)
 
 
 def with_halves(graph: Graph, target: Target) -> Graph:
@@ -76,7 +87,7 @@ class _Rewriting:
     def _input(self, node: Node, index: int, half: bool) -> Tensor:
         x, op = node.inputs[index], node.op
         first_layer = isinstance(op, ops.Conv) and not op.depthwise and x.shape[-1] <= 4
-        takes_any = not isinstance(op, ops.Conv | ops.Pool | ops.MatMul | ops.Attention | _MOVING)
+        takes_any = isinstance(op, _CONVERTING)
         if x.data is None and (takes_any or (half and first_layer and index == 0)):
             return self._made.get(x, x)  # its kernel converts as it reads
         return self.as_type(x, HALF if half else FLOAT, node.name)
@@ -146,21 +157,22 @@ def _typical_sizes(graph: Graph) -> dict[Tensor, float]:
                 weights = op.weights.real()
                 gain = _root_mean_square(weights) * math.sqrt(weights[0].size)
                 size = math.hypot(first * gain, _root_mean_square(op.bias), *others)
-                size = 1 if op.activation.kind in _BOUNDED else size
+                size = 1 if op.activation.kind in _ORDER_ONE else size
             case ops.Binary("mul"):
                 size = first * others[0]
             case ops.Binary("div"):
                 size = first / others[0]
             case ops.LayerNorm() | ops.Softmax():
                 size = 1
-            case ops.Unary(kind) if kind in _BOUNDED:
+            case ops.Unary(kind) if kind in _ORDER_ONE:
                 size = 1
             case ops.Attention():
                 size = others[1]
             case _:
                 size = max([first, *others])
-        # Moderate gains do not pile up in a real network, where activations cut them back.
-        sizes[node.output] = max(size, 1e-30) if not 1 < size <= _LARGEST else 1
+        if 1 < size <= _LARGEST:
+            size = 1  # moderate gains do not pile up, since activations cut them back
+        sizes[node.output] = max(size, 1e-30)
     return sizes
 
 

@@ -14,6 +14,5 @@ class Plan(PlanFile):
         self.constants = native.ffi.from_buffer(self.memory)
         self.steps = native.ffi.cast("convlet_step *", self.constants + self.program["steps_at"])
         self.step_count: int = self.program["step_count"]
-        self.halves: bool = self.program["halves"]  # whether any step computes in float16
         self.scratch_bytes: int = self.program["scratch_bytes"]  # for each thread
         self.output_offsets: list[int] = self.program["output_offsets"]  # in the arena

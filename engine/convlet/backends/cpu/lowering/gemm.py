@@ -8,13 +8,14 @@ from convlet.backends.cpu import steps
 from convlet.backends.cpu.assembler import Assembler, Scratch
 from convlet.backends.cpu.fusion import Convolution
 from convlet.backends.cpu.lowering.packing import pack_panels, pad_axis
-from convlet.backends.cpu.lowering.scaling import scaled_weights
-from convlet.backends.cpu.memory import View, row_stride
+from convlet.backends.cpu.lowering.scaling import balancing_factors, scaled_weights
+from convlet.backends.cpu.memory import Buffer, View, row_stride
 from convlet.backends.cpu.number_formats import I8, SCALED_I16, NumberFormat
 from convlet.backends.cpu.scheduling.schedules import GemmSchedule, Staging, ceil_div
-from convlet.graph import Array
+from convlet.graph import Array, Element
 from convlet.graph import operators as ops
 from convlet.graph.arithmetic import as_int8, requantization
+from convlet.system.native import lib
 
 OVERREAD = 8  # bytes past its last element to which a GEMM may read a row
 
@@ -62,11 +63,18 @@ def conv_arguments(
     staged_at = scaled_at = scratch.take(staged + 2 * asm.target.vector_bytes)
     scaled_pitch = 0
     if format.code == SCALED_I16 and schedule.staging == Staging.STAGED:
-        taps //= 2  # the copy is scaled in place
+        taps //= 2  # the copy is scaled in place, and its offsets halve with its elements
     elif format.code == SCALED_I16:
         scaled_pitch = row_stride(format.vectors(conv.depth) * format.lanes * format.input.bytes)
         scaled_at = scratch.take(pixels * scaled_pitch)
 
+    gate = asm.view(conv.gate) if conv.gate else None
+    if (
+        format.code == SCALED_I16
+        and conv.plain
+        and window.kernel_h * window.kernel_w * op.groups == 1
+    ):
+        conv, gate = _balanced(asm, conv)
     matrix, header, row_sums = _matrix(conv, format, len(taps))
     packed = pack_panels(
         matrix.reshape(op.groups, conv.columns, -1),
@@ -88,7 +96,7 @@ def conv_arguments(
         ),
         out=out,
         residual=asm.view(conv.residual) if conv.residual else None,
-        gate=asm.view(conv.gate) if conv.gate else None,
+        gate=gate,
         activation=steps.Activation.of(op.activation, conv.node.output.quant),
         staging=schedule.staging,
         tap_count=len(taps),
@@ -106,6 +114,18 @@ def conv_arguments(
         outs_at=scratch.take(4 * pixels),
         row_facts_at=scratch.take(4 * pixels),
     )
+
+
+def _balanced(asm: Assembler, conv: Convolution) -> tuple[Convolution, View | None]:
+    """The same layer, with a constant gate if its inputs' weights differ widely."""
+    weights = conv.op.weights.values
+    factors = balancing_factors(weights.reshape(conv.outputs, -1))
+    if factors is None:
+        return conv, None
+    gate = View(
+        Buffer(factors.nbytes, lib.CONVLET_CONSTANTS, asm.constant(factors)), 0, Element.FLOAT32
+    )
+    return replace(conv, op=replace(conv.op, weights=ops.Weights(weights / factors))), gate
 
 
 def _window(conv: Convolution, source: View) -> steps.Window:

@@ -9,6 +9,7 @@ from convlet.system.native import lib
 
 # Measuring an input's length in floats is wrong by less than this, at any depth that is offered.
 _MEASURING_ERROR = 1.01
+_IMBALANCE = 16  # between inputs' weights, beyond which it is worth a multiply to even them out
 
 
 def scaled_weights(matrix: Array) -> tuple[Array, Array]:
@@ -24,3 +25,15 @@ def scaled_weights(matrix: Array) -> tuple[Array, Array]:
     step = np.maximum(step, np.finfo(np.float32).tiny)
     steps = matrix / step[..., None]
     return np.rint(steps, out=steps).astype(np.int16), step
+
+
+def balancing_factors(matrix: Array) -> Array | None:
+    """A power of two for each input, by which it is to be multiplied and its weights divided.
+
+    An input whose weights are tiny may be huge, and would leave the others of its row few steps.
+    After this, each input is as large as its share of the output. None if all are alike already.
+    """
+    sizes = np.maximum(matrix.max(0), -matrix.min(0)).astype(np.float64)
+    if sizes.max() <= _IMBALANCE * sizes.min():
+        return None
+    return np.exp2(np.rint(np.log2(np.maximum(sizes / sizes.max(), 2.0**-40)))).astype(np.float32)
