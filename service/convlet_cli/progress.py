@@ -24,6 +24,7 @@ def reporting(draw: bool = True, log: bool = True) -> Iterator[Progress]:
         *columns,
         console=stderr,
         transient=True,
+        redirect_stdout=False,
         auto_refresh=False,
         disable=not (draw and stderr.is_terminal),
     )

@@ -21,7 +21,7 @@ class Text:
     """For people. Errors are on standard error already."""
 
     def __init__(self) -> None:
-        self._out = sys.stdout  # taken now: a progress bar diverts it to the terminal
+        self._out = sys.stdout
 
     def add(self, image: str, predictions: Sequence["Prediction"], error: str | None) -> None:
         if error is None:

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 import tritonclient.http as triton
 from PIL import Image
@@ -188,3 +189,33 @@ def test_schemathesis_finds_no_server_error(server, tmp_path):
     assert len(statuses) > 200 and max(statuses) < 500
     paths = {line.get("path") for line in server.log() if line.get("status") != 405}
     assert paths >= {"/classify", "/classify/batch", "/embed", "/explain"}
+
+
+def test_a_model_offers_its_other_outputs(tmp_path):
+    folder = tiny.write_folder(tmp_path / "tiny")
+    model = onnx.load(folder / "tiny.onnx")
+    features = onnx.helper.make_tensor_value_info("features", onnx.TensorProto.FLOAT, ["batch", 8])
+    model.graph.output.insert(0, features)
+    onnx.save(model, folder / "tiny.onnx")
+    expected = np.pad(X.mean(axis=(2, 3)), ((0, 0), (0, 5)))
+    with (
+        Server("--models", tmp_path, workers=2) as server,
+        triton.InferenceServerClient(f"127.0.0.1:{server.port}") as client,
+    ):
+        listed = client.get_model_metadata("tiny")["outputs"]
+        assert [output["name"] for output in listed] == ["logits", "features"]
+        for count, binary in ((1, True), (2, True), (2, False)):
+            wanted = [
+                triton.InferRequestedOutput("features", binary),
+                triton.InferRequestedOutput("logits"),
+            ]
+            result = client.infer("tiny", [tensor(X[:count])], outputs=wanted)
+            assert_close(result.as_numpy("features"), expected[:count])
+            assert_close(result.as_numpy("logits"), LOGITS[:count])
+        assert len(client.infer("tiny", [tensor(X)]).get_response()["outputs"]) == 1
+        with pytest.raises(InferenceServerException, match="for the scores"):
+            client.infer(
+                "tiny",
+                [tensor(X)],
+                outputs=[triton.InferRequestedOutput("features", class_count=1)],
+            )

@@ -46,7 +46,9 @@ _INPUT = _object(
     data={"type": "array", "items": {}},
 )
 _OUTPUT = _object("name", name=_TEXT, parameters=_object(classification={"type": "integer"}))
-_REQUEST = _object("inputs", id=_TEXT, inputs=_one(_INPUT), outputs=_one(_OUTPUT))
+_REQUEST = _object(
+    "inputs", id=_TEXT, inputs=_one(_INPUT), outputs={"type": "array", "items": _OUTPUT}
+)
 _OPENAPI = {
     "requestBody": {"required": True, "content": {"application/json": {"schema": _REQUEST}}}
 }
@@ -109,8 +111,11 @@ def routes(service: Service) -> APIRouter:
     async def model_metadata(model: str, request: Request) -> Object:
         prepared = find(model, request).prepared
         inputs, outputs = (
-            [{"name": info.name, "datatype": datatype(info), "shape": [-1, *dims(info)]}]
-            for info in (prepared.input, prepared.outputs[0])
+            [
+                {"name": info.name, "datatype": datatype(info), "shape": [-1, *dims(info)]}
+                for info in infos
+            ]
+            for infos in ([prepared.input], prepared.outputs)
         )
         names = {"name": model, "versions": [prepared.version], "platform": "convlet"}
         return {**names, "inputs": inputs, "outputs": outputs}
@@ -131,7 +136,7 @@ def routes(service: Service) -> APIRouter:
             "backend": "convlet",
             "max_batch_size": service.settings.max_batch,
             "input": [{**_configured(prepared.input), "format": form}],
-            "output": [_configured(prepared.outputs[0])],
+            "output": [_configured(info) for info in prepared.outputs],
         }
 
     @for_model("POST", "/infer", openapi_extra=_OPENAPI)
@@ -169,7 +174,10 @@ async def _spread(
     service.budget.release(call)
     service.budget.hold(call, len(payload))
     ends = [0, *accumulate(split.sizes)]
-    tasks = [(InferItem(split.encoded), payload[start:end]) for start, end in pairwise(ends)]
+    tasks = [
+        (InferItem(split.encoded, split.outputs), payload[start:end])
+        for start, end in pairwise(ends)
+    ]
     wish = payload[ends[-1] :]
     payload.clear()
 
@@ -180,7 +188,7 @@ async def _spread(
         return outcome[1]
 
     outputs = b"".join([*await service.run_each(call, version, tasks, keep), wish])
-    return await service.run(call, version, Respond(len(tasks), encoding), outputs)
+    return await service.run(call, version, Respond(len(tasks), split.outputs, encoding), outputs)
 
 
 def _configured(info: TensorInfo) -> Object:

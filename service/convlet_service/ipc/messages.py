@@ -234,6 +234,7 @@ class Split:
 
     sizes: list[int]  # of the items
     encoded: bool  # they are image files, not tensors
+    outputs: list[int]  # which of the model's are wanted
 
 
 @dataclass(frozen=True)
@@ -255,18 +256,20 @@ class Infer(Task[Inferred]):
 
 @dataclass(frozen=True)
 class InferItem(Task[Done]):
-    """The payload is one item of a split batch, and the reply's is the model's output."""
+    """The payload is one item of a split batch, and the reply's is each wanted output."""
 
     reply = Done
     encoded: bool
+    outputs: list[int]
 
 
 @dataclass(frozen=True)
 class Respond(Task[Inferred]):
-    """The payload is that of the `Split`, with each item's output in its place."""
+    """The payload is that of the `Split`, with each item's outputs in its place."""
 
     reply = Inferred
     items: int
+    outputs: list[int]
     encoding: str
 
 

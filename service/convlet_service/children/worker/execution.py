@@ -87,11 +87,15 @@ class Execution:
         return x
 
     def run(self, x: Array) -> Array:
+        """The first output."""
+        return self.run_for_all(x)[0]
+
+    def run_for_all(self, x: Array) -> list[Array]:
         with self._cores.up_to(self._order.threads) as threads:
             self._lap("decode")
-            output = self._infer(x, threads)
+            outputs = self._infer(x, threads)
             self._lap("inference")
-        return output
+        return outputs
 
     def run_regions(self, photo: Photo) -> Iterator[Array | image.BadRegion]:
         """The output for each crop, from one decoding. Idle cores each take a region."""
@@ -105,7 +109,7 @@ class Execution:
             except image.BadRegion as error:
                 return error, 0, 0
             resized = time.perf_counter()
-            return self._infer(x, threads), resized - start, time.perf_counter() - resized
+            return self._infer(x, threads)[0], resized - start, time.perf_counter() - resized
 
         done = 0
         while done < count:
@@ -121,11 +125,11 @@ class Execution:
                 self._seconds["inference"] += running
                 yield output
 
-    def _infer(self, x: Array, threads: int) -> Array:
+    def _infer(self, x: Array, threads: int) -> list[Array]:
         result = self.runner.run(x, threads)
         if result.layer_seconds.size:
             self.layer_seconds.append(result.layer_seconds.tobytes())
-        return result.outputs[0]
+        return result.outputs
 
     def _next_image(self) -> None:
         """Starts the worker's time limit anew."""

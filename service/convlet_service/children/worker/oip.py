@@ -8,6 +8,7 @@ import json
 import math
 import struct
 import zlib
+from collections.abc import Sequence
 from itertools import accumulate
 from operator import mul
 from typing import Any, NamedTuple, TypeVar
@@ -34,10 +35,10 @@ _KINDS = {
 _LENGTH = struct.Struct("<I")
 
 
-class _Wish(NamedTuple):
-    """What a request asks of its response."""
+class _Wanted(NamedTuple):
+    """One output that a request asks for."""
 
-    id: str
+    output: int  # its place among the model's
     classes: int  # how many to name, or 0 for the tensor itself
     binary: bool
 
@@ -49,54 +50,61 @@ def infer(work: Execution, task: Infer, body: bytes) -> tuple[Inferred, bytes]:
         request, tail = _raw_request(work, body)
     else:
         request, tail = _parse(work, body, task.json_length), memoryview(body)[task.json_length :]
-    wish = _Wish(_get(request, "id", str, ""), *_wanted(request, prepared.outputs[0]))
-    if wish.classes and not prepared.recipe.labels:
+    id, wanted = _get(request, "id", str, ""), _wanted(request, prepared.outputs)
+    if any(each.classes for each in wanted) and not prepared.recipe.labels:
         raise Refusal("no_labels", prepared.recipe.no_labels)
     items, encoded = _inputs(work, _only(request, "inputs"), tail)
-    work.reserve(len(items) * _answer_memory(prepared.outputs[0], wish))
+    work.reserve(len(items) * _answer_memory(prepared.outputs, wanted))
+    chosen = [each.output for each in wanted]
     if len(items) == 1:
-        return _response(work, _run(work, items[0], encoded)[None], wish, task.encoding)
-    split = Split(list(map(len, items)), encoded)
-    return Inferred(*work.times(), 0, split), b"".join([*items, json.dumps(wish).encode()])
+        batches = [output[None] for output in _run(work, items[0], encoded, chosen)]
+        return _response(work, batches, id, wanted, task.encoding)
+    split = Split(list(map(len, items)), encoded, chosen)
+    return Inferred(*work.times(), 0, split), b"".join([*items, json.dumps([id, wanted]).encode()])
 
 
 def infer_item(work: Execution, task: InferItem, item: bytes) -> tuple[Done, bytes]:
-    output = _run(work, item, task.encoded)
-    return Done(*work.times()), output.tobytes()
+    outputs = _run(work, item, task.encoded, task.outputs)
+    return Done(*work.times()), b"".join(output.tobytes() for output in outputs)
 
 
 def respond(work: Execution, task: Respond, payload: bytes) -> tuple[Inferred, bytes]:
-    info = work.runner.prepared.outputs[0]
-    outputs = np.frombuffer(payload, info.dtype, task.items * math.prod(info.shape))
-    wish = _Wish(*json.loads(payload[outputs.nbytes :]))
-    work.reserve(task.items * _answer_memory(info, wish))
-    return _response(work, outputs.reshape(-1, *info.shape), wish, task.encoding)
+    infos = work.runner.prepared.outputs
+    item = np.dtype([(str(i), infos[i].dtype, infos[i].shape) for i in task.outputs])
+    items = np.frombuffer(payload, item, task.items)
+    id, fields = json.loads(payload[items.nbytes :])
+    wanted = [_Wanted(*each) for each in fields]
+    work.reserve(task.items * _answer_memory(infos, wanted))
+    return _response(work, [items[str(i)] for i in task.outputs], id, wanted, task.encoding)
 
 
-def _run(work: Execution, item: bytes, encoded: bool) -> Array:
+def _run(work: Execution, item: bytes, encoded: bool, chosen: list[int]) -> list[Array]:
     info = work.runner.prepared.input
     if encoded:
-        return work.run(work.read(work.admit(item)))
-    return work.run(np.frombuffer(item, info.dtype).reshape(info.shape))
+        outputs = work.run_for_all(work.read(work.admit(item)))
+    else:
+        outputs = work.run_for_all(np.frombuffer(item, info.dtype).reshape(info.shape))
+    return [outputs[index] for index in chosen]
 
 
 def _response(
-    work: Execution, outputs: Array, wish: _Wish, encoding: str
+    work: Execution, batches: list[Array], id: str, wanted: list[_Wanted], encoding: str
 ) -> tuple[Inferred, bytes]:
     prepared = work.runner.prepared
     response: Object = {"model_name": prepared.id, "model_version": prepared.version}
-    if wish.id:
-        response["id"] = wish.id
-    tensor, packed = _output(work.runner, outputs, wish.classes, wish.binary)
-    head = json.dumps({**response, "outputs": [tensor]}, separators=(",", ":")).encode()
-    whole = head + packed
+    if id:
+        response["id"] = id
+    outputs = [_output(work.runner, *pair) for pair in zip(batches, wanted, strict=True)]
+    response["outputs"] = [tensor for tensor, _ in outputs]
+    head = json.dumps(response, separators=(",", ":")).encode()
+    whole = b"".join([head, *(packed for _, packed in outputs)])
     if encoding:
         whole = zlib.compress(whole, 1, zlib.MAX_WBITS | (16 if encoding == "gzip" else 0))
-    return Inferred(*work.times(), len(head) if wish.binary else 0), whole
+    return Inferred(*work.times(), len(head) if any(each.binary for each in wanted) else 0), whole
 
 
 def _raw_request(work: Execution, body: bytes) -> tuple[Object, memoryview]:
-    """What a body with no JSON stands for: one item, and every output in binary."""
+    """What a body with no JSON stands for: one item, and the scores in binary."""
     work.reserve(3 * len(body))
     info = work.runner.prepared.input
     tensor: Object = {"name": info.name, "datatype": datatype(info), "shape": [1, *dims(info)]}
@@ -109,10 +117,13 @@ def _raw_request(work: Execution, body: bytes) -> tuple[Object, memoryview]:
     return {"inputs": [tensor], "parameters": {"binary_data_output": True}}, memoryview(body)
 
 
-def _answer_memory(info: TensorInfo, wish: _Wish) -> int:
+def _answer_memory(infos: Sequence[TensorInfo], wanted: list[_Wanted]) -> int:
     """For one item of the batch. A number in JSON, or a named class, is a Python object first."""
-    size = math.prod(info.shape)
-    return size * (24 if wish.binary or wish.classes else 100) + min(wish.classes, size + 1) * 250
+    total = 0
+    for output, classes, binary in wanted:
+        size = math.prod(infos[output].shape)
+        total += size * (24 if binary or classes else 100) + min(classes, size + 1) * 250
+    return total
 
 
 def _bad(sentence: str) -> Refusal:
@@ -145,24 +156,35 @@ def _only(request: Object, key: str) -> Object:
     raise _bad(f"'{key}' must hold exactly one tensor, as a JSON object.")
 
 
-def _check_name(tensor: Object, info: TensorInfo, role: str) -> None:
-    if (name := _get(tensor, "name", str)) != info.name:
-        raise _bad(f"The model has no {role} {quote(name)}. Its {role} is {info.name!r}.")
+def _place(tensor: Object, infos: Sequence[TensorInfo], role: str) -> int:
+    """Where the tensor's name stands among the model's inputs or outputs."""
+    names = [info.name for info in infos]
+    if (name := _get(tensor, "name", str)) not in names:
+        has = f"{role} is" if len(names) == 1 else f"{role}s are"
+        raise _bad(
+            f"The model has no {role} {quote(name)}. Its {has} {', '.join(map(repr, names))}."
+        )
+    return names.index(name)
 
 
-def _wanted(request: Object, info: TensorInfo) -> tuple[int, bool]:
-    """How many classes to name (0 for the tensor itself), and whether in binary."""
+def _wanted(request: Object, infos: Sequence[TensorInfo]) -> list[_Wanted]:
+    """A request that names no output gets the scores, which come first."""
     binary = _get(_get(request, "parameters", dict, {}), "binary_data_output", bool, False)
-    if not _get(request, "outputs", list, []):
-        return 0, binary
-    output = _only(request, "outputs")
-    _check_name(output, info, "output")
-    parameters = _get(output, "parameters", dict, {})
-    if "shared_memory_region" in parameters:
-        raise _bad("Shared memory is not supported. Ask for binary_data instead.")
-    if (classes := _get(parameters, "classification", int, 0)) < 0:
-        raise _bad(f"'classification' is {classes}, but it is a number of classes.")
-    return classes, _get(parameters, "binary_data", bool, binary)
+    wanted: list[_Wanted] = []
+    for output in _get(request, "outputs", list, []):
+        if not isinstance(output, dict):
+            raise _bad("Each of 'outputs' must be a JSON object.")
+        place, parameters = _place(output, infos, "output"), _get(output, "parameters", dict, {})
+        if any(each.output == place for each in wanted):
+            raise _bad(f"The output {infos[place].name!r} is asked for twice.")
+        if "shared_memory_region" in parameters:
+            raise _bad("Shared memory is not supported. Ask for binary_data instead.")
+        if (classes := _get(parameters, "classification", int, 0)) < 0:
+            raise _bad(f"'classification' is {classes}, but it is a number of classes.")
+        if classes and place:
+            raise _bad(f"'classification' is for the scores, which are {infos[0].name!r}.")
+        wanted.append(_Wanted(place, classes, _get(parameters, "binary_data", bool, binary)))
+    return wanted or [_Wanted(0, 0, binary)]
 
 
 def _inputs(work: Execution, tensor: Object, tail: memoryview) -> tuple[list[bytes], bool]:
@@ -187,7 +209,7 @@ def _inputs(work: Execution, tensor: Object, tail: memoryview) -> tuple[list[byt
 
 
 def _numbers(info: TensorInfo, tensor: Object, tail: memoryview) -> Array:
-    _check_name(tensor, info, "input")
+    _place(tensor, [info], "input")
     kind, shape, dtype = tensor["datatype"], tensor["shape"], np.dtype(info.dtype)
     if kind != datatype(info):
         raise _bad(f"The input is {quote(kind)}, but the model takes {datatype(info)} or BYTES.")
@@ -247,8 +269,8 @@ def _unbase64(data: list[Any]) -> list[bytes]:
         raise _bad("In JSON, each element of a BYTES input is an image in base64.") from None
 
 
-def _output(runner: Runner, batch: Array, classes: int, binary: bool) -> tuple[Object, bytes]:
-    info = runner.prepared.outputs[0]
+def _output(runner: Runner, batch: Array, wanted: _Wanted) -> tuple[Object, bytes]:
+    info, classes, binary = runner.prepared.outputs[wanted.output], wanted.classes, wanted.binary
     if not np.isfinite(batch).all():
         raise Refusal("not_a_number", "The model's output is not finite. Check the input's range.")
     tensor: Object = {"name": info.name}

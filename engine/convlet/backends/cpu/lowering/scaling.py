@@ -36,4 +36,5 @@ def balancing_factors(matrix: Array) -> Array | None:
     sizes = np.maximum(matrix.max(0), -matrix.min(0)).astype(np.float64)
     if sizes.max() <= _IMBALANCE * sizes.min():
         return None
-    return np.exp2(np.rint(np.log2(np.maximum(sizes / sizes.max(), 2.0**-40)))).astype(np.float32)
+    powers = np.rint(np.log2(np.maximum(sizes / sizes.max(), 2.0**-40)))
+    return np.asarray(np.exp2(powers), np.float32)
