@@ -25,7 +25,8 @@ LIBRARY = BUILD / "native" / "libconvlet.so"
 
 PACKAGES = (
     *("cffi", "huggingface-hub", "numpy", "onnx", "pillow", "platformdirs", "pyyaml"),
-    *("safetensors", "tflite", "tomli-w", "xxhash", "hypothesis", "pytest"),
+    *("safetensors", "tflite", "tomli-w", "xxhash"),
+    *("hypothesis", "opencv-python-headless<5", "pytest"),
     "ml-dtypes==0.5.4",  # 0.7 takes five seconds to import under emulation
 )
 PEERS = ("ai-edge-litert", "ncnn")
