@@ -48,7 +48,7 @@ _PRODUCT_ROWS = (24, 48, 96)
 
 _FFT_SIZES = (8, 16, 32, 64, 128, 256)
 _MAX_SCALED_DEPTH = 1 << 16  # a deeper sum leaves each of its values too few steps
-_SHALLOW_HALVES, _SHALLOW_HALF_GEMV = 768, 64  # deeper float16 sums are taken in parts
+_SHALLOW_HALVES, _SHALLOW_HALF_GEMV = 512, 64  # deeper float16 sums are taken in parts
 _EXACT_LIMITS = {4: 2**29, 6: 2**25}  # sums that survive the integer transform's scaling
 
 
