@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 from convlet.system import printable
-from convlet_cli import bench
+from convlet.tools import bench
 from tests import tiny
 
 CODE, SHOWN = "\x1b[2J\x9b", r"\x1b[2J\x9b"
@@ -16,8 +16,7 @@ CODE, SHOWN = "\x1b[2J\x9b", r"\x1b[2J\x9b"
 def names(tmp_path, monkeypatch):
     """A model, photos and a broken photo, with terminal codes in every name."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(bench, "_WARM_UP_SECONDS", 0)
-    monkeypatch.setattr(bench, "_SECONDS", 0)
+    monkeypatch.setattr(bench, "_TURN_SECONDS", 0)
     folder = tiny.write_folder(f"m{CODE}")
     (folder / "labels.txt").write_text(json.dumps([CODE + label for label in tiny.LABELS]))
     model = onnx.load(folder / "tiny.onnx")

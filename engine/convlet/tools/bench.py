@@ -29,7 +29,7 @@ class _Timing:
         x = noise(self.runner.prepared.input)
         self.runner.run(x, threads)  # takes the caches back from the other precision
         end = time.perf_counter() + _TURN_SECONDS
-        while (start := time.perf_counter()) < end:
+        while (start := time.perf_counter()) < end or not self.latencies:
             self.layer_seconds.append(self.runner.run(x, threads).layer_seconds)
             self.latencies.append(time.perf_counter() - start)
 
