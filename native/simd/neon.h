@@ -109,9 +109,9 @@ INLINE void v_store_whole_byte_row(char *p, const vf *x, int count, int zero) {
 
 #include "neon_tiles.h"
 
-INLINE row_slice slice_load_word(const char *p) {
+INLINE row_slice slice_load_word(const char *at, ptrdiff_t row) {
     row_slice slice;
-    __asm__("ldr %s0, %1" : "=w"(slice) : "m"(*(const int32_t *)p));
+    __asm__("ldr %s0, %1" : "=w"(slice) : "m"(*(const int32_t *)(at + row)));
     return slice;
 }
 
@@ -127,13 +127,13 @@ INLINE vf v_accumulate(vf sum, vf a, vf b) {
     return sum;
 }
 
-INLINE vf v_fma_word(vf sum, vf weights, row_slice row, int i) {
+INLINE vf v_fma_word(vf sum, vf weights, row_word row, int i) {
     BY_LANE(i, "fmla %0.4s, %1.4s, %2.s[%c3]", "w")
     return sum;
 }
 
 /* SMLAL reads its lane from the low sixteen registers only, and the rows fit there. */
-INLINE vi v_dot16_word(vi sum, vi weights, row_slice row, int i) {
+INLINE vi v_dot16_word(vi sum, vi weights, row_word row, int i) {
     BY_LANE(i, "smlal %0.4s, %1.4h, %2.h[%c4]", "x")
     BY_LANE(i, "smlal2 %0.4s, %1.8h, %2.h[%c5]", "x")
     return sum;
@@ -149,7 +149,7 @@ INLINE vi v_dot16_word(vi sum, vi weights, row_slice row, int i) {
 #endif
 #define I16_WORDS_PER_CYCLE 0.5f /* two instructions, on one pipe where floats have two */
 
-INLINE vi v_dot8_word(vi sum, vi weights, row_slice row, int i) {
+INLINE vi v_dot8_word(vi sum, vi weights, row_word row, int i) {
     BY_LANE(i, "sdot %0.4s, %1.16b, %2.4b[%c3]", "w")
     return sum;
 }
@@ -168,7 +168,7 @@ INLINE vi add_bytes(vi sum, int8x16_t x) { return vpadalq_s16(sum, vpaddlq_s8(x)
 INLINE int32_t sum_bytes(const char *p, int n) {
     int32x4_t sum = vdupq_n_s32(0);
     for (; n >= 16; n -= 16, p += 16)
-        sum = add_bytes(sum, (int8x16_t)slice_load(p));
+        sum = add_bytes(sum, (int8x16_t)slice_load(p, 0));
     for (; n > 0; n -= 4, p += 4)
         sum = add_bytes(sum, (int8x16_t)(int32x4_t){load_i32(p)});
     return vaddvq_s32(sum);

@@ -4,8 +4,13 @@
 /* A slice takes some forty cycles, and a line in that time is all that a board's memory gives. */
 #define MOST_PREFETCHES 1
 
-typedef int32x4_t row_slice;
-INLINE row_slice slice_load(const char *p) { return (row_slice)vld1q_s8((const int8_t *)p); }
+typedef int32x4_t row_slice, row_word;
+INLINE row_slice slice_load(const char *at, ptrdiff_t row) {
+    return (row_slice)vld1q_s8((const int8_t *)at + row);
+}
+
+/* It is the multiply that picks the word. */
+INLINE row_word slice_word(row_slice slice, int i) { return (void)i, slice; }
 
 /* Loads `count` vectors and steps past them, in one instruction where there is one. */
 #define v_load_next v_load_next

@@ -62,14 +62,14 @@ INLINE vf v_accumulate(vf sum, vf a, vf b) {
 
 #include "neon_tiles.h"
 
-INLINE row_slice slice_load_word(const char *p) {
+INLINE row_slice slice_load_word(const char *at, ptrdiff_t row) {
     row_slice slice;
-    __asm__("ldr %h0, %1" : "=w"(slice) : "m"(*(const real *)p));
+    __asm__("ldr %h0, %1" : "=w"(slice) : "m"(*(const real *)(at + row)));
     return slice;
 }
 
 /* A lane of halves can be read from the low sixteen registers only, and the rows fit there. */
-INLINE vf v_fma_word(vf sum, vf weights, row_slice row, int i) {
+INLINE vf v_fma_word(vf sum, vf weights, row_word row, int i) {
 #define FMLA(lane) WITH_LANE(lane, "fmla %0.8h, %1.8h, %2.h[%c3]", "x")
     switch (i) { FMLA(0) FMLA(1) FMLA(2) FMLA(3) FMLA(4) FMLA(5) FMLA(6) FMLA(7) }
     return sum;

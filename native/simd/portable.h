@@ -48,8 +48,8 @@ INLINE void v_narrow16(void *p, vi x) {
     memcpy(p, &shorts, sizeof shorts);
 }
 
-INLINE vi v_dot16(vi sum, vi weights, int32_t word) {
+INLINE vi v_dot16(vi sum, vi weights, vi word) {
     eight_shorts w = (eight_shorts)weights;
     vi first = {w[0], w[1], w[2], w[3]}, second = {w[4], w[5], w[6], w[7]};
-    return (vi)((vu)sum + (vu)(first * (int16_t)word) + (vu)(second * (word >> 16)));
+    return (vi)((vu)sum + (vu)(first * (int16_t)word[0]) + (vu)(second * (word[0] >> 16)));
 }

@@ -106,25 +106,7 @@ INLINE void v_load_next(vf *vectors, int count, const char **p) {
  * multiply by one, and otherwise broadcast straight from memory. */
 enum { SLICE_BYTES = 16 };
 #ifndef LANE_MULTIPLY
-typedef const char *row_slice;
-INLINE row_slice slice_load(const char *p) { return p; }
-INLINE row_slice slice_load_word(const char *p) { return p; }
-
-INLINE vf v_fma_word(vf sum, vf weights, row_slice row, int i) {
-    float word;
-    memcpy(&word, row + 4 * i, sizeof word);
-    return v_accumulate(sum, v_splat(word), weights);
-}
-
-INLINE vi v_dot16_word(vi sum, vi weights, row_slice row, int i) {
-    return v_dot16(sum, weights, load_i32(row + 4 * i));
-}
-
-#if I8_DEPTH_UNIT
-INLINE vi v_dot8_word(vi sum, vi weights, row_slice row, int i) {
-    return v_dot8(sum, weights, load_i32(row + 4 * i));
-}
-#endif
+#include "broadcast.h"
 #endif
 
 #endif

@@ -54,9 +54,9 @@ static inline int32_t emulated_sum(__m512i x) {
 /* Stands in for x86.h. */
 #define EMULATED_MULTIPLY_ADDS                                                                     \
     INLINE vf v_accumulate(vf sum, vf a, vf b) { return v_fma(a, b, sum); }                        \
-    INLINE vi v_dot16(vi sum, vi weights, int32_t word) {                                          \
-        return (vi)_mm512_dpwssd_epi32((__m512i)sum, _mm512_set1_epi32(word), (__m512i)weights);   \
+    INLINE vi v_dot16(vi sum, vi weights, vi word) {                                               \
+        return (vi)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)word, (__m512i)weights);             \
     }                                                                                              \
-    INLINE vi v_dot8(vi sum, vi weights, int32_t word) {                                           \
-        return (vi)_mm512_dpbusd_epi32((__m512i)sum, _mm512_set1_epi32(word), (__m512i)weights);   \
+    INLINE vi v_dot8(vi sum, vi weights, vi word) {                                                \
+        return (vi)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)word, (__m512i)weights);             \
     }

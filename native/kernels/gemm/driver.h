@@ -106,12 +106,12 @@ static int64_t NAMED(spin)(int rounds) {
     enum { CHAINS = 12 };
     static volatile vsum sink;
     vsum sums[CHAINS], input = sink;
-    row_slice slice = slice_load((const char *)&input);
+    row_word word = (row_word)input;
     EACH(i, CHAINS)
         sums[i] = sink;
     for (int round = 0; round < rounds; round++)
         EACH(i, CHAINS)
-            sums[i] = multiply_add(sums[i], sums[i], slice, 0);
+            sums[i] = multiply_add(sums[i], sums[i], word, 0);
     EACH(i, CHAINS)
         sink = sums[i];
     return (int64_t)rounds * CHAINS * LANES * WORD_PRODUCTS;

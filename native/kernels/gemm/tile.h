@@ -13,9 +13,10 @@ enum { SLICE_WORDS = SLICE_BYTES / WORD_BYTES };
 #ifndef multiply_row
 INLINE void multiply_row(vsum *sums, int slot, const vf *columns, int vectors, row_slice slice,
                          int word) {
+    row_word inputs = slice_word(slice, word);
     EACH(v, vectors) {
         PIN(sums[v], slot + v);
-        sums[v] = multiply_add(sums[v], (vsum)columns[v], slice, word);
+        sums[v] = multiply_add(sums[v], (vsum)columns[v], inputs, word);
     }
 }
 #endif
@@ -25,6 +26,9 @@ INLINE void multiply_words(tile sums, tile_shape shape, const row_slice *slices,
     EACH(word, words) {
         vf columns[MAX_VECTORS];
         load_columns(columns, shape.vectors, weights);
+        if (shape.rows > 1) /* or they would borrow the last sums' registers, by way of moves */
+            EACH(v, shape.vectors)
+                PIN(columns[v], shape.rows * shape.vectors + v);
         EACH(r, shape.rows)
             multiply_row(sums[r], r * shape.vectors, columns, shape.vectors, slices[r], word);
     }
@@ -47,13 +51,13 @@ INLINE void accumulate_run(tile sums, tile_shape shape, const ptrdiff_t *rows, c
                 __builtin_prefetch((const void *)((uintptr_t)cursor->weights + 4096 + 64 * line), 0,
                                    2);
         EACH(r, shape.rows)
-            slices[r] = slice_load(at + rows[r]);
+            slices[r] = slice_load(at, rows[r]);
         multiply_words(sums, shape, slices, SLICE_WORDS, &cursor->weights);
         OPAQUE(at);
     }
     NOT_UNROLLED for (; at < end; at += WORD_BYTES) {
         EACH(r, shape.rows)
-            slices[r] = slice_load_word(at + rows[r]);
+            slices[r] = slice_load_word(at, rows[r]);
         multiply_words(sums, shape, slices, 1, &cursor->weights);
         OPAQUE(at);
     }
