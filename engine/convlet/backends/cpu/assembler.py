@@ -53,6 +53,17 @@ class _Step(NamedTuple):
         }
 
 
+def _add_in_place(layer: steps.Conv | steps.Spectral) -> None:
+    """Lets an output overwrite its residual, which saves fetching the output's own memory."""
+    out, residual = layer.out, layer.residual
+    if not (out and residual) or out.buffer.first >= 0:
+        return
+    same_layout = replace(residual, buffer=out.buffer) == out
+    only_reader = sum(view.buffer is residual.buffer for view in steps.views(layer)) == 1
+    if same_layout and only_reader and residual.buffer.space == lib.CONVLET_ARENA:
+        out.buffer.overwrites = residual.buffer
+
+
 class Assembler:
     def __init__(self, graph: Graph, target: Target, file: BinaryIO) -> None:
         self.target = target
@@ -97,6 +108,8 @@ class Assembler:
         real: Element = Element.FLOAT32,
     ) -> None:
         """`real` is what the kernel computes in."""
+        if isinstance(arguments, steps.Conv | steps.Spectral):
+            _add_in_place(arguments)
         for view in steps.views(arguments):
             self._use(view)
         self._scratch_bytes = max(self._scratch_bytes, scratch.size if scratch else 0)

@@ -31,6 +31,7 @@ class Buffer:
     offset: int = 0
     first: int = -1  # the steps that use it
     last: int = -1
+    overwrites: "Buffer | None" = None  # one that its first step can replace, element by element
 
     def use(self, step: int) -> None:
         self.first, self.last = step if self.first < 0 else self.first, step
@@ -149,7 +150,25 @@ def _needs_dense(node: Node) -> bool:
 
 
 def pack_arena(buffers: list[Buffer]) -> int:
-    """Gives each buffer the lowest offset that is free for its lifetime, largest first."""
+    """Gives each buffer the lowest offset that is free for its lifetime, largest first.
+
+    `buffers` are in the order of their first use. One takes the place of the buffer that it
+    overwrites, if no later step needs that.
+    """
+    places: dict[Buffer, Buffer] = {}
+    for buffer in buffers:
+        if buffer.overwrites and buffer.overwrites.last == buffer.first:
+            place = places[buffer] = places[buffer.overwrites]
+            place.size, place.last = max(place.size, buffer.size), buffer.last
+        else:
+            places[buffer] = replace(buffer)
+    size = _pack(list(dict.fromkeys(places.values())))
+    for buffer, place in places.items():
+        buffer.offset = place.offset
+    return size
+
+
+def _pack(buffers: list[Buffer]) -> int:
     by_step: dict[int, list[Buffer]] = {}
     for buffer in sorted(buffers, key=lambda buffer: -buffer.size):
         steps = [by_step.setdefault(step, []) for step in range(buffer.first, buffer.last + 1)]
