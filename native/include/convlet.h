@@ -47,7 +47,9 @@ enum {
     CONVLET_EXP,
     CONVLET_LOG,
     CONVLET_SQRT,
-    CONVLET_ABS
+    CONVLET_ABS,
+    CONVLET_ROUGH_SILU, /* see kernels/rough_functions.h */
+    CONVLET_ROUGH_GELU
 };
 
 enum {

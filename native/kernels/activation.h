@@ -17,6 +17,10 @@ enum { TOGETHER = 4 };
 #include "float_functions.h"
 #endif
 
+#ifdef WITH_SCALED_I16
+#include "rough_functions.h"
+#endif
+
 INLINE vf v_hard_sigmoid(vf x, float slope, float offset) {
     return v_clamp(v_fma(x, v_splat(slope), v_splat(offset)), v_splat(0), v_splat(1));
 }
@@ -30,6 +34,10 @@ INLINE vf v_activate(vf x, int kind, const convlet_activation *activation) {
     case CONVLET_HARD_SWISH: return v_hard_swish(x);
     case CONVLET_SILU: return v_silu(x);
     case CONVLET_GELU: return v_gelu(x);
+#ifdef WITH_SCALED_I16
+    case CONVLET_ROUGH_SILU: return v_rough_silu(x);
+    case CONVLET_ROUGH_GELU: return v_rough_gelu(x);
+#endif
     default: return v_rare(x, activation);
     }
 }
@@ -49,6 +57,8 @@ INLINE void v_activate_each(vf *x, int count, int kind, const convlet_activation
     case CONVLET_HARD_SWISH: call(CONVLET_HARD_SWISH); break;                                      \
     case CONVLET_SILU: call(CONVLET_SILU); break;                                                  \
     case CONVLET_GELU: call(CONVLET_GELU); break;                                                  \
+    case CONVLET_ROUGH_SILU: call(CONVLET_ROUGH_SILU); break;                                      \
+    case CONVLET_ROUGH_GELU: call(CONVLET_ROUGH_GELU); break;                                      \
     default: call(-1);                                                                             \
     }
 

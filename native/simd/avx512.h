@@ -26,6 +26,11 @@ INLINE vi v_to_int(vf x) { return (vi)_mm512_cvtps_epi32(x); }
 
 #ifndef EMULATE_AVX512
 #define v_larger(a, b) ((vf)_mm512_mask_max_ps(a, _mm512_cmpord_ps_mask(a, a), a, b))
+#define v_rough_quotient(a, b) ((a) * (vf)_mm512_rcp14_ps(b))
+
+#define WITH_SCALEF
+INLINE vf v_fraction(vf x) { return _mm512_reduce_ps(x, _MM_FROUND_NO_EXC); } /* x - round(x) */
+INLINE vf v_times_exp2(vf x, vf n) { return _mm512_scalef_ps(x, n); }
 #endif
 
 INLINE __mmask16 first_lanes(int n) { return (__mmask16)((1u << n) - 1); }

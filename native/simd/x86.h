@@ -24,8 +24,7 @@
 #if REGISTERS == 32
 #define HIGH_SLOTS(sum)                                                                            \
     FOUR_SLOTS(sum, 16, 17, 18, 19)                                                                \
-    FOUR_SLOTS(sum, 20, 21, 22, 23) FOUR_SLOTS(sum, 24, 25, 26, 27)                                \
-        FOUR_SLOTS(sum, 28, 29, 30, 31)
+    FOUR_SLOTS(sum, 20, 21, 22, 23) FOUR_SLOTS(sum, 24, 25, 26, 27) FOUR_SLOTS(sum, 28, 29, 30, 31)
 #else
 #define HIGH_SLOTS(sum)
 #endif

@@ -8,12 +8,13 @@ import numpy as np
 
 from convlet.backends.cpu import steps
 from convlet.backends.cpu.memory import Buffer, Placement, View, aligned, pack_arena, row_bytes
-from convlet.backends.cpu.number_formats import ELEMENT_CODES, NumberFormat
+from convlet.backends.cpu.number_formats import ELEMENT_CODES, SCALED_I16, NumberFormat
 from convlet.backends.cpu.target import Target
 from convlet.backends.interface import Layer, TensorInfo, unique_names
 from convlet.backends.planfile import Description, PlanWriter
 from convlet.errors import ConvletError
 from convlet.graph import Element, Graph, Node, Quant, Tensor
+from convlet.graph import operators as ops
 from convlet.system.native import KERNELS, ffi, lib
 
 MAX_WORKING_BYTES = 1 << 30  # of the arena, and of one thread's scratch space
@@ -84,6 +85,13 @@ class Assembler:
             buffer = Buffer(tensor.nbytes, lib.CONVLET_CONSTANTS, self.constant(data))
             self.placement.views[tensor] = View(buffer, row_bytes(tensor), tensor.element)
         return self.placement.view(tensor)
+
+    def activation(self, node: Node) -> steps.Activation:
+        """Of a convolution or a pooling layer."""
+        op = node.op.activation if isinstance(node.op, ops.Conv) else ops.IDENTITY
+        scales = self.target.precision == "fast" and SCALED_I16 in self.target.formats
+        rough = scales and not node.inputs[0].quant
+        return steps.Activation.of(op, node.output.quant, rough)
 
     def layer(
         self,

@@ -21,10 +21,12 @@ class Activation:
     beta: float
 
     @classmethod
-    def of(cls, op: ops.Unary, steps: Quant | None = None) -> Self:
-        """With `steps`, a clamp is given in steps of that encoding, and kept within its range."""
+    def of(cls, op: ops.Unary, steps: Quant | None = None, rough: bool = False) -> Self:
+        """With `steps`, a clamp is given in steps of that encoding, and kept within its range.
+        `rough` takes a quicker approximation, where there is one."""
         alpha, beta = limits_in_steps(op, steps)
-        return cls(kind=getattr(lib, f"CONVLET_{op.kind.upper()}"), alpha=alpha, beta=beta)
+        name = f"rough_{op.kind}" if rough and op.kind in ("silu", "gelu") else op.kind
+        return cls(kind=getattr(lib, f"CONVLET_{name.upper()}"), alpha=alpha, beta=beta)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,7 +16,6 @@ from convlet.backends.cpu.scheduling.schedules import (
     natural_staging,
 )
 from convlet.graph import Element, Quant
-from convlet.graph import operators as ops
 from convlet.graph.arithmetic import channel_constants, pixel_factors
 from convlet.system.native import lib
 
@@ -58,7 +57,6 @@ def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
     plane = staggered((schedule.ring_rows + 1) * window.padded_width * vector)
     constants = pad_axis(channel_constants(node), 1, schedule.vectors * schedule.lanes)
     constants = constants.reshape(len(constants), -1, schedule.lanes).transpose(1, 0, 2)
-    activation = node.op.activation if isinstance(node.op, ops.Conv) else ops.IDENTITY
     factors = pixel_factors(node)
     arguments = steps.Block(
         expand=expand,
@@ -66,7 +64,7 @@ def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
         window=window,
         out=out,
         sums=sums,
-        activation=steps.Activation.of(activation, node.output.quant),
+        activation=asm.activation(node),
         weights=asm.constant(constants.astype(node.output.real)),
         factors=0 if factors is None else asm.constant(factors),
         combine=lib.CONVLET_LARGEST if node.kind == "max_pool" else lib.CONVLET_WEIGHTED,

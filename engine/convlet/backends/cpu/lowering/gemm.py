@@ -97,7 +97,7 @@ def conv_arguments(
         out=out,
         residual=asm.view(conv.residual) if conv.residual else None,
         gate=gate,
-        activation=steps.Activation.of(op.activation, conv.node.output.quant),
+        activation=asm.activation(conv.node),
         staging=schedule.staging,
         tap_count=len(taps),
         groups=op.groups,

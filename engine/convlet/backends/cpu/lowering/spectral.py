@@ -43,7 +43,7 @@ def lower_spectral(asm: Assembler, schedule: SpectralSchedule) -> None:
         out=None,
         residual=None,
         spectra=spectra,
-        activation=steps.Activation.of(conv.op.activation, conv.node.output.quant),
+        activation=asm.activation(conv.node),
         biases=asm.constant(biases),
         scales=asm.constant(scales),
         twiddles=asm.constant(fft_twiddles(size)) if fft else 0,
