@@ -4,6 +4,9 @@
 #define LANES 8
 #define REGISTERS 16
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : (vectors) == 3 ? 4 : 1)
+#ifndef WITH_VNNI /* vpmaddwd needs a register for its products */
+#define I16_TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : (vectors) == 3 ? 3 : 1)
+#endif
 #define I16_LANE_RUN 2
 #define I16_WORDS_PER_CYCLE 2 /* the addition after vpmaddwd has ports of its own */
 #define WITH_SCALED_I16

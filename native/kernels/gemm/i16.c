@@ -5,6 +5,11 @@
 #define multiply_add v_dot16_word
 enum { WORD_BYTES = 4, WORD_PRODUCTS = 2 };
 
+#ifdef I16_TILE_ROWS
+#undef TILE_ROWS
+#define TILE_ROWS I16_TILE_ROWS
+#endif
+
 #include "tile.h"
 
 #include "driver.h"
