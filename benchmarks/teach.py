@@ -19,12 +19,13 @@ from PIL import Image
 from convlet.tools.evaluate import evaluate
 from convlet.tools.teach import teach
 from convlet.tools.teach.fit import fit
+from tests.data import DATA
 
 CLASSES = 50
 WIDTH = 2048  # of ResNet-50's features
 PHOTO_SIZE = (320, 240)
 SPLITS = 5
-CUSTOM = Path(os.environ.get("CONVLET_TEST_DATA", "../shared"), "photos", "custom")
+CUSTOM = DATA / "photos" / "custom"
 
 
 def write_photos(folder: Path, start: int, stop: int) -> None:

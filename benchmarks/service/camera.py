@@ -17,6 +17,7 @@ import psutil
 from PIL import Image, ImageOps
 
 from benchmarks.service.inputs import LARGE_PHOTO, QUANTIZED_MOBILENET, encode
+from tests.data import DATA
 from tests.service.harness import Server
 
 WIDTH, HEIGHT = 1920, 1080
@@ -43,7 +44,7 @@ def in_turns(rounds: int, *trials: Callable[[], object]) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared"), help="the test data")
+    parser.add_argument("--data", type=Path, default=DATA, help="the test data")
     data = parser.parse_args().data
     with Image.open(data / LARGE_PHOTO) as large:
         photo = ImageOps.fit(large.convert("RGB"), (WIDTH, HEIGHT))

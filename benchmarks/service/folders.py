@@ -14,6 +14,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.data import DATA
+
 SMALL_MODEL = "models/tflite/mobilenet_v1_0.25_128_quant.tflite"
 
 
@@ -45,7 +47,7 @@ def run(folder: Path, model: Path, result: Path, stop_after: float | None = None
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared"), help="the test data")
+    parser.add_argument("--data", type=Path, default=DATA, help="the test data")
     data = parser.parse_args().data.resolve()
     photos, model = data / "photos/imagenet", data / SMALL_MODEL
     with tempfile.TemporaryDirectory() as name:

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from PIL import Image
 
+from tests.data import DATA
+
 LARGE_PHOTO = "images/pixel6pro_12mp_display_p3_ultrahdr.jpg"
 QUANTIZED_MOBILENET = "models/tflite/mobilenet_v2_1.0_224_quant.tflite"
 
@@ -14,7 +16,7 @@ QUANTIZED_MOBILENET = "models/tflite/mobilenet_v2_1.0_224_quant.tflite"
 def argument_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--zoo", type=Path, required=True, help="a folder of <name>.onnx files")
-    parser.add_argument("--data", type=Path, default=Path("../shared"), help="the test data")
+    parser.add_argument("--data", type=Path, default=DATA, help="the test data")
     return parser
 
 

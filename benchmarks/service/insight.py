@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 import convlet
 from benchmarks.service.inputs import QUANTIZED_MOBILENET, encode
 from convlet.tools.photos import list_classes
+from tests.data import DATA
 from tests.service.harness import Server
 
 EMBEDDER, TRANSFORMER = "hf:facebook/dinov2-small", "hf:google/vit-base-patch16-224"
@@ -61,7 +62,7 @@ def _explained(server: Server, picture: Image.Image, heat: bool) -> np.ndarray:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, default=Path("../shared"), help="the test data")
+    parser.add_argument("--data", type=Path, default=DATA, help="the test data")
     parser.add_argument("--only", choices=["embed", "explain"])
     arguments = parser.parse_args()
     if arguments.only != "explain":
