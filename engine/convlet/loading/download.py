@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from convlet.errors import ConvletError
+from convlet.errors import ConvletError, NotDownloaded
 from convlet.formats.checkpoint_files import CONFIG as CONFIG
 from convlet.formats.checkpoint_files import INDEX, PREPROCESSOR, shards
 from convlet.formats.checkpoint_files import WEIGHTS as WEIGHTS
@@ -103,8 +103,8 @@ def _preprocessor_settled(config: Path) -> bool:
     )
 
 
-def _not_downloaded(name: HubName) -> ConvletError:
-    return ConvletError(f"{name} is not downloaded yet. Run `convlet inspect {name}` to fetch it.")
+def _not_downloaded(name: HubName) -> NotDownloaded:
+    return NotDownloaded(f"{name} is not downloaded yet. Run `convlet inspect {name}` to fetch it.")
 
 
 def _check_connection(name: HubName, file: str) -> None:

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from convlet.errors import ConvletError
+from convlet.errors import ConvletError, NotDownloaded
 from convlet.loading.info import ModelInfo
 from convlet.loading.prepare import fetch, prepare
 from convlet.loading.variants import NoHeatMap, prepare_variant
@@ -22,7 +22,7 @@ def answer(order: Compile | Download) -> Frame:
     except NoHeatMap as error:
         return Frame(Failed("no_heat_map", _text(str(error))))
     except (ConvletError, OSError) as error:
-        if order.network is None and "is not downloaded yet" in str(error):
+        if order.network is None and isinstance(error, NotDownloaded):
             return Frame(NotHere())
         sentence = str(error)
     except Exception as error:
