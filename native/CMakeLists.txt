@@ -20,6 +20,8 @@ add_compile_options(-Wall -Wextra -Wno-psabi -ffp-contract=off -fno-math-errno -
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   # Scheduling before register allocation hoists loads until the tiles spill.
   add_compile_options(-fno-schedule-insns)
+  # Or a register that only the epilogue needs is saved and restored for every tile.
+  add_compile_options(-fno-shrink-wrap-separate)
 endif()
 
 add_library(convlet SHARED runtime/dispatch.c runtime/executor.c runtime/pool.c)
