@@ -20,6 +20,7 @@ typedef struct gemm {
     const int32_t *row_sums;    /* where the weights have zero points */
     const float *row_scales;    /* with CONVLET_SCALED_I16 */
     int count, tap_count, depth;
+    bool gemv; /* the whole layer has one row, which `count` cannot tell */
 
     char *out;           /* at the first column to compute */
     const int32_t *outs; /* each row's offset from it */

@@ -9,13 +9,13 @@ enum { WORD_BYTES = 2, WORD_PRODUCTS = 1 };
 
 #include "tile.h"
 
-/* A GEMV waits for memory anyway, and can afford shorter parts. It is known by its width: how many
- * rows a tile has can depend on the threads, and a result must not. */
+/* A GEMV waits for memory anyway, and can afford shorter parts. The layer decides, not the tile:
+ * how many rows a tile has can depend on the threads, and a result must not. */
 enum { PART_BYTES = 256 * WORD_BYTES, GEMV_PART_BYTES = 32 * WORD_BYTES };
 
 INLINE void accumulate_in_parts(tile sums, tile_shape shape, const ptrdiff_t *rows, const gemm *job,
                                 panel_cursor *cursor) {
-    const int part = TILE_ROWS(shape.vectors) > 1 ? PART_BYTES : GEMV_PART_BYTES;
+    const int part = job->gemv ? GEMV_PART_BYTES : PART_BYTES;
     tile in_memory;
     vf(*totals)[MAX_VECTORS] = in_memory;
     OPAQUE(totals); /* or they would compete with the sums for registers */
