@@ -6,7 +6,6 @@ void KERNEL(convolve)(const convlet_conv *conv, const char *in, int first, int c
     const convlet_panels *panels = &conv->panels;
     int channel = group * panels->columns + column;
     gemm job = staged_gemm(conv, in, count, self);
-    job.gemv = conv->window.out_height * conv->window.out_width == 1;
     fill_offsets(scratch(self, conv->outs_at), count, 0, conv->out.stride);
     job.out = locate(self, &conv->out, first, channel);
     job.out_step = LANES * element_bytes(conv->out.element);

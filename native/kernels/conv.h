@@ -23,6 +23,7 @@ INLINE gemm staged_gemm(const convlet_conv *conv, const char *in, int count, con
         .count = count,
         .tap_count = conv->tap_count,
         .depth = conv->panels.depth,
+        .gemv = conv->window.out_height * conv->window.out_width == 1,
         .outs = scratch(self, conv->outs_at),
         .activation = conv->activation,
     };
