@@ -56,6 +56,7 @@ def test_in_ci_only_the_lack_of_test_data_excuses_a_test(tmp_path):
     )
     (tmp_path / "test_whole.py").write_text("import pytest\npytest.importorskip('absent')\n")
     options = ["-p", "tests.conftest", "--continue-on-collection-errors", f"--rootdir={tmp_path}"]
+    options += ["--disable-plugin-autoload"]  # importing them would be most of this test's time
     variables = {"CONVLET_TEST_NO_SKIP": "1", "CONVLET_TEST_DATA": str(tmp_path / "absent")}
     command = [sys.executable, "-m", "pytest", *options, tmp_path]
     done = subprocess.run(command, cwd=ROOT, env=os.environ | variables, capture_output=True)
