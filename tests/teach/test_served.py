@@ -25,11 +25,18 @@ def output(teach, photos):
 
 
 @pytest.fixture(scope="module")
-def page():
+def browser():
     if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
         pytest.skip("Chromium is not installed")
     with sync_playwright() as driver, driver.chromium.launch(executable_path=program) as browser:
-        yield browser.new_page(viewport={"width": 360, "height": 740})
+        yield browser
+
+
+@pytest.fixture
+def page(browser):
+    """A tab for each test, because the server's page goes on asking for the models."""
+    with browser.new_page(viewport={"width": 360, "height": 740}) as page:
+        yield page
 
 
 def test_it_is_served_and_replaced_while_it_serves(output, teach, cli, page, photos, out):
