@@ -95,16 +95,31 @@ static void add_byte_tensors(const convlet_elementwise *e, patch p) {
     if (p.columns)
         sweep(CONVLET_ADD, CONVLET_CLAMP, ALL_BYTES, e, &p);
 }
-#endif
 
 static void look_up(const convlet_elementwise *e, const patch *p, const uint8_t *table) {
     for (ptrdiff_t row = 0; row < p->rows; row++) {
         const uint8_t *in = (uint8_t *)p->at[A] + row * e->strides[A][ROW_AXIS];
         uint8_t *out = (uint8_t *)p->at[OUT] + row * e->strides[OUT][ROW_AXIS];
-        for (int column = 0, columns = p->columns; column < columns; column++)
+        ptrdiff_t column = 0, columns = p->columns;
+#ifdef WITH_LOOK_UP
+        column = look_up_vectors(out, in, columns, table);
+#endif
+        for (; column < columns; column++)
             out[column] = table[in[column]];
     }
 }
+
+/* A copy of bytes has no activation: that would make it a table. */
+static bool keeps_bytes(const convlet_elementwise *e) {
+    return e->op == CONVLET_COPY && e->a.scale == e->out.scale && e->a.zero == e->out.zero;
+}
+
+static void copy_bytes(const convlet_elementwise *e, const patch *p) {
+    for (ptrdiff_t row = 0; row < p->rows; row++)
+        memcpy(p->at[OUT] + row * e->strides[OUT][ROW_AXIS],
+               p->at[A] + row * e->strides[A][ROW_AXIS], (size_t)p->columns);
+}
+#endif
 
 void KERNEL(elementwise)(const convlet_step *step, int task, worker *self) {
     const convlet_elementwise *e = &step->elementwise;
@@ -128,13 +143,15 @@ void KERNEL(elementwise)(const convlet_step *step, int task, worker *self) {
     }
 
     bool clamp = e->activation.kind == CONVLET_CLAMP;
-    if (e->has_table)
-        look_up(e, &p, constant(self, e->table));
-    else if (reals && clamp && e->op == CONVLET_ADD)
+    if (reals && clamp && e->op == CONVLET_ADD)
         sweep(CONVLET_ADD, CONVLET_CLAMP, ALL_REALS, e, &p);
     else if (reals && clamp && e->op == CONVLET_MUL)
         sweep(CONVLET_MUL, CONVLET_CLAMP, ALL_REALS, e, &p);
 #ifndef WITH_HALF_LANES
+    else if (e->has_table)
+        look_up(e, &p, constant(self, e->table));
+    else if (bytes && keeps_bytes(e))
+        copy_bytes(e, &p);
     else if (bytes && clamp && e->op == CONVLET_ADD)
         add_byte_tensors(e, p);
 #endif

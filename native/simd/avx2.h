@@ -10,6 +10,7 @@
 #define I16_LANE_RUN 2
 #define I16_WORDS_PER_CYCLE 2 /* the addition after vpmaddwd has ports of its own */
 #define WITH_SCALED_I16
+#define WITH_ROW_LOOK_UP
 #define I8_INPUT_OFFSET 0
 VECTOR_TYPES;
 
@@ -52,6 +53,11 @@ INLINE void v_narrow16(void *p, vi x) { _mm_storeu_si128(p, to_shorts(x)); }
 
 INLINE void v_narrow(void *p, vi x) {
     _mm_storeu_si64(p, _mm_packus_epi16(to_shorts(x), to_shorts(x)));
+}
+
+INLINE vi v_look_up_in_row(const void *row, vi x) {
+    __m256i indices = _mm256_adds_epu8((__m256i)x, _mm256_set1_epi8(0x70));
+    return (vi)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(row)), indices);
 }
 
 INLINE vu v_max_unsigned(vu a, vu b) { return (vu)_mm256_max_epu32((__m256i)a, (__m256i)b); }

@@ -12,6 +12,7 @@
 #define I8_INPUT_OFFSET 0
 #define MASKED_BYTES
 #define WITH_SCALED_I16
+#define WITH_ROW_LOOK_UP
 VECTOR_TYPES;
 
 INLINE vf v_load(const void *p) { return _mm512_loadu_ps(p); }
@@ -47,6 +48,11 @@ INLINE vi v_widen_part(const void *p, int n) {
 
 INLINE void v_narrow_part(void *p, vi x, int n) {
     _mm_mask_storeu_epi8(p, first_lanes(n), _mm512_cvtepi32_epi8((__m512i)x));
+}
+
+INLINE vi v_look_up_in_row(const void *row, vi x) {
+    __m512i indices = _mm512_adds_epu8((__m512i)x, _mm512_set1_epi8(0x70));
+    return (vi)_mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(row)), indices);
 }
 
 INLINE vu v_max_unsigned(vu a, vu b) { return (vu)_mm512_max_epu32((__m512i)a, (__m512i)b); }

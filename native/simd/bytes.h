@@ -39,6 +39,24 @@ INLINE void v_store_u8_n(void *p, vf x, int n) {
 INLINE vf v_load_u8(const void *p) { return v_load_u8_n(p, LANES); }
 INLINE void v_store_u8(void *p, vf x) { v_store_u8_n(p, x, LANES); }
 
+/* Looks up as many of `n` bytes as fill whole vectors in a table of 256, and returns how many.
+ * A set's `v_look_up_in_row` does so for a row of sixteen, and gives 0 for any larger byte. */
+#ifdef WITH_ROW_LOOK_UP
+#define WITH_LOOK_UP
+INLINE ptrdiff_t look_up_vectors(uint8_t *out, const uint8_t *in, ptrdiff_t n,
+                                 const uint8_t *restrict table) {
+    ptrdiff_t done = 0;
+    for (; done + VECTOR_BYTES <= n; done += VECTOR_BYTES) {
+        vu x = (vu)v_load_int(in + done);
+        vi found = {0};
+        EACH(row, 16)
+            found |= v_look_up_in_row(table + 16 * row, (vi)(x ^ 0x10101010u * (uint32_t)row));
+        v_store(out + done, (vf)found);
+    }
+    return done;
+}
+#endif
+
 /* A set with short vectors has quicker forms of these, which handle bytes as steps from
  * `zero`. What they store is within range already, and is rounded half to even. */
 #ifndef WITH_BYTE_STEPS

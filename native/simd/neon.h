@@ -8,6 +8,7 @@
 #define I8_INPUT_OFFSET 128 /* its byte multiplies are signed */
 #define WITH_BYTE_STEPS
 #define WITH_F16_ELEMENTS
+#define WITH_LOOK_UP
 VECTOR_TYPES;
 
 INLINE vf v_load(const void *p) { return vld1q_f32(p); }
@@ -44,6 +45,21 @@ INLINE void v_narrow(void *p, vi x) {
 }
 
 INLINE void v_narrow16(void *p, vi x) { vst1_s16(p, vmovn_s32(x)); }
+
+/* The table stays in sixteen registers. Each instruction covers a quarter of it, and passes over
+ * the bytes outside that quarter. */
+INLINE ptrdiff_t look_up_vectors(uint8_t *out, const uint8_t *in, ptrdiff_t n,
+                                 const uint8_t *table) {
+    uint8x16x4_t first = vld1q_u8_x4(table), second = vld1q_u8_x4(table + 64);
+    uint8x16x4_t third = vld1q_u8_x4(table + 128), fourth = vld1q_u8_x4(table + 192);
+    ptrdiff_t done = 0;
+    for (; done + 16 <= n; done += 16) {
+        uint8x16_t x = vld1q_u8(in + done);
+        uint8x16_t lower = vqtbx4q_u8(vqtbl4q_u8(first, x), second, x - 64);
+        vst1q_u8(out + done, vqtbx4q_u8(vqtbx4q_u8(lower, third, x - 128), fourth, x - 192));
+    }
+    return done;
+}
 
 INLINE vf v_load_halves(const void *p) { return vcvt_f32_f16(vld1_f16(p)); }
 INLINE void v_store_halves(void *p, vf x) { vst1_f16(p, vcvt_f16_f32(x)); }

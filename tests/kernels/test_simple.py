@@ -39,6 +39,23 @@ def test_an_activation_of_bytes_is_a_table():
     assert case.check(case.encoded(case.unary(case.x, "silu"))).layers[0].algorithm == "table"
 
 
+@pytest.mark.parametrize(
+    ("encoding", "algorithm"),
+    [
+        (Quant(UINT8.scale, UINT8.zero - 128, "int8"), "direct"),
+        (Quant(UINT8.scale, UINT8.zero - 129, "int8"), "table"),
+        (Quant(UINT8.scale * 1.01, UINT8.zero), "table"),
+    ],
+)
+def test_every_byte_converts_exactly_across_vector_and_task_edges(target, encoding, algorithm):
+    for count in (*edges(4 * target.lanes), 16_385):
+        case = Case((2, count), UINT8)
+        plan = compile_in_memory(case.finish({"y": case.convert(case.x, encoding)}))
+        x = (np.arange(2 * count) * 37).astype(np.uint8).reshape(2, count)
+        assert np.array_equal(run(plan, x), encoding.encode(UINT8.decode(x)))
+        assert plan.layers[0].algorithm == algorithm
+
+
 @given(shape=shapes, kind=st.sampled_from(get_args(ops.BinaryKind)), quant=quants, data=st.data())
 def test_broadcasting(shape, kind, quant, data):
     case = Case(shape, None if kind == "pow" else quant)

@@ -10,7 +10,7 @@ from convlet.backends.cpu import steps
 from convlet.backends.cpu.assembler import Assembler
 from convlet.backends.cpu.memory import View
 from convlet.backends.cpu.scheduling.schedules import ceil_div
-from convlet.graph import Element, Node, Shape, Tensor, reference
+from convlet.graph import Element, Node, Quant, Shape, Tensor, reference
 from convlet.graph import operators as ops
 from convlet.system.native import lib
 
@@ -34,15 +34,22 @@ def lower_arithmetic(asm: Assembler, node: Node, operands: Sequence[Tensor]) -> 
         kind = "mul" if len(operands) == 3 else op.kind
         function = _Function(getattr(lib, f"CONVLET_{kind.upper()}"), op.activation)
     elif (x := operands[0].quant) and y.quant:
-        every_byte = np.arange(x.limits[0], x.limits[1] + 1).astype(x.dtype)
-        each = Node("", op, (Tensor((256,), x),), Tensor((256,), y.quant))
-        table = reference.evaluate_node(each, [every_byte]).astype(int) - y.quant.limits[0]
-        function = _Function(table=asm.constant(table.astype(np.uint8)))
+        function = _between_bytes(asm, op, x, y.quant)
     elif isinstance(op, ops.Unary):
         function = _Function(activation=op)
     layer = asm.layer(node, "direct" if function.table is None else "table")
     out = asm.view(y)
     _emit(asm, layer, operands, out, out.strides(y.shape), y.shape, function)
+
+
+def _between_bytes(asm: Assembler, op: ops.Operator, x: Quant, y: Quant) -> _Function:
+    """A table, but a copy between uint8 and the same values in int8, which are stored alike."""
+    if isinstance(op, ops.Convert) and (x.scale, x.unsigned_zero) == (y.scale, y.unsigned_zero):
+        return _Function()
+    every_byte = np.arange(x.limits[0], x.limits[1] + 1).astype(x.dtype)
+    each = Node("", op, (Tensor((256,), x),), Tensor((256,), y))
+    table = reference.evaluate_node(each, [every_byte]).astype(int) - y.limits[0]
+    return _Function(table=asm.constant(table.astype(np.uint8)))
 
 
 def lower_concat(asm: Assembler, node: Node, axis: int) -> None:
