@@ -6,9 +6,10 @@ import signal
 
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests import tiny
+from tests.browser import chromium
 from tests.image.samples import turned
 from tests.service.clients import RED, STRIPES, frozen
 from tests.service.harness import Server, wait_for
@@ -38,15 +39,8 @@ def site(tmp_path_factory):
     camera = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
     tiny.write_folder(models / "tiny")
     (tiny.write_folder(models / "odd") / "labels.txt").write_text(f"{MARKUP}\n{'g' * 99}\nblue\n")
-    program = shutil.which("chromium") or shutil.which("google-chrome")
-    if not program:
-        pytest.skip("Chromium is not installed")
     expect.set_options(timeout=60_000)
-    with (
-        Server("--models", models, **settings) as server,
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program, args=camera) as browser,
-    ):
+    with chromium(*camera) as browser, Server("--models", models, **settings) as server:
         yield browser, server, models
 
 

@@ -5,9 +5,10 @@ import shlex
 import shutil
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests import tiny
+from tests.browser import chromium
 from tests.service.harness import Server, wait_for
 from tests.teach.folders import shade, write_classes
 
@@ -26,9 +27,7 @@ def output(teach, photos):
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (program := shutil.which("chromium") or shutil.which("google-chrome")):
-        pytest.skip("Chromium is not installed")
-    with sync_playwright() as driver, driver.chromium.launch(executable_path=program) as browser:
+    with chromium() as browser:
         yield browser
 
 
