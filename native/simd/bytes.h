@@ -40,7 +40,8 @@ INLINE vf v_load_u8(const void *p) { return v_load_u8_n(p, LANES); }
 INLINE void v_store_u8(void *p, vf x) { v_store_u8_n(p, x, LANES); }
 
 /* Looks up as many of `n` bytes as fill whole vectors in a table of 256, and returns how many.
- * A set's `v_look_up_in_row` does so for a row of sixteen, and gives 0 for any larger byte. */
+ * A set's `v_look_up_in_row` does so for a row of sixteen, and gives 0 for any larger byte:
+ * adding 0x70 with saturation sets the top bit of just those, and the shuffle clears them. */
 #ifdef WITH_ROW_LOOK_UP
 #define WITH_LOOK_UP
 INLINE ptrdiff_t look_up_vectors(uint8_t *out, const uint8_t *in, ptrdiff_t n,
