@@ -4,11 +4,13 @@
 #define LANES 8
 #define REGISTERS 16
 #define TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : (vectors) == 3 ? 4 : 1)
-#ifndef WITH_VNNI /* vpmaddwd needs a register for its products */
+#ifdef WITH_VNNI
+#define I16_WORDS_PER_CYCLE 2
+#else /* vpmaddwd's products need a register, and an addition that competes for the ports */
 #define I16_TILE_ROWS(vectors) ((vectors) == 1 ? 8 : (vectors) == 2 ? 6 : (vectors) == 3 ? 3 : 1)
+#define I16_WORDS_PER_CYCLE 1.5f
 #endif
 #define I16_LANE_RUN 2
-#define I16_WORDS_PER_CYCLE 2 /* the addition after vpmaddwd has ports of its own */
 #define WITH_SCALED_I16
 #define WITH_ROW_LOOK_UP
 #define I8_INPUT_OFFSET 0

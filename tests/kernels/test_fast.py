@@ -21,7 +21,7 @@ from convlet.backends.cpu.scheduling.schedules import (
 from convlet.graph import operators as ops
 from convlet.graph import reference
 from convlet.passes import optimize
-from convlet.system.native import lib
+from convlet.system.native import available_isas, lib
 from tests.data import assert_close
 from tests.kernels.harness import Case, edges, forced, run
 
@@ -81,6 +81,18 @@ def test_a_fully_connected_layer_keeps_16_bit_weights(target, format, tolerance)
         y, narrow(target.formats[codes[0]], GemmSchedule), tolerance=max(tolerance, 1e-3)
     )
     assert plan.weight_bytes < 301 * y.shape[3] * (5 if codes[0] == F32 else 2.6)
+
+
+if "avx2" in available_isas():
+
+    def test_on_avx2_a_layer_too_shallow_to_repay_its_scaling_stays_in_f32(monkeypatch):
+        def chosen(depth):
+            case = fast((1, 28, 28, depth))
+            graph = optimize(case.finish({"y": case.random_conv(case.x, 96)}))
+            return arithmetic(compile_in_memory(graph, precision="fast"))
+
+        monkeypatch.setenv("CONVLET_ISA", "avx2")
+        assert chosen(16) == {"f32"} and chosen(512) == {"int16"}
 
 
 pairs = st.tuples(st.integers(1, 3), st.integers(1, 3))

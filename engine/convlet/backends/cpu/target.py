@@ -102,11 +102,19 @@ def _target(index: int) -> Target:
     return Target(
         isa,
         formats_of(index),
-        Costs(words_per_row_load=4) if isa.startswith("neon") else Costs(),
+        _costs(isa),
         l1=sizes.get(1, 32 << 10),
         l2=sizes.get(2, 256 << 10),
         memory=1 << (usable_memory() - 1).bit_length(),  # as sold, and steady across updates
     )
+
+
+def _costs(isa: str) -> Costs:
+    if isa.startswith("neon"):
+        return Costs(words_per_row_load=4)
+    if isa == "avx2":  # fitted on a Zen 3, where shallow layers are quicker in f32
+        return Costs(scaled_vector=5, scaled_row=10, unscaled_vector=4)
+    return Costs()
 
 
 def cache_sizes(cpus: Path = Path("/sys/devices/system/cpu")) -> dict[int, int]:
