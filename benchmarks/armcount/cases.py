@@ -14,6 +14,7 @@ import numpy as np
 
 from benchmarks import convert, models
 from benchmarks.armcount import hotspots, machine
+from benchmarks.armcount.prediction import TIMINGS, Work
 from benchmarks.armcount.pricing import Prices, read_blocks
 from convlet.graph import Array
 from convlet.system.cores import usable_cores
@@ -48,10 +49,16 @@ class Case:
 class Count:
     instructions: int
     cycles: int
+    past_cache: int  # as in `Work`, or 0 for a CPU whose times are not predicted
+    past_share: int
     weight_bytes: int  # of Convlet's plan, or of a peer's file, which it may repack into more
     error: float | None  # the largest, over the reference's largest output
     mix: dict[str, float]  # the commonest instructions' shares
     profile: str = ""
+
+    @property
+    def work(self) -> Work:
+        return Work(self.cycles, self.past_cache, self.past_share)
 
 
 def count_all(cases: Iterable[Case], hot_blocks: int | None = None) -> Iterator[tuple[Case, Count]]:
@@ -75,7 +82,8 @@ def _count(case: Case, source: Path, file: Path, hot_blocks: int | None) -> Coun
     if case.ours or hot_blocks is not None:
         return _emulate(case, source, file, hot_blocks)
     versions = sorted(path.name for path in machine.SITE.glob("*.dist-info"))
-    key = _digest(f"{case.cpu} {case.engine} {versions}", file, _weights(file))
+    setting = f"{case.cpu} {case.engine} {versions} {_caches(case.cpu)}"
+    key = _digest(setting, file, _weights(file), HERE / "traffic.c")
     kept = machine.WORK / "peers" / f"{key}.json"
     if not kept.exists():
         count = _emulate(case, source, file, None)
@@ -87,11 +95,18 @@ def _count(case: Case, source: Path, file: Path, hot_blocks: int | None) -> Coun
 def _emulate(case: Case, source: Path, file: Path, hot_blocks: int | None) -> Count:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        settings = {"BLOCKS_OUT": f"{folder}/blocks", "CONVLET_CACHE_DIR": f"{folder}/cache"}
-        command = [*machine.python(case.cpu, "-plugin", machine.PLUGIN), HERE / "guest.py"]
+        settings = {
+            "BLOCKS_OUT": f"{folder}/blocks",
+            "TRAFFIC_OUT": f"{folder}/traffic",
+            "CONVLET_CACHE_DIR": f"{folder}/cache",
+        }
+        traffic = [str(machine.TRAFFIC_PLUGIN), *(f"bytes={size}" for size in _caches(case.cpu))]
+        plugins = ("-plugin", machine.BLOCKS_PLUGIN, "-plugin", ",".join(traffic))
+        command = [*machine.python(case.cpu, *plugins), HERE / "guest.py"]
         arguments = (case.engine, file, folder / "result.npz")
         machine.call(*command, *arguments, env=machine.environment() | settings)
         blocks, result = read_blocks(folder / "blocks"), dict(np.load(folder / "result.npz"))
+        moved = [int(line.split()[1]) for line in (folder / "traffic").read_text().splitlines()]
         weights = next(folder.rglob("*.plan")) if case.ours else _weights(file)
         weight_bytes = weights.stat().st_size
         kept = machine.BUILD / f"{case.cpu}-{case.engine}-{source.stem}.npz"
@@ -101,7 +116,12 @@ def _emulate(case: Case, source: Path, file: Path, hot_blocks: int | None) -> Co
     if hot_blocks is not None:
         report = hotspots.describe(blocks, prices, int(result["library_address"]), hot_blocks)
     error = _error(source, result["input"], result["output"])
-    return Count(prices.instructions, round(prices.cycles), weight_bytes, error, prices.mix, report)
+    work = Work(round(prices.cycles), *(moved or (0, 0)))
+    return Count(prices.instructions, *work, weight_bytes, error, prices.mix, report)
+
+
+def _caches(cpu: str) -> tuple[int, ...]:
+    return (TIMINGS[cpu].cache, TIMINGS[cpu].share) if cpu in TIMINGS else ()
 
 
 def _error(source: Path, x: Array, y: Array) -> float | None:
@@ -116,7 +136,8 @@ def _error(source: Path, x: Array, y: Array) -> float | None:
 
 
 def _weights(file: Path) -> Path:
-    return file.with_suffix(".bin") if file.suffix == ".param" else file
+    separate = file.with_suffix(".bin")
+    return separate if file.suffix == ".param" and separate.exists() else file
 
 
 def _digest(text: str, *files: Path) -> str:

@@ -1,9 +1,10 @@
-"""Runs inside qemu: one warm inference between two calls of getppid(), which blocks.c watches.
+"""Runs inside qemu: one warm inference between two calls of getppid(), which the plugins watch.
 
 guest.py ENGINE MODEL RESULT.npz
 """
 
 import os
+import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -41,20 +42,24 @@ def load_convlet(path: str, variant: str) -> Loaded:
 
 
 def load_ncnn(path: str, variant: str) -> Loaded:
+    """The graphs of ncnn's own benchmark have no weights, and name their input's size."""
     import ncnn
 
-    net, x = ncnn.Net(), pixels((3, 224, 224), np.float32)
+    size = re.search(r"^Input .* 0=(\d+)", Path(path).read_text(), re.MULTILINE)
+    side, weights = int(size[1]) if size else 224, Path(path).with_suffix(".bin")
+    net, x = ncnn.Net(), pixels((3, side, side), np.float32)
     net.opt.num_threads, net.opt.use_vulkan_compute = 1, False
     if variant == "f32":
         for option in ("fp16_packed", "fp16_storage", "fp16_arithmetic", "bf16_storage"):
             setattr(net.opt, f"use_{option}", False)
-    if net.load_param(path) or net.load_model(str(Path(path).with_suffix(".bin"))):
+    reader = str(weights) if weights.exists() else ncnn.DataReaderFromEmpty()
+    if net.load_param(path) or net.load_model(reader):
         sys.exit(f"ncnn cannot load {path}")
 
     def run() -> Array:
         extractor = net.create_extractor()
-        extractor.input("in0", ncnn.Mat(x))
-        status, output = extractor.extract("out0")
+        extractor.input(net.input_names()[0], ncnn.Mat(x))
+        status, output = extractor.extract(net.output_names()[0])
         if status:
             sys.exit(f"ncnn gave status {status}")
         return np.array(output)

@@ -20,7 +20,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = ROOT / "build" / "arm64"
 WORK = Path(os.environ.get("CONVLET_ARM64_DIR") or BUILD).resolve()
-SYSROOT, SITE, PLUGIN = WORK / "sysroot", WORK / "site", WORK / "blocks.so"
+SYSROOT, SITE = WORK / "sysroot", WORK / "site"
+BLOCKS_PLUGIN, TRAFFIC_PLUGIN = WORK / "blocks.so", WORK / "traffic.so"
 LIBRARY = BUILD / "native" / "libconvlet.so"
 
 PACKAGES = (
@@ -39,6 +40,7 @@ class Board:
     l1_kib: int
     l2_kib: int
     l2_sharers: str  # a mask of cores
+    l3_kib: int = 0  # for all four cores
     options: str = ""
 
 
@@ -47,8 +49,8 @@ ARMV8_2 = f"{ARMV8_0} atomics fphp asimdhp asimdrdm lrcpc asimddp"
 BOARDS = {
     "cortex-a53": Board("0xd03", ARMV8_0, 32, 512, "f"),  # Raspberry Pi 3
     "cortex-a72": Board("0xd08", ARMV8_0, 32, 1024, "f"),  # Raspberry Pi 4
-    "cortex-a76": Board("0xd0b", ARMV8_2, 64, 512, "1"),  # Raspberry Pi 5
-    "max": Board("0xd40", f"{ARMV8_2} i8mm", 64, 1024, "1", ",pauth=off"),  # a recent server
+    "cortex-a76": Board("0xd0b", ARMV8_2, 64, 512, "1", 2048),  # Raspberry Pi 5
+    "max": Board("0xd40", f"{ARMV8_2} i8mm", 64, 1024, "1", 32768, ",pauth=off"),  # a recent server
 }
 
 
@@ -72,9 +74,10 @@ def set_up() -> None:
         _install_wheels()
         for cpu, board in BOARDS.items():
             _describe(WORK / "boards" / cpu, board)
-        source = Path(__file__).with_name("blocks.c")
-        if not PLUGIN.exists() or PLUGIN.stat().st_mtime < source.stat().st_mtime:
-            call("cc", "-O2", "-shared", "-fPIC", source, "-o", PLUGIN)
+        for plugin in (BLOCKS_PLUGIN, TRAFFIC_PLUGIN):
+            source = Path(__file__).with_name(f"{plugin.stem}.c")
+            if not plugin.exists() or plugin.stat().st_mtime < source.stat().st_mtime:
+                call("cc", "-O2", "-shared", "-fPIC", source, "-o", plugin)
     _cross_compile()
     _link_package()
 
@@ -121,25 +124,27 @@ def _install_wheels() -> None:
 
 def _describe(root: Path, board: Board) -> None:
     """qemu looks for a file in `root` first. LiteRT crashes on the host's own /proc/cpuinfo."""
-    if (root / "usr").exists():
-        return
     core = f"Features\t: {board.features}\nCPU implementer\t: 0x41\nCPU architecture: 8\n"
     core += f"CPU variant\t: 0x0\nCPU part\t: {board.part}\nCPU revision\t: 1\n"
     cpus = {"possible": "0-3", "present": "0-3", "online": "0-3", "kernel_max": "3"}
-    caches = (
+    caches = [
         ("Data", "1", f"{board.l1_kib}K", "1"),
         ("Unified", "2", f"{board.l2_kib}K", board.l2_sharers),
-    )
+    ]
+    if board.l3_kib:
+        caches.append(("Unified", "3", f"{board.l3_kib}K", "f"))
     for index, cache in enumerate(caches):
         for name, value in zip(("type", "level", "size", "shared_cpu_map"), cache, strict=True):
             cpus[f"cpu0/cache/index{index}/{name}"] = value
     files = {f"sys/devices/system/cpu/{name}": value for name, value in cpus.items()}
     files["proc/cpuinfo"] = "\n".join(f"processor\t: {n}\n{core}" for n in range(4))
     for name, value in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(f"{value}\n")
+        if not (root / name).exists():  # an emulator may be reading it
+            (root / name).parent.mkdir(parents=True, exist_ok=True)
+            (root / name).write_text(f"{value}\n")
     for name in ("lib", "usr"):
-        (root / name).symlink_to(f"../../sysroot/{name}")
+        if not (root / name).is_symlink():
+            (root / name).symlink_to(f"../../sysroot/{name}")
 
 
 def _cross_compile() -> None:
