@@ -144,8 +144,10 @@ def _run(program: CpuProgram, images: Array, threads: int) -> Array:
     if len(images) == 1:
         return program.run(images, threads).outputs[0]
     result = np.empty((len(images), *program.plan.outputs[0].shape[1:]), np.float32)
-    for index, image in enumerate(images):
-        result[index] = program.run(image[None], threads).outputs[0][0]
+    for first in range(0, len(images), program.group):
+        group = [image[None] for image in images[first : first + program.group]]
+        for index, each in enumerate(program.run_many(group, threads), first):
+            result[index] = each.outputs[0][0]
     return result
 
 

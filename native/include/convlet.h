@@ -109,7 +109,7 @@ typedef struct {
 
 /* A task is `task_pixels` by `task_panels` panels of one group. */
 typedef struct {
-    convlet_window window; /* `channels` counts one group's */
+    convlet_window window; /* `channels` counts one group's, or one part's */
     convlet_panels panels;
     convlet_view out, residual, gate; /* the gate scales each input channel */
     convlet_activation activation;
@@ -117,6 +117,7 @@ typedef struct {
     int64_t picks; /* with `picked`: int32 offsets of the input's channels from its pixel */
     convlet_staging staging;
     int32_t tap_count, groups, picked;
+    int32_t parts;    /* of the channels, which a task adds up in turn. They are packed as groups */
     int32_t pitch;    /* bytes from one staged pixel, or patch, to the next */
     int32_t row_sums; /* whether the weights have zero points to correct for */
     int32_t task_pixels, task_panels;
@@ -143,12 +144,14 @@ typedef struct {
 } convlet_block;
 
 /* Winograd or FFT: transform square cells of the image, do one GEMM for each of their
- * positions, and transform back. A task is `task_cells` by `task_panels` panels. */
+ * positions, and transform back. A task is `task_cells` by `task_panels` panels. Where the
+ * transforms are steps of their own, a task of theirs is a cell, and one between them a position.
+ */
 typedef struct {
     convlet_window window;
     convlet_panels panels; /* bare ones, ordered by task, then position */
     convlet_view out, residual;
-    convlet_view spectra; /* in the arena if a step of its own fills it, else in scratch */
+    convlet_view spectra, products; /* in the arena if they outlast a step, else in scratch */
     convlet_activation activation;
     int64_t biases, scales, twiddles;
     convlet_transform transform;
@@ -156,7 +159,7 @@ typedef struct {
     int32_t positions, task_cells, task_panels;
     int32_t spectra_step, products_step; /* bytes from one position to the next */
     int32_t cell_scales; /* with CONVLET_SCALED_I16: bytes from a position's rows to their scales */
-    int64_t products_at, rows_at, outs_at, work_at, blank_at;
+    int64_t rows_at, outs_at, work_at, blank_at;
 } convlet_spectral;
 
 /* out = activation(a op b + c), over `shape` with the strides (in bytes) of a, b, c and out. */
@@ -213,12 +216,22 @@ typedef struct {
     int64_t products_at, mixed_at, scaled_at, rows_at, outs_at, scales_at, factors_at;
 } convlet_product;
 
+/* Layers that go through the image in strips. A task is one strip: it runs `members` steps whole,
+ * one after the other. Those of the first strip start `first` steps after this one. */
 typedef struct {
-    int32_t kernel, tasks;
-    convlet_element real; /* what the kernel computes in */
-    int32_t has_halves;   /* whether any of its views is of float16 */
-    int32_t layers[3];    /* which layer each phase's time goes to, or -1 */
+    int32_t first, members;
+} convlet_chain;
+
+enum { CONVLET_MAX_PHASES = 5, CONVLET_MAX_IMAGES = 8 };
+
+typedef struct {
+    int32_t kernel, tasks; /* a chain has no kernel: -1 */
+    convlet_element real;  /* what the kernel computes in */
+    int32_t has_halves;    /* whether any of its views is of float16 */
+    int32_t together;      /* whether each task runs on every image before the next task starts */
+    int32_t layers[CONVLET_MAX_PHASES]; /* which layer each phase's time goes to, or -1 */
     union {
+        convlet_chain chain;
         convlet_conv conv;
         convlet_block block;
         convlet_spectral spectral;
@@ -244,14 +257,15 @@ typedef struct {
 
 typedef struct convlet_pool convlet_pool;
 
-/* One inference. All memory is the caller's, aligned to 64 bytes, except `input`. */
+/* One plan on a few images. All memory is the caller's, aligned to 64 bytes, except `inputs`. */
 typedef struct {
-    int32_t isa, step_count, layer_count, threads;
+    int32_t isa, step_count, layer_count, threads, images;
     const convlet_step *steps;
-    const char *constants, *input;
+    const char *constants, *inputs[CONVLET_MAX_IMAGES];
     char *arena, *scratch, *control;
-    int64_t scratch_bytes; /* for each thread */
-    double *seconds;       /* for each layer */
+    int64_t arena_bytes;   /* for each image */
+    int64_t scratch_bytes; /* for each image and thread */
+    double *seconds;       /* for each image and layer */
 } convlet_job;
 
 /* Instruction sets are numbered from the slowest. Past the last one, these give NULL. */
@@ -264,7 +278,7 @@ const convlet_format_info *convlet_describe_format(int isa, convlet_format forma
 
 convlet_pool *convlet_pool_new(void);
 void convlet_pool_free(convlet_pool *pool);
-int64_t convlet_control_bytes(int steps, int threads);
+int64_t convlet_control_bytes(int steps, int threads, int images);
 
 /* Gives 1 if a result overflowed in a step that `has_halves`, and otherwise 0. */
 int convlet_run(convlet_pool *pool, const convlet_job *job);

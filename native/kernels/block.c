@@ -107,12 +107,6 @@ static void slide_rows(const convlet_block *block, depthwise_strip *strip, const
         memcpy(sums, strip->totals, strip->channels * sizeof(float));
 }
 
-static uint64_t charge(worker *self, int phase, uint64_t since) {
-    uint64_t now = ticks();
-    self->ticks[phase] += now > since ? now - since : 0;
-    return now;
-}
-
 void KERNEL(block)(const convlet_step *step, int task, worker *self) {
     const convlet_block *block = &step->block;
     const convlet_window *w = &block->window;

@@ -1,5 +1,6 @@
 /* Convolution in a transformed domain, where each position of a cell is one GEMM over channels.
- * A task's cells go through transform, GEMM and inverse while they are in the cache. */
+ * A task's cells go through transform, GEMM and inverse while they are in the cache. Where that
+ * would read the weights too often, each of the three is a step of its own, on all the cells. */
 #include "spectral.h"
 
 #include "gemm.h"
@@ -57,47 +58,85 @@ void KERNEL(spectra)(const convlet_step *step, int task, worker *self) {
     transform(&step->spectral, task, task, self);
 }
 
-void KERNEL(spectral)(const convlet_step *step, int task, worker *self) {
+/* Some cells by some output channels. */
+typedef struct {
+    int first, count;
+    int column, columns;
+} cell_block;
+
+static int cell_count(const convlet_spectral *layer) {
+    return cells_across(layer) * ceil_div(layer->window.out_height, layer->cell_h);
+}
+
+/* The GEMMs of the positions from `position` to `end`. */
+static void multiply_positions(const convlet_spectral *layer, cell_block block, ptrdiff_t position,
+                               int end, const worker *self) {
     static const int32_t one_tap[] = {0};
-    const convlet_spectral *layer = &step->spectral;
     const convlet_panels *panels = &layer->panels;
-    int across = cells_across(layer);
-    int cells = across * ceil_div(layer->window.out_height, layer->cell_h);
-    int width = layer->task_panels * panels->vectors * LANES;
-    int splits = ceil_div(panels->columns, width), column = task % splits * width;
-    int first = task / splits * layer->task_cells, count = min(layer->task_cells, cells - first);
-    int columns = min(width, panels->columns - column);
-    bool shared = layer->spectra.space == CONVLET_ARENA;
-
-    for (int i = 0; i < count && !shared && self->staged != first; i++)
-        transform(layer, first + i, i, self);
-    self->staged = first;
-
+    int row = layer->spectra.space == CONVLET_ARENA ? block.first : 0;
     int32_t *rows = scratch(self, layer->rows_at), *outs = scratch(self, layer->outs_at);
-    fill_offsets(rows, count, 0, layer->spectra.stride);
-    fill_offsets(outs, count, 0, REAL_BYTES * width);
-    const char *spectra = locate(self, &layer->spectra, shared ? first : 0, 0);
-    char *products = scratch(self, layer->products_at);
-    const char *weights = constant(
-        self, panels->weights + (int64_t)column / LANES * layer->positions * panels->vector_bytes);
+    fill_offsets(rows, block.count, 0, layer->spectra.stride);
+    fill_offsets(outs, block.count, 0, layer->products.stride);
+    const char *spectra = locate(self, &layer->spectra, row, 0);
+    char *products = locate(self, &layer->products, 0, 0);
+    const char *weights =
+        constant(self, panels->weights +
+                           (int64_t)block.column / LANES * layer->positions * panels->vector_bytes);
+    ptrdiff_t position_bytes = (ptrdiff_t)ceil_div(block.columns, LANES) * panels->vector_bytes;
     gemm job = {.rows = rows,
                 .taps = one_tap,
-                .count = count,
+                .count = block.count,
                 .tap_count = 1,
                 .depth = panels->depth,
                 .outs = outs,
                 .out_step = VECTOR_BYTES,
                 .store = STORE_BARE};
-    for (ptrdiff_t position = 0; position < layer->positions; position++) {
+    for (; position < end; position++) {
         job.in = spectra + position * layer->spectra_step;
-        job.row_scales = cell_scale(layer, position, shared ? first : 0, self);
+        job.row_scales = cell_scale(layer, position, row, self);
         job.out = products + position * layer->products_step;
-        multiply(&job, panels, weights, columns);
-        weights += (ptrdiff_t)ceil_div(columns, LANES) * panels->vector_bytes;
+        multiply(&job, panels, weights + position * position_bytes, block.columns);
     }
+}
 
-    for (int i = 0, cell = first; i < count; i++, cell++)
+/* The products of the block's first cell are in row `row`. */
+static void transform_back(const convlet_spectral *layer, cell_block block, int row,
+                           const worker *self) {
+    int across = cells_across(layer);
+    const char *products = locate(self, &layer->products, row, 0);
+    for (int cell = block.first; cell < block.first + block.count; cell++) {
         (is_fft(layer) ? BASE_KERNEL(fft_inverse) : BASE_KERNEL(winograd_inverse))(
-            layer, cell / across * layer->cell_h, cell % across * layer->cell_w, products + outs[i],
-            column, columns, self);
+            layer, cell / across * layer->cell_h, cell % across * layer->cell_w, products,
+            block.column, block.columns, self);
+        products += layer->products.stride;
+    }
+}
+
+void KERNEL(spectral_products)(const convlet_step *step, int task, worker *self) {
+    const convlet_spectral *layer = &step->spectral;
+    cell_block all = {.count = cell_count(layer), .columns = layer->panels.columns};
+    multiply_positions(layer, all, task, task + 1, self);
+}
+
+void KERNEL(spectral_outputs)(const convlet_step *step, int task, worker *self) {
+    const convlet_spectral *layer = &step->spectral;
+    cell_block one = {.first = task, .count = 1, .columns = layer->panels.columns};
+    transform_back(layer, one, task, self);
+}
+
+void KERNEL(spectral)(const convlet_step *step, int task, worker *self) {
+    const convlet_spectral *layer = &step->spectral;
+    int width = layer->task_panels * layer->panels.vectors * LANES;
+    int splits = ceil_div(layer->panels.columns, width);
+    cell_block block = {.first = task / splits * layer->task_cells,
+                        .column = task % splits * width};
+    block.count = min(layer->task_cells, cell_count(layer) - block.first);
+    block.columns = min(width, layer->panels.columns - block.column);
+
+    if (layer->spectra.space != CONVLET_ARENA && self->staged != block.first)
+        for (int i = 0; i < block.count; i++)
+            transform(layer, block.first + i, i, self);
+    self->staged = block.first;
+    multiply_positions(layer, block, 0, layer->positions, self);
+    transform_back(layer, block, 0, self);
 }

@@ -13,18 +13,21 @@
     X(block)                                                                                       \
     X(spectral)                                                                                    \
     X(spectra)                                                                                     \
+    X(spectral_products)                                                                           \
+    X(spectral_outputs)                                                                            \
     X(product) X(elementwise) X(gather) X(reduce) X(softmax) X(layer_norm) X(local_response_norm)
 
 /* Those that are also compiled for float16. */
-#define CONVLET_HALF_KERNELS(X) X(conv) X(block) X(spectral) X(spectra) X(elementwise)
+#define CONVLET_HALF_KERNELS(X)                                                                    \
+    X(conv) X(block) X(spectral) X(spectra) X(spectral_products) X(spectral_outputs) X(elementwise)
 
-/* One thread's state within one step. */
+/* One thread's state within one step, for one image. */
 typedef struct {
     char *spaces[CONVLET_SCRATCH + 1];
-    int previous;      /* the task that this thread ran last, or -1 */
-    int staged;        /* a kernel's own note of what its scratch space holds, or -1 */
-    double longest;    /* of the input's pixels, once it has measured them, or -1 */
-    uint64_t ticks[3]; /* spent in each phase of a fused step */
+    int previous;   /* the task that this thread ran last, or -1 */
+    int staged;     /* a kernel's own note of what its scratch space holds, or -1 */
+    double longest; /* of the input's pixels, once it has measured them, or -1 */
+    uint64_t ticks[CONVLET_MAX_PHASES]; /* spent in each phase of a fused step */
 } worker;
 
 typedef void kernel(const convlet_step *step, int task, worker *self);
@@ -73,6 +76,13 @@ static inline uint64_t ticks(void) {
 #else
     return (uint64_t)nanoseconds();
 #endif
+}
+
+/* Counts the ticks from `since` until now towards a phase, and gives the present. */
+static inline uint64_t charge(worker *self, int phase, uint64_t since) {
+    uint64_t now = ticks();
+    self->ticks[phase] += now > since ? now - since : 0;
+    return now;
 }
 
 #endif

@@ -9,7 +9,7 @@ import numpy as np
 from convlet.backends.cpu import steps
 from convlet.backends.cpu.memory import Buffer, Placement, View, aligned, pack_arena, row_bytes
 from convlet.backends.cpu.number_formats import ELEMENT_CODES, SCALED_I16, NumberFormat
-from convlet.backends.cpu.target import Target
+from convlet.backends.cpu.target import GROUP, Target
 from convlet.backends.interface import Layer, TensorInfo, unique_names
 from convlet.backends.planfile import Description, PlanWriter
 from convlet.errors import ConvletError
@@ -18,6 +18,7 @@ from convlet.graph import operators as ops
 from convlet.system.native import KERNELS, ffi, lib
 
 MAX_WORKING_BYTES = 1 << 30  # of the arena, and of one thread's scratch space
+_MAX_GROUP_BYTES = 64 << 20  # of the arenas and scratch space of images that run together
 
 
 class Scratch:
@@ -42,6 +43,7 @@ class _Step(NamedTuple):
     layers: Sequence[int]  # that its phases' times go to
     arguments: steps.Arguments
     real: Element
+    together: bool = False
 
     def initializer(self) -> dict[str, Any]:
         return {
@@ -49,7 +51,8 @@ class _Step(NamedTuple):
             "real": ELEMENT_CODES[self.real],
             "has_halves": any(v.element == Element.FLOAT16 for v in steps.views(self.arguments)),
             "tasks": self.tasks,
-            "layers": [*self.layers, -1, -1][:3],
+            "together": self.together,
+            "layers": [*self.layers] + [-1] * (lib.CONVLET_MAX_PHASES - len(self.layers)),
             type(self.arguments).__name__.lower(): steps.initializer(self.arguments),
         }
 
@@ -75,7 +78,7 @@ class Assembler:
         self.constant, self.append = self._writer.add, self._writer.append
         self._steps: list[_Step] = []
         self._buffers: dict[Buffer, None] = {}
-        self._scratch_bytes = 0
+        self._scratch_bytes = self._shared_bytes = 0
         for tensor in (t for node in graph.nodes for t in node.inputs if t.data is not None):
             self.view(tensor)
 
@@ -123,6 +126,15 @@ class Assembler:
         self._scratch_bytes = max(self._scratch_bytes, scratch.size if scratch else 0)
         self._steps.append(_Step(kernel, tasks, layers, arguments, real))
 
+    @property
+    def step_count(self) -> int:
+        return len(self._steps)
+
+    def share_weights(self, first: int, size: int) -> None:
+        """Lets images go together through the steps from `first` on, which read `size` bytes."""
+        self._steps[first:] = [step._replace(together=True) for step in self._steps[first:]]
+        self._shared_bytes += size
+
     def finish(self, graph: Graph, outputs: list[View], extra: dict[str, Any]) -> None:
         for view in outputs:
             self._use(view)
@@ -137,6 +149,7 @@ class Assembler:
             "steps_at": self.constant(np.frombuffer(ffi.buffer(structs), np.uint8)),
             "step_count": len(structs),
             "scratch_bytes": self._scratch_bytes,
+            "group": self._group(arena_bytes + self._scratch_bytes),
             "output_offsets": [view.fields()["offset"] for view in outputs],
         }
         ports = TensorInfo.of(graph.input), tuple(map(TensorInfo.of, graph.outputs))
@@ -144,6 +157,13 @@ class Assembler:
         self._writer.finish(
             Description(self.target.isa, *ports, layers, arena_bytes, program, extra)
         )
+
+    def _group(self, working_bytes: int) -> int:
+        """How many images run together. One, if the caches keep the weights anyway."""
+        if self._shared_bytes <= max(working_bytes, self.target.cache):
+            return 1
+        room = min(_MAX_GROUP_BYTES, self.target.memory // 32)
+        return max(1, min(GROUP, room // working_bytes))
 
     def _use(self, view: View) -> None:
         if view.buffer.space == lib.CONVLET_ARENA:

@@ -23,26 +23,29 @@ _shared = weakref.WeakValueDictionary[str, _IdleContexts]()
 
 class CpuProgram:
     adapter = None
-    group = 1
 
     def __init__(self, plan: Plan) -> None:
-        self.plan = plan
+        self.plan, self.group = plan, plan.group
         self._idle = _shared.setdefault("contexts", _IdleContexts())
 
     def run(self, x: Array, threads: int = 1, *, outputs: int | None = None) -> Result:
+        return self.run_many([x], threads, outputs=outputs)[0]
+
+    def run_many(
+        self, xs: Sequence[Array], threads: int = 1, *, outputs: int | None = None
+    ) -> list[Result]:
         try:
             context = self._idle.pop()
         except IndexError:
             context = Context()
         try:
-            return context.run(self.plan, x, threads, outputs)
+            results = []
+            for first in range(0, len(xs), self.group):
+                group = xs[first : first + self.group]
+                results += context.run_together(self.plan, group, threads, outputs)
+            return results
         finally:
             self._idle.append(context)
-
-    def run_many(
-        self, xs: Sequence[Array], threads: int = 1, *, outputs: int | None = None
-    ) -> list[Result]:
-        return [self.run(x, threads, outputs=outputs) for x in xs]
 
 
 class Cpu:

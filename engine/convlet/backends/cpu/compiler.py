@@ -27,6 +27,7 @@ from convlet.backends.cpu.scheduling.schedules import (
     Schedule,
     SpectralSchedule,
 )
+from convlet.backends.cpu.scheduling.sharing import shares_weights
 from convlet.backends.planfile import unnamed_file
 from convlet.graph import Graph, Node, Tensor
 from convlet.graph import operators as ops
@@ -65,8 +66,10 @@ def compile_plan(
             else:
                 chosen = choose(signature, options)
                 budget.spend(chosen, chosen)
-            first = len(asm.layers)
+            first, first_step = len(asm.layers), asm.step_count
             _lower_schedule(asm, chosen)
+            if shares_weights(chosen, target):
+                asm.share_weights(first_step, chosen.weight_bytes)
             if emitted:
                 emitted(signature, chosen, range(first, len(asm.layers)))
         elif isinstance(unit, MultiplyAdd):

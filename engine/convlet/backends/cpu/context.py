@@ -3,6 +3,7 @@
 import contextlib
 import mmap
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -29,21 +30,31 @@ class Context:
 
     def run(self, plan: Plan, x: Array, threads: int = 1, outputs: int | None = None) -> Result:
         """Runs one image, in the layout and type of the source model."""
+        return self.run_together(plan, [x], threads, outputs)[0]
+
+    def run_together(
+        self, plan: Plan, xs: Sequence[Array], threads: int = 1, outputs: int | None = None
+    ) -> list[Result]:
+        """Runs up to `CONVLET_MAX_IMAGES` images, each in an arena of its own."""
         job = self._job
-        self._reserve(plan, min(max(threads, 1), MAX_THREADS))
-        stored = plan.input.stored(x)
-        seconds = np.empty(len(plan.layers))
+        self._reserve(plan, min(max(threads, 1), MAX_THREADS), len(xs))
+        inputs = [ffi.from_buffer(plan.input.stored(x)) for x in xs]  # these keep the copies alive
+        seconds = np.empty((len(xs), len(plan.layers)))
         job.isa, job.steps, job.constants = plan.isa_index, plan.steps, plan.constants
-        job.layer_count, job.seconds = len(seconds), ffi.from_buffer("double[]", seconds)
-        job.input = ffi.from_buffer(stored)
+        job.layer_count, job.seconds = len(plan.layers), ffi.from_buffer("double[]", seconds)
+        job.inputs = inputs
         if lib.convlet_run(self._own_pool(), job):
             raise ConvletError(
                 'A value in this model passed 65504, the most that precision "fast" can hold on '
                 'this CPU. Use precision "exact".'
             )
-        arena = self._memory["arena"]
-        places = zip(plan.output_offsets, plan.outputs[:outputs], strict=False)
-        return Result([info.restored(arena[offset:]) for offset, info in places], seconds)
+        places = list(zip(plan.output_offsets, plan.outputs[:outputs], strict=False))
+        results = []
+        for image in range(len(xs)):
+            arena = self._memory["arena"][image * plan.arena_bytes :]
+            arrays = [info.restored(arena[offset:]) for offset, info in places]
+            results.append(Result(arrays, seconds[image]))
+        return results
 
     def allocate(self, size: int) -> Array:
         """Page-aligned bytes, on huge pages where those fit."""
@@ -55,20 +66,16 @@ class Context:
                 memory.madvise(mmap.MADV_HUGEPAGE)
         return array[start : start + size]
 
-    def _reserve(self, plan: Plan, threads: int) -> None:
-        bound = (plan.arena_bytes, plan.scratch_bytes, plan.step_count, threads)
+    def _reserve(self, plan: Plan, threads: int, images: int) -> None:
+        bound = (plan.arena_bytes, plan.scratch_bytes, plan.step_count, threads, images)
         if bound == self._bound:
             return
         job, self._bound = self._job, ()
-        job.threads, job.step_count, job.scratch_bytes = (
-            threads,
-            plan.step_count,
-            plan.scratch_bytes,
-        )
+        job.arena_bytes, job.scratch_bytes, job.step_count, job.threads, job.images = bound
         sizes = {
-            "arena": plan.arena_bytes,
-            "scratch": plan.scratch_bytes * threads,
-            "control": lib.convlet_control_bytes(plan.step_count, threads),
+            "arena": plan.arena_bytes * images,
+            "scratch": plan.scratch_bytes * threads * images,
+            "control": lib.convlet_control_bytes(plan.step_count, threads, images),
         }
         for name, size in sizes.items():
             if name not in self._memory or len(self._memory[name]) < size:

@@ -15,4 +15,5 @@ class Plan(PlanFile):
         self.steps = native.ffi.cast("convlet_step *", self.constants + self.program["steps_at"])
         self.step_count: int = self.program["step_count"]
         self.scratch_bytes: int = self.program["scratch_bytes"]  # for each thread
+        self.group: int = self.program["group"]  # the images that gain from running together
         self.output_offsets: list[int] = self.program["output_offsets"]  # in the arena

@@ -99,6 +99,7 @@ class Conv:
     staging: int
     tap_count: int
     groups: int
+    parts: int
     picked: bool
     pitch: int
     row_sums: bool
@@ -145,6 +146,7 @@ class Spectral:
     out: View | None
     residual: View | None
     spectra: View
+    products: View | None
     activation: Activation
     biases: int
     scales: int
@@ -159,7 +161,6 @@ class Spectral:
     spectra_step: int
     products_step: int
     cell_scales: int
-    products_at: int
     rows_at: int
     outs_at: int
     work_at: int

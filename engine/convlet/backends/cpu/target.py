@@ -15,6 +15,10 @@ from convlet.system import cache, native
 from convlet.system.build import engine_stamp
 from convlet.system.memory import usable_memory
 
+# The images that run together. That saves three quarters of the reading of weights, and more of
+# them would crowd each other out of the cache.
+GROUP = 4
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -62,8 +66,14 @@ class Target:
     costs: Costs
     l1: int  # bytes of data cache
     l2: int
+    l3: int
     memory: int
     precision: str = "exact"
+
+    @property
+    def cache(self) -> int:
+        """The bytes that a core can keep from memory while the others are busy."""
+        return self.l2 + self.l3
 
     @property
     def lanes(self) -> int:
@@ -105,6 +115,7 @@ def _target(index: int) -> Target:
         _costs(isa),
         l1=sizes.get(1, 32 << 10),
         l2=sizes.get(2, 256 << 10),
+        l3=sizes.get(3, 0),
         memory=1 << (usable_memory() - 1).bit_length(),  # as sold, and steady across updates
     )
 

@@ -101,6 +101,7 @@ def conv_arguments(
         staging=schedule.staging,
         tap_count=len(taps),
         groups=op.groups,
+        parts=1,
         picked=bool(conv.picks),
         pitch=pitch,
         row_sums=row_sums,

@@ -43,6 +43,9 @@ def lower_spectral(asm: Assembler, schedule: SpectralSchedule) -> None:
         out=None,
         residual=None,
         spectra=spectra,
+        products=scratch.view(
+            positions * products_step, schedule.task_panels * schedule.vectors * vector, format.real
+        ),
         activation=asm.activation(conv.node),
         biases=asm.constant(biases),
         scales=asm.constant(scales),
@@ -57,7 +60,6 @@ def lower_spectral(asm: Assembler, schedule: SpectralSchedule) -> None:
         spectra_step=spectra_step,
         products_step=products_step,
         cell_scales=rows * stride,
-        products_at=scratch.take(positions * products_step),
         rows_at=scratch.take(4 * schedule.task_cells),
         outs_at=scratch.take(4 * schedule.task_cells),
         blank_at=scratch.take(4 * conv.inputs),

@@ -90,6 +90,11 @@ class GemmSchedule:
         return plain_weight_bytes(self.conv, self.format)
 
     @property
+    def tensor_bytes(self) -> int:
+        """Of the input and the output."""
+        return self.conv.source.nbytes + self.conv.node.output.nbytes
+
+    @property
     def pixel_bytes(self) -> int:
         """How much staged input each further pixel of a task needs."""
         window = self.conv.op.window
@@ -146,6 +151,12 @@ class BlockSchedule:
         expand, format = self.block.expand, self.expand_format
         before = plain_weight_bytes(expand, format) if expand and format else 0
         return before + (self.project.weight_bytes if self.project else 0)
+
+    @property
+    def tensor_bytes(self) -> int:
+        block = self.block
+        source = block.expand.source if block.expand else block.node.inputs[0]
+        return source.nbytes + (block.project or block).node.output.nbytes
 
     @property
     def strip_inputs(self) -> int:
@@ -228,6 +239,10 @@ class SpectralSchedule:
         return self.positions * columns * format.padded_depth(conv.inputs) * format.weights.bytes
 
     @property
+    def tensor_bytes(self) -> int:
+        return self.conv.source.nbytes + self.conv.node.output.nbytes
+
+    @property
     def growth(self) -> int:
         """Bytes that the transformed weights take beyond the plain ones."""
         return max(self.weight_bytes - plain_weight_bytes(self.conv, self.format), 0)
@@ -241,6 +256,7 @@ class ProductSchedule:
     algorithm: ClassVar[str] = "gemm"
     growth: ClassVar[int] = 0
     weight_bytes: ClassVar[int] = 0
+    tensor_bytes: ClassVar[int] = 0
 
     @property
     def form(self) -> str:
