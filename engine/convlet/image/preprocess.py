@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
-from convlet.image.regions import Box, visible
+from convlet.image.regions import BadRegion, Box, same_shape, scaled, visible
 
 # A JPEG is decoded at 1/2, 1/4 or 1/8 only while this much shrinking is left for the real filter,
 # which then hides the decoder's coarser one. It lets a 12-megapixel photo reach 1/8.
@@ -33,21 +33,37 @@ class Preprocess:
     layout: str = "nchw"  # or "nhwc"
     crops: tuple[Box, ...] = ()  # the regions that a photo is decoded for; none is all of it
     squash: tuple[int, int] | None = None  # what "stretch" goes to, before a centre crop
+    crop_frame: tuple[int, int] | None = None  # width, height of the photo `crops` were chosen on
 
     def __post_init__(self) -> None:
-        for name in ("size", "resize", "mean", "std", "squash"):
+        for name in ("size", "resize", "mean", "std", "squash", "crop_frame"):
             if isinstance(values := getattr(self, name), list):
                 object.__setattr__(self, name, tuple(values))
         object.__setattr__(self, "crops", tuple(Box(*box) for box in self.crops))
 
     def __str__(self) -> str:
         """Versions and caches are named after this, so what is not used stays out of it."""
-        return repr(self).replace(", crops=()", "").replace(", squash=None", "")
+        text = repr(self)
+        for unused in ("crops=()", "squash=None", "crop_frame=None"):
+            text = text.replace(f", {unused}", "")
+        return text
 
     def with_crops(self, crops: Iterable[Box]) -> Self:
         """For these regions instead of the model's own. Without any, the model's own stays."""
         boxes = tuple(crops)
-        return replace(self, crops=boxes) if boxes else self
+        return replace(self, crops=boxes, crop_frame=None) if boxes else self
+
+    def boxes(self, height: int, width: int) -> tuple[Box, ...]:
+        """The crops, in pixels of an upright photo of this size."""
+        if not (self.crops and self.crop_frame):
+            return self.crops
+        if not same_shape(self.crop_frame, (width, height)):
+            raise BadRegion(
+                f"The model's crop was chosen on a photo of {self.crop_frame[0]} x "
+                f"{self.crop_frame[1]}, but this one is {width} x {height}, which is another "
+                "shape. Use a photo of the same shape, or give a crop."
+            )
+        return tuple(scaled(box, self.crop_frame, (width, height)) for box in self.crops)
 
     def resized(self, height: float, width: float) -> tuple[int, int]:
         """The size of an upright photo or region before its centre is cropped, or it is padded.
@@ -86,7 +102,11 @@ class Preprocess:
         """The same once that is known. The region that needs the most detail decides."""
         if not self.reduced_decode:
             return 1
-        parts = [visible(box, height, width) for box in self.crops] or [Box(0, 0, width, height)]
+        try:
+            boxes = self.boxes(height, width) or [Box(0, 0, width, height)]
+        except BadRegion:  # it will be refused, so it needs no detail
+            boxes = []
+        parts = (visible(box, height, width) for box in boxes)
         room = min((self._shrinking(part.height, part.width) for part in parts if part), default=16)
         return next((factor for factor in (8, 4, 2) if factor <= room / REDUCTION_MARGIN), 1)
 

@@ -6,10 +6,12 @@ from typing import Any, NamedTuple
 from convlet.errors import ConvletError
 
 _LIMIT = 10**7  # far beyond any photo's side
+# Encoders round sides up to blocks of 16 pixels, as in 640 x 368 for 640 x 360.
+_SHAPE_TOLERANCE = 1.025
 
 
 class BadRegion(ConvletError):
-    """Not a box, or one that lies wholly outside the photo."""
+    """Not a box, or one that has no place in the photo."""
 
 
 class Box(NamedTuple):
@@ -51,3 +53,17 @@ def visible(box: Box, height: int, width: int) -> Box | None:
     left, right = max(box.x, 0), min(box.x + box.width, width)
     top, bottom = max(box.y, 0), min(box.y + box.height, height)
     return Box(left, top, right - left, bottom - top) if left < right and top < bottom else None
+
+
+def same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
+    """Whether two sizes have the same aspect ratio, but for rounding."""
+    one, other = first[0] * second[1], first[1] * second[0]
+    return max(one, other) <= _SHAPE_TOLERANCE * min(one, other)
+
+
+def scaled(box: Box, old: tuple[int, int], new: tuple[int, int]) -> Box:
+    """The same part of a photo whose width and height have gone from `old` to `new`."""
+    across, down = new[0] / old[0], new[1] / old[1]
+    left, right = round(box.x * across), round((box.x + box.width) * across)
+    top, bottom = round(box.y * down), round((box.y + box.height) * down)
+    return Box(left, top, max(right - left, 1), max(bottom - top, 1))

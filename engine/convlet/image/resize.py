@@ -23,7 +23,7 @@ def to_tensor(decoded: Decoded, preprocess: Preprocess, info: TensorInfo, region
     """
     whole = decoded.pixels
     if preprocess.crops:
-        decoded = decoded.region(preprocess.crops[region])
+        decoded = decoded.region(preprocess.boxes(*decoded.size)[region])
     tables = _tables(preprocess.size, preprocess.layout, preprocess.mean, preprocess.std, info)
     job = native.ffi.new("convlet_resize_job *")
     job.to_gray = gray = preprocess.channels == "gray" or len(tables) == 1
