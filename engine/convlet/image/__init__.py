@@ -15,6 +15,7 @@ from convlet.image.regions import BadRegion, Box
 
 if TYPE_CHECKING:
     from convlet.image.decoding import Decoded, decode, decode_probed
+    from convlet.image.detail import is_blank
     from convlet.image.drawing import as_png, as_seen, reduced, under_heat
     from convlet.image.resize import to_tensor
 
@@ -36,6 +37,7 @@ __all__ = [
     "decode",
     "decode_probed",
     "format_of",
+    "is_blank",
     "probe",
     "reduced",
     "to_tensor",
@@ -45,6 +47,7 @@ __all__ = [
 _LAZY = {
     **dict.fromkeys(("Decoded", "decode", "decode_probed"), "decoding"),
     **dict.fromkeys(("as_png", "as_seen", "reduced", "under_heat"), "drawing"),
+    "is_blank": "detail",
     "to_tensor": "resize",
 }
 
