@@ -16,7 +16,7 @@ _RULES = {
     "top_k": "a whole number of at least 1",
     "threshold": "a number from 0 to 1",
     "class": "the index of a class",
-    **dict.fromkeys(("normalize", "heat", "whole"), "true or false"),
+    **dict.fromkeys(("embedding", "normalize", "heat", "whole"), "true or false"),
 }
 
 
@@ -39,6 +39,9 @@ class Parameters(BaseModel):
 class ClassifyParameters(Parameters):
     top_k: int = Field(5, ge=1, description="How many classes to give at most.")
     threshold: float = Field(0, ge=0, le=1, description="Leave out scores below this.")
+    embedding: bool = Field(
+        False, description="Add each image's embedding, of length 1, from the same run."
+    )
 
 
 class EmbedParameters(Parameters):
