@@ -21,7 +21,7 @@ import onnx
 
 from benchmarks.service import inputs
 from benchmarks.service.load import megabytes
-from convlet.system import usable_memory
+from convlet.system.memory import usable_memory
 from tests import tiny
 from tests.service.harness import Server, wait_for
 

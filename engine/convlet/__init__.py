@@ -17,6 +17,8 @@ else:
         """Imports on first use, so that the command line can answer --help without NumPy."""
         if name == "ops":
             return import_module("convlet.ops")
+        if name == "Prediction":
+            return import_module("convlet.scores").Prediction
         if name in __all__:
             return getattr(import_module("convlet.model"), name)
         raise AttributeError(f"module 'convlet' has no attribute {name!r}")

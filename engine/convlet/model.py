@@ -15,8 +15,8 @@ from convlet.image import Box
 from convlet.image.preprocess import Resize
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare_source
-from convlet.loading.runner import Runner
 from convlet.loading.source import Source, locate
+from convlet.runner import Runner
 from convlet.scores import Prediction, embedding
 from convlet.system import forks
 from convlet.system.cores import usable_cores
@@ -45,6 +45,11 @@ def load(
     crop: Region | None = None,
     scores: str | None = None,
     features: str | None = None,
+    output: str | None = None,
+    interpolation: str | None = None,
+    squash: tuple[int, int] | None = None,
+    reduced_decode: bool | None = None,
+    crop_frame: tuple[int, int] | None = None,
 ) -> "Model":
     """Loads a built-in id, a model folder, a model file, "hf:owner/name" or a checkpoint's folder.
 
@@ -69,6 +74,11 @@ def load(
         crop=crop,
         scores=scores,
         features=features,
+        output=output,
+        interpolation=interpolation,
+        squash=squash,
+        reduced_decode=reduced_decode,
+        crop_frame=crop_frame,
     )
     return Model(locate(model, options), threads)
 
@@ -81,7 +91,7 @@ class Model:
         self._threads = usable_cores() if threads is None else _positive("threads", threads)
         with forks.postponed():
             self._runner = Runner(prepare_source(source))
-        self._extractors: dict[str | None, Runner] = {}
+        self._extractors: dict[str, Runner] = {}
         self._compiling = threading.Lock()
 
     def __repr__(self) -> str:
@@ -121,12 +131,9 @@ class Model:
         return self._runner.predictions(self._run_one(self._runner, x), top_k, threshold)
 
     def embed(self, image: Photo, *, normalize: bool = True, crop: Region | None = None) -> Array:
-        """The model's features as a float32 vector, of length 1 with `normalize`.
-
-        The first call compiles the model for them.
-        """
-        x = self.preprocess(image, crop=crop)
-        return embedding(self._run_one(self._extractor(None), x), normalize)
+        """The model's features as a float32 vector, of length 1 with `normalize`."""
+        result = self._runner.run(self.preprocess(image, crop=crop), self._threads, "features")
+        return embedding(self._runner.features(result), normalize)
 
     def preprocess(self, image: Photo, *, crop: Region | None = None) -> Array:
         """What `classify` gives the model for an image: the array that `run` and `extract` take."""
@@ -144,13 +151,12 @@ class Model:
             raise ConvletError(f"the name of a tensor is a string, not {name!r}")
         return self._run(self._extractor(name), x)
 
-    def _extractor(self, name: str | None) -> Runner:
-        """The model up to a tensor, or with `None` up to its features."""
+    def _extractor(self, name: str) -> Runner:
+        """The model up to a tensor."""
         if name not in self._extractors:  # a finished one does not wait for another's compiling
             with forks.postponed(), self._compiling:
                 if name not in self._extractors:
-                    wanted = [] if name is None else [name]
-                    runner = Runner(prepare_source(self._source, wanted, features=not wanted))
+                    runner = Runner(prepare_source(self._source, (name,)))
                     if runner.prepared.version != self._runner.prepared.version:
                         raise ConvletError(f"the files of {self.id} have changed. Load it again.")
                     self._extractors[name] = runner

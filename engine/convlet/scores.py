@@ -33,9 +33,9 @@ def probabilities(output: Array, activation: str, classes: int) -> Array:
     return np.array([1 - scores[0], scores[0]]) if (scores.size, classes) == (1, 2) else scores
 
 
-def embedding(output: Array, normalize: bool = True) -> Array:
-    """The output of a plan for features as one vector, of length 1 unless it is all zeros."""
-    vector = np.asarray(output, np.float32).reshape(-1)
+def embedding(features: Array, normalize: bool = True) -> Array:
+    """A model's features, of length 1 with `normalize` unless they are all zeros."""
+    vector = np.asarray(features, np.float32)
     if not np.isfinite(vector).all():
         raise ConvletError("the model's features are not numbers. Check its weights, mean and std.")
     length = np.linalg.norm(vector.astype(np.float64)) if normalize else 0

@@ -76,9 +76,9 @@ def _application() -> typer.Typer:
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
+        from convlet.system.version import convlet_version
 
-        print("convlet", version("convlet"))
+        print("convlet", convlet_version())
         raise typer.Exit
 
 

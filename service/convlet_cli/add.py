@@ -8,8 +8,10 @@ import typer
 
 from convlet.errors import ConvletError
 from convlet.loading.options import LoadOptions
+from convlet.tools.folders.terms import Replacing
 from convlet_cli import options
 from convlet_cli.progress import reporting
+from convlet_cli.replacing import with_replace_flags
 from convlet_cli.terminal import print_columns, print_error, print_lines
 
 if TYPE_CHECKING:
@@ -21,6 +23,7 @@ _POOR_ACCURACY = 0.3
 
 
 @options.with_load_flags()
+@with_replace_flags()
 def command(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help=options.MODEL_HELP)],
     models: Annotated[Path, typer.Option(metavar="DIR", help="The folder of models to add to.")],
@@ -34,18 +37,18 @@ def command(
     copy: Annotated[
         bool, typer.Option("--copy", help="Put a hub model's weights in the folder.")
     ] = False,
-    force: Annotated[
-        bool, typer.Option("--force", help="Replace a model of that id, and keep it hidden.")
-    ] = False,
     *,
+    replacing: Replacing,
     load_options: LoadOptions,
 ) -> None:
     """Write a model folder, and check that it loads."""
-    from convlet.loading import folder, manifest
+    from convlet.loading import manifest
     from convlet.tools.add import add
+    from convlet.tools.folders.replacing import is_kept
+    from convlet.tools.folders.writing import restore
 
-    if name and folder.is_kept(Path(source)) and not (images or copy or load_options.given()):
-        undo = folder.restore(Path(source), models / name, force).undo
+    if name and is_kept(Path(source)) and not (images or copy or load_options.given()):
+        notes = restore(Path(source), models / name, replacing).notes
         print_lines(f"Brought back {models / name}.")
     else:
         with reporting() as progress:
@@ -56,7 +59,7 @@ def command(
                 load_options,
                 images=images,
                 copy=copy,
-                force=force,
+                replacing=replacing,
                 progress=progress,
             )
         if added.trial:
@@ -67,14 +70,12 @@ def command(
         if not added.classifies:
             print("It embeds, and does not classify. If its outputs are classes, give --labels.")
         _print_gain(added)
-        undo = added.undo
-    if undo:
-        print_lines(f"Bring back the model that it replaced with: {undo}")
-    print_lines(f"Serve it with: convlet serve --models {shlex.quote(str(models))}")
+        notes = added.notes
+    print_lines(*notes, f"Serve it with: convlet serve --models {shlex.quote(str(models))}")
 
 
 def _print_trial(trial: "Trial") -> None:
-    from convlet.loading.origins import text
+    from convlet.tools.add.origins import text
 
     for photo in trial.unreadable:
         print_error(f"{photo.file} is left out. {photo.error}", "warning")

@@ -9,7 +9,7 @@ from convlet_cli.terminal import print_columns
 
 if TYPE_CHECKING:
     from convlet.backends.interface import TensorInfo
-    from convlet.loading.recipe import Recipe
+    from convlet.loading.info import Recipe
 
 
 @options.with_load_flags()
@@ -29,9 +29,11 @@ def command(
     plan, layers, recipe = prepared.plan, prepared.layers, prepared.recipe
     operators = Counter(layer.op for layer in layers).most_common()
     flops = sum(layer.flops for layer in layers)
+    made = [f"{key}: {value}" for key, value in prepared.made.items()]
     print_columns(
         ("Model", f"{prepared.id}, version {prepared.version}"),
         ("Source", source.pinned or str(source.path)),
+        *([("Made", ", ".join(made))] if made else []),
         ("Input", _tensor(prepared.input)),
         *(("Output", _tensor(output)) for output in prepared.outputs),
         ("Scores", f"{recipe.output}, activation: {recipe.activation}"),
@@ -75,7 +77,8 @@ def _preprocess(recipe: "Recipe") -> str:
         return recipe.no_preprocess
     geometry = str(steps.resize)
     if steps.crops:
-        geometry = f"region {steps.crops[0]}, {geometry if geometry.isalpha() else 'fill'}"
+        frame = f" of {_shape(steps.crop_frame)}" if steps.crop_frame else ""
+        geometry = f"region {steps.crops[0]}{frame}, {geometry if geometry.isalpha() else 'fill'}"
     elif steps.squash:
         geometry = f"stretch to {_shape(steps.squash)}, centre crop"
     elif isinstance(steps.resize, int):

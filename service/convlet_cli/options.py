@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from convlet.errors import ConvletError
 from convlet.loading.options import OPTIONS, LoadOptions
 
 Command = Callable[..., None]
@@ -29,7 +30,7 @@ def with_load_flags(*, without: tuple[str, ...] = ()) -> Callable[[Command], Com
             inspect.Parameter.KEYWORD_ONLY,
             default=None,
             annotation=Annotated[
-                str | None,
+                list[str] | None,
                 typer.Option(
                     f"--{name.replace('_', '-')}", metavar=option.metavar, help=option.help
                 ),
@@ -38,17 +39,34 @@ def with_load_flags(*, without: tuple[str, ...] = ()) -> Callable[[Command], Com
         for name, option in OPTIONS.items()
         if name not in without
     ]
+    return with_flags("load_options", flags, _load_options)
+
+
+def _load_options(given: dict[str, list[str] | None]) -> LoadOptions:
+    """Of a flag that is repeated the last counts, but two regions cannot be meant so."""
+    if len(crops := given.get("crop") or []) > 1:
+        raise ConvletError(
+            f"--crop is given {len(crops)} times, and a model has one. Give several regions to "
+            "/classify/batch, or in the crop column of a labels.csv."
+        )
+    return LoadOptions.parse({name: texts[-1] for name, texts in given.items() if texts})
+
+
+def with_flags(
+    argument: str, flags: list[inspect.Parameter], join: Callable[[dict[str, Any]], object]
+) -> Callable[[Command], Command]:
+    """Replaces one argument of a command by several flags, whose values `join` makes it from."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)
-        def with_flags(**arguments: Any) -> None:
-            texts = {flag.name: arguments.pop(flag.name) for flag in flags}
-            command(**arguments, load_options=LoadOptions.parse(texts))
+        def flagged(**arguments: Any) -> None:
+            values = {flag.name: arguments.pop(flag.name) for flag in flags}
+            command(**arguments, **{argument: join(values)})
 
         own = dict(inspect.signature(command).parameters)
-        del own["load_options"]
-        vars(with_flags)["__signature__"] = inspect.Signature([*own.values(), *flags])
-        with_flags.__annotations__ = {p.name: p.annotation for p in (*own.values(), *flags)}
-        return with_flags
+        del own[argument]
+        vars(flagged)["__signature__"] = inspect.Signature([*own.values(), *flags])
+        flagged.__annotations__ = {p.name: p.annotation for p in (*own.values(), *flags)}
+        return flagged
 
     return decorate

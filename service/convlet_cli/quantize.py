@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convlet.loading.options import LoadOptions
+from convlet.tools.folders.terms import Replacing
 from convlet_cli import options
 from convlet_cli.progress import reporting
-from convlet_cli.teach import Force
+from convlet_cli.replacing import with_replace_flags
 from convlet_cli.terminal import print_error, print_lines
 
 if TYPE_CHECKING:
@@ -28,19 +29,20 @@ PRINTED_LAYERS = 3
 
 
 @options.with_load_flags(without=("device",))
+@with_replace_flags()
 def command(
     model: options.Model,
     images: Images,
     out: Out,
-    force: Force = False,
     *,
+    replacing: Replacing,
     load_options: LoadOptions,
 ) -> None:
     """Calibrate on photos, and write an int8 model folder."""
     from convlet.tools.quantize import quantize
 
     with reporting() as progress:
-        report = quantize(model, images, out, load_options, force, progress)
+        report = quantize(model, images, out, load_options, replacing, progress)
     for error in report.skipped:
         print_error(error, "skipped")
     if report.photos < FEW_PHOTOS:
@@ -55,8 +57,8 @@ def command(
     )
     if not report.has_classes:
         print(f"Cosine with the float model's output: {report.cosine:.3f} (for embeddings)")
-    if report.undo:
-        print_lines(f"Bring back the model that it replaced with: {report.undo}")
+    if report.notes:
+        print_lines(*report.notes)
     if agreement < POOR_AGREEMENT if report.has_classes else report.cosine < POOR_COSINE:
         print_error(
             "this model loses much in 8 bits; try --precision fast on the float one", "warning"

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
-from convlet.system import printable
+from convlet.system.text import printable
 
 if TYPE_CHECKING:
     from convlet import Prediction

@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convlet.loading.options import DEFAULT_MODEL, LoadOptions
+from convlet.tools.folders.terms import Replacing
 from convlet_cli import options
 from convlet_cli.progress import reporting
+from convlet_cli.replacing import with_replace_flags
 from convlet_cli.terminal import print_error, print_lines
 
 if TYPE_CHECKING:
@@ -18,9 +20,6 @@ if TYPE_CHECKING:
 Images = Annotated[Path, typer.Option(metavar="DIR", help="A folder of photos for each class.")]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")]
 Base = Annotated[str, typer.Option(metavar="MODEL", help=options.MODEL_HELP)]
-Force = Annotated[
-    bool, typer.Option("--force", help="Replace the model folder, and keep the old one hidden.")
-]
 Unknown = Annotated[
     bool,
     typer.Option("--unknown", help='Add the class "unknown", for photos unlike all the others.'),
@@ -30,23 +29,24 @@ PRINTED_SUSPECTS = 10
 
 
 @options.with_load_flags(without=("device",))
+@with_replace_flags()
 def command(
     images: Images,
     out: Out,
     base: Base = DEFAULT_MODEL,
     unknown: Unknown = False,
-    force: Force = False,
     *,
+    replacing: Replacing,
     load_options: LoadOptions,
 ) -> None:
     """Learn new classes from a folder of photos for each, and write a model folder."""
     from convlet.tools.teach import REPORT_FILE, teach
 
     with reporting() as progress:
-        taught = teach(base, images, out, load_options, force, unknown, progress)
+        taught = teach(base, images, out, load_options, replacing, unknown, progress)
     print_lines(*_describe(taught.findings), f"Wrote {out}. The report is {out / REPORT_FILE}")
-    if taught.undo:
-        print_lines(f"Bring back the model that it replaced with: {taught.undo}")
+    if taught.notes:
+        print_lines(*taught.notes)
     sys.stdout.flush()  # so that a warning is the last thing in a log of both streams
     for warning in taught.findings.warnings:
         print_error(warning, "warning")

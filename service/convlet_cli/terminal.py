@@ -2,7 +2,7 @@
 
 import sys
 
-from convlet.system import printable
+from convlet.system.text import printable
 
 
 def print_lines(*lines: str) -> None:

@@ -19,7 +19,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from convlet.errors import ConvletError
 from convlet.image import FORMATS, MAX_PIXELS
 from convlet.loading.options import OPTIONS, LoadOptions
-from convlet.system import usable_memory
+from convlet.system.memory import usable_memory
 from convlet_service.system import MIB
 
 Bytes = Annotated[ByteSize, Field(gt=0)]

@@ -47,8 +47,9 @@ def test_the_version_follows_content_and_manifest_but_not_the_place(colours, tmp
     first = prepare(colours)
     moved = prepare(shutil.copytree(colours, tmp_path / "copy"))
     assert (moved.id, moved.version, plan_file(moved)) == ("copy", first.version, plan_file(first))
+    (colours / "renamed.txt").write_text("rot\ngrün\nblau\n", encoding="utf-8")
     others = [
-        prepare(colours, LoadOptions(labels="index")),
+        prepare(colours, LoadOptions(labels=colours / "renamed.txt")),
         prepare(colours, LoadOptions(preset="raw")),
     ]
     assert set(map(plan_file, others)) == {plan_file(first)}

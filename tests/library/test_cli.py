@@ -75,8 +75,10 @@ def test_add_spells_out_every_choice(cli, tmp_path, red):
     version = prepare(file, LoadOptions(preset="unit", labels="index", size=(8, 12))).version
     file.unlink()
     folder = tmp_path / "models/my_net"
-    assert tomllib.loads((folder / "model.toml").read_text()) == {
-        "format": 1,
+    written = tomllib.loads((folder / "model.toml").read_text())
+    assert written.pop("made").keys() == {"by", "date"}
+    assert written == {
+        "format": 2,
         "source": "my net.onnx",
         "labels": "labels.txt",
         "output": "logits",

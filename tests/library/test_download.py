@@ -83,7 +83,7 @@ def test_the_first_use_downloads_and_no_later_one_asks(hub, tmp_path, cli):
     hub.requests.clear()
     assert convlet("add", "hf:me/bugs", "--models", tmp_path / "models").returncode == 0
     assert f'source = "hf:me/bugs@{COMMIT}"' in (tmp_path / "models/bugs/model.toml").read_text()
-    assert source.read(tmp_path / "models/bugs", download=False)[1].labels == checkpoints.NAMES
+    assert prepare(tmp_path / "models/bugs", download=False).recipe.labels == checkpoints.NAMES
     assert not hub.requests
 
 
@@ -139,7 +139,7 @@ def test_fetching_fills_the_chosen_hub_cache_and_compiles_nothing(
     hub, cache, tmp_path, monkeypatch
 ):
     monkeypatch.setenv("HUGGINGFACE_HUB_CACHE", str(tmp_path / "chosen"))
-    code = "from convlet.loading.prepare import fetch; fetch('hf:me/bugs')"
+    code = "from convlet.loading.source import locate; locate('hf:me/bugs')"
     subprocess.run([sys.executable, "-c", code], check=True)
     assert list(tmp_path.glob("chosen/models--me--bugs/snapshots/*/model.safetensors"))
     assert not list(cache.glob("plans/*"))

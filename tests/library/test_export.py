@@ -6,7 +6,7 @@ import pytest
 
 from convlet import ConvletError
 from convlet.loading.prepare import prepare
-from convlet.loading.runner import Runner
+from convlet.runner import Runner
 from convlet.tools import export
 from convlet.tools.export import check
 from tests.library.checkpoints import write

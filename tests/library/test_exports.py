@@ -13,8 +13,8 @@ from onnx import helper
 
 import convlet
 from convlet import ConvletError
-from convlet.loading import manifest, recipe
-from convlet.loading.labels import imagenet_names
+from convlet.labels import imagenet
+from convlet.loading import recipe
 from tests import tiny
 from tests.formats.small import ncnn_model
 from tests.library import checkpoints
@@ -202,23 +202,8 @@ def test_a_model_without_a_head_is_added_to_embed(add, tmp_path):
     assert add.model.embed(WHITE).shape == (3,)
 
 
-@pytest.mark.parametrize(
-    "names", [("1. a", "2. b", "3. c"), ("c,2", "a,0", "b,1"), ('"a"', "b", "c")]
-)
-def test_names_that_an_earlier_release_wrote_stay_whole(add, colours, tmp_path, caplog, names):
-    add(colours)
-    file = tmp_path / "added/model.toml"
-    file.write_text(file.read_text().replace(manifest.ANY_LABELS, ""))
-    (tmp_path / "added/labels.txt").write_text("\n".join(names) + "\n")
-    assert convlet.load(tmp_path / "added").labels == names
-    assert ("looks like a table" in caplog.text) == (names[0] == "c,2")
-    shutil.copytree(tmp_path / "added", tmp_path / "old")
-    add(tmp_path / "old")
-    assert add.model.labels == names
-
-
 def test_imagenet_names_are_those_of_the_first_release():
-    digest = hashlib.sha256("\n".join(imagenet_names()).encode()).hexdigest()
+    digest = hashlib.sha256("\n".join(imagenet.names()).encode()).hexdigest()
     assert digest == "a40d9be82eb4738becd1dd69991b89f87f309975e860a6f3f45395d8c06a7e0d"
 
 

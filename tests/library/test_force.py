@@ -9,9 +9,11 @@ import sys
 import pytest
 
 import convlet
-from convlet.loading import folder, staging
 from convlet.loading.prepare import prepare_source
 from convlet.loading.source import locate
+from convlet.tools.add.copying import write_folder
+from convlet.tools.folders import staging
+from convlet.tools.folders.terms import Replacing
 from convlet_service.core.models.folders import model_folders
 from tests import tiny
 
@@ -40,7 +42,7 @@ def test_force_keeps_the_old_model_and_prints_the_way_back(cli, colours, tmp_pat
 def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(colours, tmp_path, stop):
     other = locate(tiny.write_folder(tmp_path / "other", shift=1))
     prepared = prepare_source(other)
-    folder.add(other, prepared, tmp_path / "warm")
+    write_folder(other, prepared, tmp_path / "warm")
     seen = set()
     for step in itertools.count():
         models = tmp_path / str(step)
@@ -49,7 +51,7 @@ def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(colours,
             lines = itertools.count()
 
             def trace(frame, event, _, lines=lines, step=step):
-                if frame.f_code.co_name not in ("_staged", "_publish", "_exchange"):
+                if frame.f_code.co_name not in ("_staged", "publish", "_exchange"):
                     return None
                 if next(lines) == step:
                     signal.raise_signal(stop)
@@ -57,7 +59,7 @@ def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(colours,
 
             try:
                 sys.settrace(trace)
-                folder.add(other, prepared, models / "m", replace=True)
+                write_folder(other, prepared, models / "m", Replacing(force=True))
                 os._exit(0)
             finally:
                 os._exit(1)

@@ -1,19 +1,18 @@
-"""The plan for heat maps, on each family of heads."""
+"""Heat maps, on each family of heads."""
 
 import numpy as np
 import pytest
 
-import convlet
-from convlet.loading.options import NO_OPTIONS
-from convlet.loading.runner import Runner
-from convlet.loading.variants import prepare_variant
+from convlet.loading.prepare import prepare
+from convlet.runner import Runner
 from tests.library import checkpoints
 
 
 def heat_and_scores(folder):
-    model, heat = convlet.load(folder), Runner(prepare_variant(folder, NO_OPTIONS, "heat"))
-    x = np.random.default_rng(0).normal(size=model.input_shape).astype(np.float32)
-    return heat.run(x).outputs[0][0], model.run(x)[0]
+    runner = Runner(prepare(folder))
+    x = np.random.default_rng(0).normal(size=runner.prepared.input.shape).astype(np.float32)
+    result = runner.run(x, keep="maps")
+    return runner.heat(result), result.outputs[0][0]
 
 
 @pytest.mark.parametrize("kind", ["timm", "resnet", "mobilenet_v2", "timm_efficientnet"])

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from convlet import ConvletError
-from convlet.loading import label_files
+from convlet.labels import files as label_files
+from convlet.labels import imagenet
 
 NAMES = ("tench, Tinca tinca", "金魚", "grand requin blanc é")
 
@@ -73,10 +74,23 @@ def test_files_as_people_save_them(tmp_path, template, encoding):
         ("Boeing 747", "Airbus 320"),
         ("kite, toy", "crane, bird"),
         ("name", "label"),
+        ("0 fingers", "1 finger", "2 fingers"),
+        ("1 euro", "2 euro", "3 cent"),
+        ("1. floor", "2. floor", "3. roof"),
+        ("0,5 l", "1,5 l", "2,0 l"),
+        tuple(sorted(f"{n} legs" if n != 1 else "1 leg" for n in range(12))),
     ],
 )
 def test_names_that_only_look_like_something_else(names):
     assert label_files.parse("\n".join(names)) == names
+
+
+@pytest.mark.parametrize("suffix", [".txt", ".csv"])
+def test_numbers_are_still_dropped_where_they_are_no_part_of_the_names(suffix):
+    cranes = imagenet.names()
+    numbered = "\n".join(f"{n} {name.split(',')[0]}" for n, name in enumerate(cranes))
+    assert label_files.parse(numbered, suffix).count("crane") == 2
+    assert label_files.parse("0,other\n1,other\n2,dog", suffix) == ("other", "other", "dog")
 
 
 def test_a_json_map_is_ordered_by_number_not_by_spelling():
@@ -97,6 +111,7 @@ def test_a_json_map_is_ordered_by_number_not_by_spelling():
         (b'{"cat": "dog"}', "numbers to names"),
         (b"fly 2\nant 0\nbee 1\n", "may be the class's or part of its name"),
         (b"1. ant\n10. fly\n2. bee\n", "may be the class's or part of its name"),
+        (b"2 fingers\n0 fingers\n1 finger\n", "may be the class's or part of its name"),
         (b"fly,3\nant,0\nbee,1\n", "class 2 has no name"),
         (b"fly,n/a\nant,0\nbee,1\n", "'fly,n/a' has no class number"),
         (b"Our bugs\nfly,2\nant,0\nbee,1\n", "'Our bugs' has no class number"),
@@ -140,4 +155,4 @@ def test_any_names_survive_being_written(tmp_path_factory, names):
     file, text = label_files.dumps(names)
     path = tmp_path_factory.getbasetemp() / file
     path.write_text(text, encoding="utf-8")
-    assert label_files.read(path) == label_files.read(path, plain=True) == tuple(names)
+    assert label_files.read(path) == tuple(names)

@@ -11,9 +11,11 @@ from convlet import ConvletError
 from convlet.backends.interface import TensorInfo
 from convlet.graph import Builder, Metadata, Quant
 from convlet.image import Preprocess
-from convlet.loading import manifest, source
+from convlet.loading import manifest
 from convlet.loading.options import LoadOptions
+from convlet.loading.prepare import prepare
 from convlet.loading.recipe import Facts, resolve
+from convlet.loading.source import Source
 from tests import tiny
 
 SOURCE = 'source = "a.onnx"\n'
@@ -23,9 +25,11 @@ OWN = Metadata(("a", "b", "c"), (127.5,), (127.5,))
 
 def settings(shape=(1, 3, 224, 224), dtype="float32", outputs=3, own=None, labels=None, **keys):
     facts = Facts(TensorInfo("x", shape, dtype), outputs, "logits", own or Metadata())
-    return resolve(
-        "birds", manifest.Manifest(Path(), LoadOptions(labels=labels), preprocess=keys), facts
-    )
+    return resolve(source_with(labels=labels, **keys), facts)
+
+
+def source_with(**options):
+    return Source("birds", manifest.Manifest(Path(), LoadOptions(**options)), Path())
 
 
 @pytest.mark.parametrize("windows", [False, True])
@@ -35,7 +39,7 @@ def test_the_frozen_format_1_folder(tmp_path, windows):
         for file in folder.iterdir():
             file.write_text(file.read_text(), encoding="utf-8-sig", newline="\r\n")
     tiny.write_onnx(folder / "tiny.onnx", size="side")
-    assert source.read(folder)[1].preprocess == Preprocess(
+    assert prepare(folder).recipe.preprocess == Preprocess(
         (16, 16), 18, "bicubic", "bgr", (10, 20.5, 30), (255, 510, 1020), False, "nchw"
     )
     odds = np.exp(8 * np.array([(60 - 10) / 255, (100 - 20.5) / 510, (200 - 30) / 1020]))
@@ -49,7 +53,7 @@ def test_the_frozen_format_1_folder(tmp_path, windows):
     [
         ("format = 1", "names no model"),
         ("source = a.onnx", "not valid TOML.*line 1"),
-        ("format = 2\nnovelty = 1", "format 2.*Upgrade"),
+        ("format = 3\nnovelty = 1", "format 3.*Upgrade"),
         (SOURCE + 'format = "1"', 'format is "1", but must be 1'),
         ("source = 3", "source is 3"),
         (SOURCE + 'label = "x"', "Did you mean 'labels'"),
@@ -57,6 +61,9 @@ def test_the_frozen_format_1_folder(tmp_path, windows):
         (SOURCE + 'preprocess = "unit"', "must be a table"),
         (SOURCE + 'output = "softmax"', '"logits", "probabilities", "sigmoid"'),
         (TABLE + 'labels = "x"', r"belongs above \[preprocess\]"),
+        (SOURCE + "[made]\nprecision = 'fast'", r"nothing under \[made\].*above"),
+        (SOURCE + "[made]\naccuracy = nan", "texts, numbers and dates"),
+        (SOURCE + "crop_frame = [1920]", r"\[width, height\]"),
         (TABLE + "zzz = 1", "keys here are preset, size"),
         (TABLE + 'preset = "keras"', '"torchvision", "inception"'),
         (TABLE + "preset = []", "preset is"),
@@ -128,6 +135,7 @@ def test_nothing_is_guessed(keys, message):
     [
         ({"labels": "imagenet"}, "1000 or 1001 classes, but the model has 3"),
         ({"size": [99, 99]}, "fixed at 224 x 224"),
+        ({"crop_frame": [64, 48]}, "there is no crop"),
         ({"channels": "gray"}, "takes 3 channel"),
         ({"shape": (1, 1, 28, 28), "preset": "torchvision"}, "takes 1 channel"),
     ],
@@ -163,4 +171,4 @@ def test_the_ending_is_seen_through_quantisation_and_reshaping(last, output, act
     x = {None: x, "softmax": graph.softmax(x), "sigmoid": graph.unary(x, "sigmoid")}[last]
     x = graph.reshape(graph.convert(graph.convert(x, Quant(1 / 256, 0)), None), (1, 6))
     facts = Facts.of(graph.finish({"y": x}))
-    assert resolve("m", manifest.Manifest(Path(), output=output), facts).activation == activation
+    assert resolve(source_with(output=output), facts).activation == activation

@@ -8,6 +8,7 @@ import sys
 
 import pytest
 import xxhash
+from pydantic import TypeAdapter
 
 import convlet
 from convlet.backends import planfile
@@ -15,7 +16,7 @@ from convlet.errors import DamagedPlan
 from convlet.loading.info import ModelInfo
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare, reopen
-from convlet.loading.runner import Runner
+from convlet.runner import Runner
 from convlet.system import native
 from convlet.tools.quantize import quantize
 from tests import tiny
@@ -32,7 +33,9 @@ def hashes(monkeypatch):
 
 
 def sent(prepared):
-    return ModelInfo.from_dict(json.loads(json.dumps(prepared.to_dict())))
+    return TypeAdapter(ModelInfo).validate_json(
+        json.dumps(prepared.info, default=vars), strict=True
+    )
 
 
 def test_the_description_survives_json(colours, tmp_path):

@@ -9,8 +9,8 @@ from PIL import Image
 import convlet
 from convlet import ConvletError
 from convlet.formats import hub
-from convlet.loading import source
 from convlet.loading.options import LoadOptions
+from convlet.loading.prepare import prepare
 from tests import tiny
 from tests.data import ZEBRA
 from tests.library.checkpoints import NAMES, write
@@ -26,7 +26,7 @@ def with_processor(folder, kind, **settings):
 
 
 def steps(folder, size=None):
-    found = source.read(folder, LoadOptions(size=size))[1].require_preprocess()
+    found = prepare(folder, LoadOptions(size=size)).recipe.require_preprocess()
     return found.size, found.resize, found.interpolation, found.mean[0], found.std[0]
 
 

@@ -8,7 +8,8 @@ import pytest
 
 import convlet
 from convlet.loading.options import LoadOptions
-from convlet.loading.prepare import fetch, prepare
+from convlet.loading.prepare import prepare
+from convlet.loading.source import locate
 from tests.data import ZEBRA, assert_close
 from tests.service.clients import label
 from tests.service.harness import Server, wait_for
@@ -31,7 +32,7 @@ def noise(size):
 
 
 def test_vit_base_compiles_and_serves_in_a_gibibyte(cache):
-    fetch(f"hf:{VIT}")
+    locate(f"hf:{VIT}")
     peak = 0
 
     def measure():

@@ -15,7 +15,7 @@ from convlet.backends.interface import TensorInfo
 from convlet.image import BadRegion, Box, Preprocess
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
-from convlet.loading.runner import Runner
+from convlet.runner import Runner
 from tests import tiny
 
 BOX = (13, 7, 50, 31)
@@ -67,7 +67,9 @@ def test_a_jpeg_is_decoded_once_at_the_scale_that_its_finest_region_needs(colour
     preprocess = runner.prepared.recipe.preprocess
     assert image.decode(data, preprocess.with_crops(boxes[:1])).reduction == 8
     assert image.decode(data, preprocess.with_crops(boxes)).reduction == 4
-    for box, x in zip(boxes, runner.tensors(data, boxes), strict=True):
+    decoded = image.decode(data, both := preprocess.with_crops(boxes))
+    for region, box in enumerate(boxes):
+        x = image.to_tensor(decoded, both, runner.prepared.input, region)
         expected = cut(upright(data), box).resize((16, 16), Image.Resampling.BILINEAR)
         assert np.abs(levels(x) - np.asarray(expected)).max() < 5
 

@@ -5,7 +5,7 @@ import json
 import onnx
 import pytest
 
-from convlet.system import printable
+from convlet.system.text import printable
 from convlet.tools import bench
 from tests import tiny
 

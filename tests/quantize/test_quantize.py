@@ -11,7 +11,7 @@ from convlet.formats.onnx.writer import write
 from convlet.graph import Builder
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
-from convlet.loading.runner import Runner
+from convlet.runner import Runner
 from convlet.tools import quantize as quantizer
 from convlet.tools.quantize import quantize
 from convlet_cli import main

@@ -81,8 +81,20 @@ STAGES = b'"stages": {"decode": %s, "preprocess": 0, "inference": 0}, "timed_ima
         (frame(pickle.dumps(Trap())), "unexpected"),
         (frame(b'Started {"isa": "x"}'), "unexpected"),
         (frame(b'Failed {"code": "made_up", "sentence": ""}'), "malformed"),
-        (frame(b'Classified {%s, "predictions": []}' % (STAGES % b"NaN")), "malformed"),
-        (frame(b'Classified {%s, "predictions": [1]}' % (STAGES % b"0")), "malformed"),
+        (
+            frame(
+                b'Classified {%s, "finding": {"predictions": [], "blank": false}}'
+                % (STAGES % b"NaN")
+            ),
+            "malformed",
+        ),
+        (
+            frame(
+                b'Classified {%s, "finding": {"predictions": [1], "blank": false}}'
+                % (STAGES % b"0")
+            ),
+            "malformed",
+        ),
         (frame(b"Failed {}", payload_size=1001), "too much"),
         (LENGTHS.pack(1 << 60, 0), "too much"),
     ],

@@ -4,7 +4,7 @@ import socket
 import pytest
 
 from convlet import ConvletError
-from convlet.system import usable_memory
+from convlet.system.memory import usable_memory
 from convlet_service.core.pool import supervisor
 from convlet_service.settings import Settings
 from tests import tiny

@@ -10,8 +10,8 @@ import pytest
 import convlet
 from convlet.formats.onnx.writer import write
 from convlet.graph import Builder, reference
+from convlet.heads.features import find
 from convlet.image import decode, to_tensor
-from convlet.loading.features import find
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
 from convlet.tools.photos import list_classes

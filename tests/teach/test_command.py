@@ -11,8 +11,8 @@ import pytest
 
 import convlet
 from convlet.backends.cpu.context import Context
-from convlet.loading import folder
 from convlet.system import cache as caches
+from convlet.tools.folders import replacing
 from convlet.tools.teach import teach as teach_model
 from tests import tiny
 from tests.image.samples import scene
@@ -181,7 +181,7 @@ def test_a_damaged_idle_or_missing_cache_only_costs_time(teach, cache, out):
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_only_force_replaces_a_model(teach, photos, out, monkeypatch, can_exchange):
     if not can_exchange:
-        monkeypatch.setattr(folder, "ctypes", SimpleNamespace(CDLL=lambda *_, **__: None))
+        monkeypatch.setattr(replacing, "ctypes", SimpleNamespace(CDLL=lambda *_, **__: None))
     tiny.write_folder(out)
     before = contents(out)
     assert "--force" in teach(fails=True) and contents(out) == before

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -10,8 +11,9 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import convlet
-from convlet.graph import reference
-from convlet.loading.features import find
+from convlet.graph import Value, reference
+from convlet.heads.features import find
+from convlet.passes import optimize
 from convlet.tools.teach import unknown
 from convlet.tools.teach.network import with_wary_head
 from tests import tiny
@@ -71,7 +73,9 @@ def test_examples_of_near_strangers_raise_the_cutoff():
 def test_the_graph_says_unknown_exactly_below_the_cutoff():
     trunk = find(small(ENDINGS["flattened"]))
     inputs = np.random.default_rng(0).normal(normal(4, 1, 12, 12, 3), 1, (15, 4, 1, 12, 12, 3))
-    inputs, extractor = inputs.swapaxes(0, 1).reshape(60, 1, 12, 12, 3), trunk.extractor()
+    inputs = inputs.swapaxes(0, 1).reshape(60, 1, 12, 12, 3)
+    named = {"features": Value.of(trunk.tensor)}
+    extractor = optimize(replace(trunk.graph, nodes=[*trunk.graph.nodes], named=named), [*named])
     features = np.stack([reference.run(extractor, x.astype("f4"))[0].ravel() for x in inputs])
     boundary = unknown.draw(features[:45], np.arange(45) // 15, features[:0])
     weights, bias = normal(3, trunk.width), normal(3)

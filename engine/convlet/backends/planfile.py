@@ -1,6 +1,9 @@
-"""A compiled model's file: arrays, a JSON description, and a trailer that finds and checks them."""
+"""A compiled model's file: arrays, a JSON description, and a trailer that finds and checks them.
 
-import fcntl
+A plan may be written after another, into the same file. The last one's trailer checks them all.
+"""
+
+import copy
 import json
 import mmap
 import os
@@ -8,7 +11,6 @@ import struct
 import tempfile
 import time
 import weakref
-from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Self
@@ -19,8 +21,8 @@ import xxhash
 from convlet.backends.interface import Layer, Seal, TensorInfo
 from convlet.errors import DamagedPlan
 from convlet.graph import Array
+from convlet.system import cache
 from convlet.system.build import LIBRARY_HASH
-from convlet.system.cache import CLOCK_TICK_SECONDS
 
 ALIGNMENT = 64
 _MAGIC = b"convplan"
@@ -49,7 +51,11 @@ class PlanWriter:
     """Streams arrays out as they are packed, so that they are never all in memory."""
 
     def __init__(self, file: BinaryIO) -> None:
-        self._file, self._hash, self.size = file, xxhash.xxh3_64(), 0
+        self._file, self._hash = file, xxhash.xxh3_64()
+        file.seek(0)
+        while earlier := file.read(1 << 20):
+            self._hash.update(earlier)
+        self.size = file.tell()
 
     def add(self, array: Array) -> int:
         """Gives the array's offset."""
@@ -84,8 +90,7 @@ class CheckedFile:
     def __init__(self, file: Path | int, seal: Seal | None) -> None:
         self.descriptor = os.dup(file) if isinstance(file, int) else os.open(file, os.O_RDONLY)
         weakref.finalize(self, os.close, self.descriptor)
-        with suppress(OSError):  # some network file systems have no locks
-            fcntl.flock(self.descriptor, fcntl.LOCK_SH)
+        cache.lock(self.descriptor)
         stamp = _stamp(self.descriptor)
         flags = mmap.MAP_SHARED | mmap.MAP_POPULATE
         self.memory = memory = mmap.mmap(self.descriptor, 0, flags, mmap.PROT_READ)
@@ -100,10 +105,17 @@ class CheckedFile:
         if self.fields.get("library") != LIBRARY_HASH:
             raise DamagedPlan("The plan was compiled for another build of Convlet's library.")
 
+    def earlier(self, end: int) -> Self:
+        """The plan that ended the file when that had this size. It lives as long as this one."""
+        other, trailer = copy.copy(self), end - _TRAILER.size
+        other.description_at = _TRAILER.unpack(self.memory[trailer:end])[0]
+        other.fields = json.loads(self.memory[other.description_at : trailer])
+        return other
+
 
 def _stamp(descriptor: int) -> str | None:
     stat = os.fstat(descriptor)
-    if abs(time.time() - stat.st_mtime) <= CLOCK_TICK_SECONDS:
+    if abs(time.time() - stat.st_mtime) <= cache.CLOCK_TICK_SECONDS:
         return None
     return f"{stat.st_dev} {stat.st_ino} {stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 

@@ -1,6 +1,6 @@
 """What every back end does. `interface` has the values that pass through these calls."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO, Protocol
 
 from convlet.backends.interface import Result
@@ -15,8 +15,23 @@ class Program(Protocol):
     def adapter(self) -> str | None:
         """The GPU that it runs on."""
 
-    def run(self, x: Array, threads: int = 1) -> Result:
-        """Runs one image, in the layout and type of the source model."""
+    @property
+    def group(self) -> int:
+        """How many images `run_many` takes through the plan together. 1 if that gains nothing."""
+
+    def run(self, x: Array, threads: int = 1, *, outputs: int | None = None) -> Result:
+        """Runs one image, in the layout and type of the source model.
+
+        With `outputs`, the result has only the first so many.
+        """
+
+    def run_many(
+        self, xs: Sequence[Array], threads: int = 1, *, outputs: int | None = None
+    ) -> list[Result]:
+        """The same bits as `run` gives for each image, but a group shares the reading of weights.
+
+        It needs working memory for one group, however many images there are.
+        """
 
 
 class Backend(Protocol):

@@ -1,1 +1,1 @@
-"""A model's name in, an open plan out."""
+"""A name in, an open plan out. `prepare.py` has the steps in order."""

@@ -11,9 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convlet.errors import ConvletError, NotDownloaded
-from convlet.formats.checkpoint_files import CONFIG as CONFIG
-from convlet.formats.checkpoint_files import INDEX, PREPROCESSOR, shards
-from convlet.formats.checkpoint_files import WEIGHTS as WEIGHTS
+from convlet.formats.checkpoint_files import CONFIG, INDEX, PREPROCESSOR, WEIGHTS, shards
 from convlet.system.cache import user_directory
 from convlet.system.text import read_text
 

@@ -1,14 +1,61 @@
-"""What is known about a prepared model, in plain values that can go to another process as JSON."""
+"""What is known about a prepared model, in plain values that can go to another process as JSON.
+
+The server's front holds these, so this module imports no parser and not the native library.
+"""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 from convlet.backends.interface import Layer, Seal, TensorInfo
-from convlet.graph.tensor import Array
-from convlet.loading.recipe import Recipe
+from convlet.errors import ConvletError
+from convlet.image.preprocess import Preprocess
 
-__all__ = ["Array", "Layer", "ModelInfo", "TensorInfo"]
+Made: TypeAlias = dict[str, str | bool | int | float]  # model.toml's [made]
+
+
+class CannotClassify(ConvletError):
+    """Neither the model nor its manifest gives labels, or preprocessing."""
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How a model classifies. One that lacks labels or preprocessing still runs tensors."""
+
+    output: str  # as in the manifest: "logits", "probabilities" or "sigmoid"
+    activation: Literal["softmax", "sigmoid", "none"]  # what turns the output into scores
+    labels: tuple[str, ...] | None
+    preprocess: Preprocess | None
+    no_labels: str = ""  # why not, and which key to add
+    no_preprocess: str = ""
+
+    def require_preprocess(self) -> Preprocess:
+        if self.preprocess is None:
+            raise CannotClassify(self.no_preprocess)
+        return self.preprocess
+
+    def require(self) -> tuple[tuple[str, ...], Preprocess]:
+        """All that classifying needs, or one error for all that is missing."""
+        if self.labels is None or self.preprocess is None:
+            raise CannotClassify(
+                " ".join(dict.fromkeys([self.no_preprocess, self.no_labels])).strip()
+            )
+        return self.labels, self.preprocess
+
+
+@dataclass(frozen=True)
+class Extras:
+    """What a plan gives after the model's own outputs: its features, and then its last maps."""
+
+    first: int  # their place among the plan's outputs
+    no_features: str = ""  # why it lacks them, if it does
+    no_heat: str = ""
+    feature_count: int = 0
+    heat_plan_end: int = 0  # in the file, where the plan of the heat map's head comes first
+
+    @property
+    def first_map(self) -> int:
+        return self.first + (not self.no_features)
 
 
 @dataclass(frozen=True)
@@ -17,9 +64,11 @@ class ModelInfo:
     version: str  # a hash of the model's content and of what its manifest chooses
     device: str
     input: TensorInfo
-    outputs: tuple[TensorInfo, ...]
+    outputs: tuple[TensorInfo, ...]  # the model's own, with the scores first
+    extras: Extras
     layers: tuple[Layer, ...]
-    recipe: Recipe  # labels, preprocessing and how scores are made
+    recipe: Recipe
+    made: Made
     files: tuple[str, ...]  # that it was made from, except the hub's, which never change
     seal: Seal  # of its plan
 
@@ -30,24 +79,3 @@ class ModelInfo:
         for layer in self.layers:
             flops[layer.precision] += layer.flops
         return max(flops, key=flops.__getitem__)
-
-    def as_fields(self) -> dict[str, Any]:
-        """The fields as they are, without those that a subclass adds."""
-        return {each.name: getattr(self, each.name) for each in fields(ModelInfo)}
-
-    def to_dict(self) -> dict[str, Any]:
-        """For `json.dumps`."""
-        return asdict(ModelInfo(**self.as_fields()))
-
-    @staticmethod
-    def from_dict(plain: dict[str, Any]) -> "ModelInfo":
-        """The inverse of `to_dict`, also after a trip through JSON."""
-        rebuilt: dict[str, Any] = {
-            "input": TensorInfo.from_dict(plain["input"]),
-            "outputs": tuple(map(TensorInfo.from_dict, plain["outputs"])),
-            "layers": tuple(map(Layer.from_dict, plain["layers"])),
-            "recipe": Recipe.from_dict(plain["recipe"]),
-            "files": tuple(plain["files"]),
-            "seal": Seal(**plain["seal"]),
-        }
-        return ModelInfo(**plain | rebuilt)

@@ -1,39 +1,54 @@
-"""model.toml: what it may say, and how it is read and written."""
+"""model.toml: what it may say, and how it is read."""
 
+import datetime
 import difflib
+import math
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from convlet.errors import ConvletError
+from convlet.loading.info import Made
 from convlet.loading.options import NO_OPTIONS, OPTIONS, LoadOptions
-from convlet.loading.rules import Rule, is_name, one_of
+from convlet.loading.rules import Rule, is_name
 from convlet.system.text import read_text
 
 FILE_NAME = "model.toml"
-FORMAT = 1
+FORMAT = 2
 HUB_PREFIX = "hf:"
-# It marks a folder whose labels.txt was not written for a plain reading. Earlier releases would
-# refuse a new key, and they pass over a comment.
-ANY_LABELS = "# The label file may have any form that Convlet reads."
+
+
+def _is_fact(value: Any) -> bool:
+    return isinstance(value, str | int | datetime.date) or (
+        isinstance(value, float) and math.isfinite(value)
+    )
+
 
 # Every load option is a key as well.
 _KEYS = {
-    "format": Rule(lambda v: type(v) is int and v == FORMAT, str(FORMAT)),
+    "format": Rule(lambda v: type(v) is int and 1 <= v <= FORMAT, f"1 or {FORMAT}"),
     "source": Rule(is_name, 'a file name or "hf:owner/name"'),
     **{name: option.rule for name, option in OPTIONS.items() if not option.preprocess},
-    "output": one_of("logits", "probabilities", "sigmoid"),
     "preprocess": Rule(lambda v: isinstance(v, dict), "a table, headed [preprocess]"),
+    "made": Rule(
+        lambda v: isinstance(v, dict) and all(map(_is_fact, v.values())),
+        "a table of texts, numbers and dates, headed [made]",
+    ),
 }
 _PREPROCESS_KEYS = {
-    **{name: option.rule for name, option in OPTIONS.items() if option.preprocess},
-    "crop": OPTIONS["crop"].rule,  # it is at home in either place
-    "squash": OPTIONS["size"].rule,
-    "interpolation": one_of("bilinear", "bicubic"),
-    "reduced_decode": Rule(lambda v: isinstance(v, bool), "true or false"),
+    name: option.rule
+    for name, option in OPTIONS.items()
+    if option.preprocess or name in ("crop", "crop_frame")  # these are at home in either place
 }
+
+# The keys that each release of format 1 always wrote under [preprocess], in its own order.
+_FORMAT_1_WRITERS: dict[Literal["first", "second"], list[str]] = {
+    "first": ["size", "resize", "interpolation", "channels", "reduced_decode"],
+    "second": ["size", "resize", "channels", "interpolation", "reduced_decode"],
+}
+_SECOND_WRITERS_COMMENT = "# The label file may have any form that Convlet reads."
 
 
 @dataclass(frozen=True)
@@ -42,20 +57,11 @@ class Manifest:
 
     source: Path | str
     options: LoadOptions = NO_OPTIONS
-    output: str | None = None
-    preprocess: Mapping[str, Any] = field(default_factory=dict)  # its keys that are no options
-    plain_labels: Path | None = None  # the label file, if an earlier release wrote it
+    made: Made = field(default_factory=dict)
     bare: bool = False  # there is no model.toml: the model was named by its own file or folder
-
-    def preprocess_table(self) -> dict[str, Any]:
-        return {**self.options.given(lambda option: option.preprocess), **self.preprocess}
-
-    def overridden(self, options: LoadOptions) -> "Manifest":
-        """The options win. A preset replaces all of the preprocessing but the size."""
-        own, preprocess = self.options, self.preprocess
-        if options.preset:
-            own, preprocess = replace(own.only(lambda o: not o.preprocess), size=own.size), {}
-        return replace(self, options=replace(own, **options.given()), preprocess=preprocess)
+    # What format 1 folders need to give the answers that they always gave:
+    plain_labels: Path | None = None  # a label file whose lines are whole names
+    unchecked_features: str | None = None  # a name that was written without looking for its tensor
 
 
 def read(path: Path) -> Manifest:
@@ -67,46 +73,37 @@ def read(path: Path) -> Manifest:
     # First, since a newer format may well have keys that this one lacks.
     if type(found := table.get("format")) is int and found > FORMAT:
         raise ConvletError(
-            f"{path} has format {found}, and this Convlet reads format {FORMAT}. Upgrade Convlet."
+            f"{path} has format {found}, and this Convlet reads up to {FORMAT}. Upgrade Convlet."
         )
     try:
         _check(table, _KEYS)
         _check(table.get("preprocess", {}), _PREPROCESS_KEYS)
+        _check_made(table.get("made", {}))
     except ConvletError as error:
         raise ConvletError(f"{path}: {error}") from None
     if "source" not in table:
         raise ConvletError(f'{path} names no model. Add a line such as source = "model.onnx".')
-    source, preprocess = table["source"], table.get("preprocess", {})
-    options = LoadOptions(**{k: v for k, v in (table | preprocess).items() if k in OPTIONS})
-    # Every release spells out this key, and people have no reason to.
-    written = table.get("labels") == "labels.txt" and "reduced_decode" in preprocess
+    source, keys = table["source"], table | table.get("preprocess", {})
+    options = LoadOptions(**{key: value for key, value in keys.items() if key in OPTIONS})
+    made = table.get("made", {}).items()
+    writer = _format_1_writer(table, text)
+    plain = writer == "first" and options.labels == "labels.txt"
     return Manifest(
         source if source.startswith(HUB_PREFIX) else path.parent / source,
         options.with_paths(path.parent.joinpath),
-        table.get("output"),
-        {key: value for key, value in preprocess.items() if key not in OPTIONS},
-        path.with_name("labels.txt") if written and ANY_LABELS not in text else None,
+        {k: v.isoformat() if isinstance(v, datetime.date) else v for k, v in made},
+        plain_labels=path.with_name("labels.txt") if plain else None,
+        unchecked_features=options.features if writer == "second" else None,
     )
 
 
-def dumps(manifest: Manifest) -> str:
-    """The text of model.toml. Paths are written as they are, so give relative ones."""
-    import tomli_w
-
-    table = {
-        "format": FORMAT,
-        "source": manifest.source,
-        **manifest.options.given(lambda option: not option.preprocess),
-        "output": manifest.output,
-        "preprocess": _plain(manifest.preprocess_table()),
-    }
-    mark = f"{ANY_LABELS}\n" if table.get("labels") == "labels.txt" else ""
-    return mark + tomli_w.dumps(_plain(table))
-
-
-def _plain(table: Mapping[str, Any]) -> dict[str, Any]:
-    """TOML has neither None nor paths."""
-    return {k: str(v) if isinstance(v, Path) else v for k, v in table.items() if v is not None}
+def _format_1_writer(table: Mapping[str, Any], text: str) -> Literal["first", "second"] | None:
+    """Which release wrote this, if any did. The order of keys outlasts edits and TOML rewriters."""
+    if table.get("format") != 1 or "output" not in table:
+        return None
+    keys = [key for key in table.get("preprocess", {}) if key in _FORMAT_1_WRITERS["first"]]
+    writer = next((name for name, order in _FORMAT_1_WRITERS.items() if keys == order), None)
+    return "second" if writer and _SECOND_WRITERS_COMMENT in text else writer
 
 
 def _check(table: Mapping[str, Any], rules: Mapping[str, Rule]) -> None:
@@ -116,9 +113,15 @@ def _check(table: Mapping[str, Any], rules: Mapping[str, Rule]) -> None:
         rules[key].check(key, value)
 
 
+def _check_made(made: Mapping[str, Any]) -> None:
+    """[made] takes any key, but one that is added at the file's end must not get lost in it."""
+    for key in made.keys() & {*_KEYS, *_PREPROCESS_KEYS}:
+        raise ConvletError(f"{key!r} means nothing under [made]. {_advice(key, {})}")
+
+
 def _advice(key: str, rules: Mapping[str, Rule]) -> str:
     if key in _KEYS:
-        return "It belongs above [preprocess]."
+        return "It belongs above [preprocess] and [made]."
     if key in _PREPROCESS_KEYS:
         return "It belongs under [preprocess]."
     if close := difflib.get_close_matches(key.lower(), rules, n=1):

@@ -18,6 +18,7 @@ from convlet.image.preprocess import Resize
 from convlet.loading.rules import (
     Rule,
     is_box,
+    is_frame,
     is_name,
     is_resize,
     is_size,
@@ -28,6 +29,7 @@ from convlet.loading.rules import (
 
 DEFAULT_MODEL = "resnet18"
 LABEL_KEYWORDS = ("imagenet", "index")
+_SIZE = Rule(is_size, "[height, width], each from 1 to 16384")
 
 # Without a `resize`, the short side goes to size / 0.875 and the centre is cropped.
 PRESETS: dict[str, dict[str, Any]] = {
@@ -52,9 +54,7 @@ class Option:
     preprocess: bool = False  # in model.toml, it stands under [preprocess]
     file: bool = False  # it names a file, unless it is one of the `keywords`
     keywords: tuple[str, ...] = ()
-    compiled: bool = False  # it reaches `Backend.compile`, and so is part of a plan's key
     every_model: bool = False  # a server applies it to the models of a watched folder too
-    default: str | None = None  # what holds where nobody chooses
 
 
 def parse_size(text: str) -> tuple[int, int]:
@@ -64,7 +64,7 @@ def parse_size(text: str) -> tuple[int, int]:
     raise ConvletError(f"--size is {text!r}. Give the height and the width, as in 224x224.")
 
 
-def parse_resize(text: str) -> Resize | str:
+def parse_pair(text: str) -> int | tuple[int, int] | str:
     """What is neither one number nor two is left for the rule to judge."""
     if match := re.fullmatch(r"\s*([0-9]{1,6})(?:\s*[x,\u00d7]\s*([0-9]{1,6}))?\s*", text.lower()):
         return (int(match[1]), int(match[2])) if match[2] else int(match[1])
@@ -110,10 +110,9 @@ class LoadOptions:
         Option(
             "HxW",
             "The input size, where the model leaves it open.",
-            Rule(is_size, "[height, width], each from 1 to 16384"),
+            _SIZE,
             parse_size,
             preprocess=True,
-            compiled=True,
         ),
     ] = None
     resize: Annotated[
@@ -122,7 +121,26 @@ class LoadOptions:
             "RULE",
             "stretch, fill, pad, or the short side in pixels before a centre crop.",
             Rule(is_resize, 'a number of pixels, [height, width], "stretch", "fill" or "pad"'),
-            parse_resize,
+            parse_pair,
+            preprocess=True,
+        ),
+    ] = None
+    squash: Annotated[
+        tuple[int, int] | None,
+        Option(
+            "HxW",
+            "The size that stretch goes to, before a centre crop.",
+            _SIZE,
+            parse_pair,
+            preprocess=True,
+        ),
+    ] = None
+    interpolation: Annotated[
+        str | None,
+        Option(
+            "bilinear|bicubic",
+            "The filter that resizes. Default: bilinear.",
+            one_of("bilinear", "bicubic"),
             preprocess=True,
         ),
     ] = None
@@ -155,6 +173,16 @@ class LoadOptions:
             preprocess=True,
         ),
     ] = None
+    reduced_decode: Annotated[
+        bool | None,
+        Option(
+            "true|false",
+            "false decodes a large JPEG at full size. Default: true.",
+            Rule(lambda value: isinstance(value, bool), "true or false"),
+            lambda text: {"true": True, "false": False}.get(text.lower(), text),
+            preprocess=True,
+        ),
+    ] = None
     crop: Annotated[
         Sequence[float] | None,
         Option(
@@ -162,6 +190,23 @@ class LoadOptions:
             "The region to look at, in pixels of the upright photo.",
             Rule(is_box, "[x, y, w, h] in pixels, with a width and a height of at least 1"),
             Box.of,
+        ),
+    ] = None
+    crop_frame: Annotated[
+        tuple[int, int] | None,
+        Option(
+            "WxH",
+            "The size of photo that the crop was chosen on. It is scaled for other sizes.",
+            Rule(is_frame, "[width, height] in pixels"),
+            parse_pair,
+        ),
+    ] = None
+    output: Annotated[
+        str | None,
+        Option(
+            "KIND",
+            "What the model gives: logits, probabilities or sigmoid. Default: read from the graph.",
+            one_of("logits", "probabilities", "sigmoid"),
         ),
     ] = None
     scores: Annotated[
@@ -195,9 +240,7 @@ class LoadOptions:
             "exact|fast",
             "fast runs float layers in the CPU's quickest 16-bit arithmetic. Default: exact.",
             one_of("exact", "fast"),
-            compiled=True,
             every_model=True,
-            default="exact",
         ),
     ] = None
 
@@ -220,10 +263,14 @@ class LoadOptions:
         """The options that are set, by name. `LoadOptions(**given)` undoes it."""
         return {k: v for k, v in vars(self).items() if v is not None and where(OPTIONS[k])}
 
-    def choices(self) -> dict[str, Any]:
-        """What `Backend.compile` is given. An option that has a default is always among them."""
-        defaults = {k: o.default for k, o in OPTIONS.items() if o.compiled and o.default}
-        return defaults | self.given(lambda option: option.compiled)
+    def under(self, others: Self) -> Self:
+        """The others win. A preset replaces the preprocessing but `size`; a crop, its frame."""
+        own = self
+        if others.preset:
+            own = replace(own.only(lambda option: not option.preprocess), size=own.size)
+        if others.crop:
+            own = replace(own, crop_frame=None)
+        return replace(own, **others.given())
 
     def only(self, where: Callable[[Option], bool]) -> Self:
         return type(self)(**self.given(where))

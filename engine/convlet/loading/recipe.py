@@ -4,62 +4,24 @@ import functools
 import logging
 import math
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, Literal
 
 from convlet.backends.interface import TensorInfo
 from convlet.errors import ConvletError
 from convlet.graph import Graph, Metadata, Shape
+from convlet.heads.scores import ending
 from convlet.image import Box, Preprocess
 from convlet.image.preprocess import Resize
-from convlet.loading import label_files
-from convlet.loading.labels import beside, fit, imagenet_names
-from convlet.loading.manifest import Manifest
-from convlet.loading.options import PRESETS
-from convlet.loading.outputs import ending
+from convlet.labels import imagenet
+from convlet.labels.beside import label_files_beside
+from convlet.labels.files import fit
+from convlet.loading.info import Recipe
+from convlet.loading.options import PRESETS, LoadOptions
+from convlet.loading.source import Source
 
 CROP_FRACTION = 0.875
 
 _TASKS = {"detect": "a detector", "obb": "a detector", "segment": "a segmenter"}
-
-
-class CannotClassify(ConvletError):
-    """Neither the model nor its manifest gives labels, or preprocessing."""
-
-
-@dataclass(frozen=True)
-class Recipe:
-    """A model that lacks labels or preprocessing still runs. Only asking for them fails."""
-
-    output: str  # as in the manifest: "logits", "probabilities" or "sigmoid"
-    activation: Literal["softmax", "sigmoid", "none"]  # what turns the output into scores
-    labels: tuple[str, ...] | None
-    preprocess: Preprocess | None
-    no_labels: str = ""  # why not, and which key to add
-    no_preprocess: str = ""
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "Recipe":
-        """The inverse of `dataclasses.asdict` and a trip through JSON."""
-        labels, preprocess = fields["labels"], fields["preprocess"]
-        rebuilt: dict[str, Any] = {
-            "labels": labels and tuple(labels),
-            "preprocess": preprocess and Preprocess(**preprocess),
-        }
-        return cls(**fields | rebuilt)
-
-    def require_preprocess(self) -> Preprocess:
-        if self.preprocess is None:
-            raise CannotClassify(self.no_preprocess)
-        return self.preprocess
-
-    def require(self) -> tuple[tuple[str, ...], Preprocess]:
-        """All that classifying needs, or one error for all that is missing."""
-        if self.labels is None or self.preprocess is None:
-            raise CannotClassify(
-                " ".join(dict.fromkeys([self.no_preprocess, self.no_labels])).strip()
-            )
-        return self.labels, self.preprocess
 
 
 @dataclass(frozen=True)
@@ -77,9 +39,6 @@ class Facts:
         size = graph.outputs[0].tensor.size
         shapes = {port.name: port.tensor.shape for port in graph.outputs}
         return cls(TensorInfo.of(graph.input), size, ending(graph), graph.metadata, shapes)
-
-    def sizes(self) -> dict[str, int]:
-        return {name: math.prod(shape) for name, shape in self.shapes.items()}
 
     def score_counts(self) -> list[int]:
         """The sizes of the outputs that could be scores: those that are one row."""
@@ -101,24 +60,23 @@ class _Missing(Exception):
     """Nobody said it. A choice that was made wrongly is a ConvletError instead."""
 
 
-def resolve(name: str, manifest: Manifest, facts: Facts) -> Recipe:
+def resolve(source: Source, facts: Facts) -> Recipe:
     """The manifest's keys win over its preset, and the preset over the model's metadata."""
+    name, options = source.id, source.options
     labels, no_labels, preprocess, no_preprocess = None, "", None, ""
     if other := other_task(name, facts):
         return Recipe("logits", "none", None, None, other, other)
     try:
-        labels = _labels(manifest, facts)
+        labels = _labels(source, facts)
     except _Missing as reason:
         no_labels = other_task(name, facts, by_shape=True) or (
-            f"{name} {reason}. {_labels_advice(manifest.source, facts)}"
+            f"{name} {reason}. {_labels_advice(source, facts)}"
         )
     try:
-        preprocess = _preprocess(manifest.preprocess_table(), facts)
-        if manifest.options.crop:
-            preprocess = preprocess.with_crops([Box.of(manifest.options.crop)])
+        preprocess = _preprocess(options, facts)
     except _Missing as reason:
         no_preprocess = f"{name} {reason}."
-    output = manifest.output or facts.ending
+    output = options.output or facts.ending
     activation: Literal["softmax", "sigmoid", "none"] = "none"
     if output == "logits":
         activation = "softmax" if facts.output_size > 1 else "sigmoid"
@@ -141,9 +99,9 @@ def other_task(name: str, facts: Facts, by_shape: bool = False) -> str | None:
     return None
 
 
-def _labels_advice(source: Path | str, facts: Facts) -> str:
-    local = isinstance(source, Path) and facts.shapes and source.is_file()
-    match beside(Path(source), facts.score_counts()) if local else []:
+def _labels_advice(source: Source, facts: Facts) -> str:
+    local = facts.shapes and not source.pinned
+    match label_files_beside(source.path, facts.score_counts()) if local else []:
         case []:
             return (
                 "Give --labels, or add labels = ... to model.toml: a file of class names, "
@@ -157,24 +115,22 @@ def _labels_advice(source: Path | str, facts: Facts) -> str:
             return f"{' and '.join(f.name for f in files[:5])} beside it fit. Choose with --labels."
 
 
-def _labels(manifest: Manifest, facts: Facts) -> tuple[str, ...]:
-    given = manifest.options.labels
-    outputs, chosen = facts.output_size, given or facts.metadata.labels
+def _labels(source: Source, facts: Facts) -> tuple[str, ...]:
+    given = source.options.labels
+    outputs, chosen = facts.output_size, source.class_names or facts.metadata.labels
     if not chosen:
         raise _Missing("has no class names")
     refusal = ConvletError if given else _Missing
     if chosen == "index":
         return tuple(map(str, range(max(outputs, 2))))
     if chosen == "imagenet":
-        if outputs not in (1000, 1001):
+        if outputs not in imagenet.CLASS_COUNTS:
             raise refusal(
                 f'labels = "imagenet" is for 1000 or 1001 classes, but the model has {outputs} '
                 "outputs. Give a file of class names."
             )
-        return ("background",) * (outputs - 1000) + imagenet_names()
-    names = tuple(facts.metadata.labels or ())
-    if given:
-        names = label_files.read(Path(given), plain=given == manifest.plain_labels)
+        return imagenet.names(outputs)
+    names = tuple(chosen)
     if fit(len(names), outputs):
         return names
     if not given:
@@ -189,7 +145,10 @@ def _labels(manifest: Manifest, facts: Facts) -> tuple[str, ...]:
     )
 
 
-def _preprocess(given: dict[str, Any], facts: Facts) -> Preprocess:
+def _preprocess(options: LoadOptions, facts: Facts) -> Preprocess:
+    if options.crop_frame and not options.crop:
+        raise ConvletError("crop_frame is given, but there is no crop. Add one, or leave it out.")
+    given = options.given(lambda option: option.preprocess)
     layout, size, count = _image_shape(facts.input, given.get("size"))
     preset = given.pop("preset", None)
     implied = PRESETS[preset] if preset else vars(facts.metadata)
@@ -229,6 +188,8 @@ def _preprocess(given: dict[str, Any], facts: Facts) -> Preprocess:
         std=std,
         reduced_decode=keys.get("reduced_decode", True),
         layout=layout,
+        crops=(Box.of(options.crop),) if options.crop else (),
+        crop_frame=options.crop_frame,
         squash=keys.get("squash") if keys.get("resize") == "stretch" else None,
     )
 

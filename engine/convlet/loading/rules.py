@@ -49,6 +49,11 @@ def is_size(value: Any) -> bool:
     return isinstance(value, list | tuple) and len(value) == 2 and all(map(is_length, value))
 
 
+def is_frame(value: Any) -> bool:
+    sides = value if isinstance(value, list | tuple) else ()
+    return len(sides) == 2 and all(type(side) is int and 1 <= side <= 1 << 20 for side in sides)
+
+
 def is_resize(value: Any) -> bool:
     return one_of("stretch", "fill", "pad").accepts(value) or is_length(value) or is_size(value)
 

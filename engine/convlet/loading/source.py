@@ -1,31 +1,27 @@
-"""From whatever names a model to its files, its manifest and its Graph.
-
-`convlet.loading.folder` goes the other way, and writes a model folder.
-"""
+"""From whatever names a model to its files, its options and its Graph."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib import resources
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from convlet import formats
 from convlet.errors import ConvletError
-from convlet.formats import checkpoint_files
+from convlet.formats import checkpoint_files, exported
+from convlet.formats.checkpoint_files import CONFIG, INDEX, WEIGHTS
 from convlet.formats.identify import identify
-from convlet.graph import Graph, Metadata
+from convlet.graph import Graph
+from convlet.heads import scores
+from convlet.labels import files as label_files
+from convlet.labels import imagenet
 from convlet.loading import download as hub_files
-from convlet.loading import exported, labels, outputs
 from convlet.loading import manifest as manifests
 from convlet.loading.manifest import FILE_NAME, HUB_PREFIX, Manifest
 from convlet.loading.options import NO_OPTIONS, LoadOptions
-from convlet.loading.recipe import Facts, Recipe, resolve
 from convlet.loading.rules import is_name
 from convlet.system import cache
-
-if TYPE_CHECKING:
-    from convlet.loading.features import Features
 
 
 @dataclass(frozen=True)
@@ -55,19 +51,22 @@ class Source:
     def device(self) -> str:
         return self.options.device or "cpu"
 
+    @cached_property
+    def class_names(self) -> tuple[str, ...] | str | None:
+        """Those of the label file, or the keyword that stands in its place."""
+        given = self.options.labels
+        if given is None or isinstance(given, str):
+            return given
+        return label_files.read(Path(given), plain=given == self.manifest.plain_labels)
+
     @property
-    def labelled(self) -> bool:
-        """Whether it was given class names, which "index" is not."""
-        return self.options.labels not in (None, "index")
+    def class_counts(self) -> tuple[int, ...]:
+        """How many classes it was given names for. "index" names none."""
+        return _counts(self.class_names)
 
     def with_options(self, **options: Any) -> "Source":
-        return replace(self, manifest=self.manifest.overridden(LoadOptions(**options)))
-
-    def with_scores_chosen(self, sizes: Mapping[str, int], metadata: Metadata) -> "Source":
-        """Itself, unless the labels fit another output than the first. `sizes` are by name."""
-        given = self.options.labels or metadata.labels
-        name = None if self.options.scores else labels.fitting_output(sizes, given)
-        return self.with_options(scores=name) if name else self
+        chosen = self.options.under(LoadOptions(**options))
+        return replace(self, manifest=replace(self.manifest, options=chosen))
 
     def files(self) -> list[Path]:
         """Every file that the Graph is made from, starting with `path`."""
@@ -91,36 +90,25 @@ class Source:
 
     def graph(self) -> Graph:
         """A new Graph, with the scores as its first output."""
-        graph = self.imported()
-        sizes = {port.name: port.tensor.size for port in graph.outputs}
-        if scores := self.with_scores_chosen(sizes, graph.metadata).options.scores:
-            outputs.put_first(graph, scores)
+        graph = self._imported()
+        counts = self.class_counts if self.options.labels else _counts(graph.metadata.labels)
+        scores.put_first(graph, self.options.scores, counts)
         return graph
 
-    def features(self, graph: Graph) -> "Features":
-        """Where `graph()` has what `embed` gives. Consumes the Graph."""
-        from convlet.loading.features import find
-
-        return find(graph, self.options.features, self.labelled or bool(graph.metadata.labels))
-
-    def imported(self) -> Graph:
-        """A new Graph, as the importer gives it."""
+    def _imported(self) -> Graph:
         if self.is_checkpoint:
             from convlet.formats import hub
 
-            return hub.read(self.path, self.path.with_name(hub_files.CONFIG), self.options.size)
+            return hub.read(self.path, self.path.with_name(CONFIG), self.options.size)
         if self.configuration and not self.weights:
             return exported.read(self.path, self.configuration[0], self.options.size)
         return formats.read(self.path, self.weights, self.options.size)
 
 
-def read(
-    model: str | os.PathLike[str], options: LoadOptions = NO_OPTIONS, download: bool = True
-) -> tuple[Graph, Recipe]:
-    """The unoptimised Graph of any model, and how it classifies."""
-    source = locate(model, options, download)
-    graph = source.graph()
-    return graph, resolve(source.id, source.manifest, Facts.of(graph))
+def _counts(names: tuple[str, ...] | str | None) -> tuple[int, ...]:
+    if isinstance(names, tuple):
+        return (len(names),)
+    return imagenet.CLASS_COUNTS if names == "imagenet" else ()
 
 
 def locate(
@@ -128,7 +116,7 @@ def locate(
 ) -> Source:
     """Finds a built-in id, a model folder, a model file, a hub name or a checkpoint's folder."""
     name, manifest = _manifest(model)
-    manifest = manifest.overridden(options.with_paths(_absolute))
+    manifest = replace(manifest, options=manifest.options.under(options.with_paths(_absolute)))
     if isinstance(manifest.source, Path):
         path = _model_file(manifest.source)
         beside = exported.configuration(path) if manifest.bare else []
@@ -166,11 +154,10 @@ def _manifest(model: str | os.PathLike[str]) -> tuple[str, Manifest]:
         )
     if path.suffix == ".toml":
         return path.parent.name if path.name == FILE_NAME else path.stem, manifests.read(path)
-    if path.name in (hub_files.CONFIG, hub_files.WEIGHTS, checkpoint_files.INDEX):
+    if path.name in (CONFIG, WEIGHTS, INDEX):
         path = path.parent
-    return path.name if path.is_dir() else path.stem.removesuffix(".param"), Manifest(
-        path, bare=True
-    )
+    name = path.name if path.is_dir() else path.stem.removesuffix(".param")
+    return name, Manifest(path, bare=True)
 
 
 def _model_file(path: Path) -> Path:
@@ -181,13 +168,13 @@ def _model_file(path: Path) -> Path:
         # Any other may be a model folder that is being copied, whose manifest is yet to come.
         if len(files) == 1 and exported.describes_itself(files[0]):
             return files[0]
-        if os.path.isfile(path / hub_files.CONFIG):
+        if os.path.isfile(path / CONFIG):
             raise ConvletError(
-                f"{path} has no {hub_files.WEIGHTS}. Save the checkpoint as safetensors, "
+                f"{path} has no {WEIGHTS}. Save the checkpoint as safetensors, "
                 "or give a model file in it."
             )
         raise ConvletError(
-            f"{path} has neither {FILE_NAME} nor {hub_files.CONFIG}. Give the model's file, "
+            f"{path} has neither {FILE_NAME} nor {CONFIG}. Give the model's file, "
             "or make a model folder from it with `convlet add`."
         )
     if not os.path.isfile(path):

@@ -69,7 +69,11 @@ def optimize(graph: Graph, wanted: Sequence[str] = ()) -> Graph:
 
     Tensors named in `wanted` replace the outputs, as floats. No rewrite removes an output.
     """
-    graph = simplify(_with_outputs(graph, wanted) if wanted else graph)
+    return fuse(simplify(_with_outputs(graph, wanted) if wanted else graph))
+
+
+def fuse(graph: Graph) -> Graph:
+    """The rest of `optimize`, for a graph that is simplified."""
     for step in FUSING:
         graph = step(graph)
     return graph

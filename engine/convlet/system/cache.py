@@ -10,7 +10,7 @@ import shutil
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -18,7 +18,7 @@ import xxhash
 
 MAX_IDLE_SECONDS = 30 * 24 * 3600
 MAX_PLAN_BYTES = 1 << 30
-RECENT_SECONDS = 600  # a plan this fresh may be on its way to a worker, and is never removed
+_SECONDS_TO_LOCK = 60  # that a file's writer has between making it and locking it
 CLOCK_TICK_SECONDS = 2  # file times tick this slowly on FAT, so a fresh file can change unseen
 
 
@@ -59,10 +59,18 @@ def writing(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f"{uuid.uuid4().hex}.partial")
     try:
         with partial.open("w+b") as file:
+            lock(file.fileno())
             yield file
-        partial.replace(path)
+            file.flush()
+            partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def lock(descriptor: int) -> None:
+    """Keeps `prune` away from a file for as long as this descriptor, or a copy of it, is open."""
+    with suppress(OSError):  # some network file systems have no locks
+        fcntl.flock(descriptor, fcntl.LOCK_SH)
 
 
 def recall(key: str) -> Any:
@@ -95,14 +103,21 @@ def content_hash(path: Path) -> str:
     return hasher.hexdigest()
 
 
-def store_plan(path: Path, write: Callable[[BinaryIO], None]) -> None:
-    """Writes a plan as a read-only file, since processes run straight from its pages."""
-    with writing(path) as file:
-        write(file)
-        file.flush()
-        os.fsync(file.fileno())  # boards lose power
-        with suppress(OSError):  # some file systems have no modes
-            os.fchmod(file.fileno(), os.fstat(file.fileno()).st_mode & 0o444)
+@contextmanager
+def storing_plan(path: Path, write: Callable[[BinaryIO], None]) -> Iterator[None]:
+    """Writes a plan as a read-only file, since processes run straight from its pages.
+
+    It is safe from `prune` within the block, which is where to open it.
+    """
+    with ExitStack() as held:
+        with writing(path) as file:
+            write(file)
+            file.flush()
+            os.fsync(file.fileno())  # boards lose power
+            with suppress(OSError):  # some file systems have no modes
+                os.fchmod(file.fileno(), os.fstat(file.fileno()).st_mode & 0o444)
+            held.callback(os.close, os.dup(file.fileno()))
+        yield
     prune()
 
 
@@ -117,7 +132,7 @@ def mark_used(path: Path) -> None:
 def prune() -> None:
     """Removes what has long been idle, and the least recently used plans beyond the budget.
 
-    An open plan holds a lock, and stays.
+    A plan that is open or being written holds a lock, and stays.
     """
     for folder in directory().glob("features/*"):
         with suppress(OSError):
@@ -129,11 +144,15 @@ def prune() -> None:
             with suppress(OSError):
                 stat = path.stat()
                 found.append((time.time() - stat.st_mtime, stat.st_size, path))
-    total = 0
-    for idle, size, path in sorted(found):
-        total += size
-        unwanted = total > MAX_PLAN_BYTES or path.suffix == ".partial"
-        if idle > (RECENT_SECONDS if unwanted else MAX_IDLE_SECONDS):
+    total = sum(size for _, size, _ in found)
+    for idle, size, path in sorted(found, reverse=True):
+        if path.suffix == ".partial":
+            unwanted = idle > _SECONDS_TO_LOCK
+        else:
+            unwanted = idle > MAX_IDLE_SECONDS or (
+                total > MAX_PLAN_BYTES and path.suffix == ".plan"
+            )
+        if unwanted:
             with suppress(OSError), path.open("rb") as file:
                 fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 path.unlink()

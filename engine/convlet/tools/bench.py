@@ -12,8 +12,8 @@ from convlet.backends.cpu.tuning.measure import noise, peak_flops
 from convlet.graph import Array
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare_source
-from convlet.loading.runner import Runner
 from convlet.loading.source import locate
+from convlet.runner import Runner
 from convlet.system import native
 
 _TURNS, _TURN_SECONDS = 5, 0.3

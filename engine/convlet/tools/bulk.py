@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from convlet.errors import ConvletError
-from convlet.loading.recipe import CannotClassify
+from convlet.loading.info import CannotClassify
 from convlet.tools.photos import Unreadable, list_photos, map_photos
 
 T = TypeVar("T")

@@ -4,9 +4,8 @@ import os
 from dataclasses import replace
 
 from convlet.errors import ConvletError, NotDownloaded
-from convlet.loading.info import ModelInfo
-from convlet.loading.prepare import fetch, prepare
-from convlet.loading.variants import NoHeatMap, prepare_variant
+from convlet.loading.prepare import prepare
+from convlet.loading.source import locate
 from convlet_service import system
 from convlet_service.ipc.messages import Compile, Compiled, Download, Downloaded, Failed, NotHere
 from convlet_service.ipc.wire import Frame, Front
@@ -16,11 +15,9 @@ def answer(order: Compile | Download) -> Frame:
     os.environ.update(order.network or {})
     try:
         if isinstance(order, Download):
-            fetch(order.name, order.options)
+            locate(order.name, order.options)
             return Frame(Downloaded())
         return _compile(order)
-    except NoHeatMap as error:
-        return Frame(Failed("no_heat_map", _text(str(error))))
     except (ConvletError, OSError) as error:
         if order.network is None and isinstance(error, NotDownloaded):
             return Frame(NotHere())
@@ -31,14 +28,11 @@ def answer(order: Compile | Download) -> Frame:
 
 
 def _compile(order: Compile) -> Frame:
-    if order.variant:
-        prepared = prepare_variant(order.name, order.options, order.variant)
-    else:
-        prepared = prepare(order.name, order.options, download=order.network is not None)
+    prepared = prepare(order.name, order.options, download=order.network is not None)
     if not prepared.recipe.preprocess:  # without labels it still serves embeddings
         prepared.recipe.require()
     files = tuple(file for file in prepared.files if file == _text(file))
-    info = replace(ModelInfo(**prepared.as_fields()), id=_text(prepared.id), files=files)
+    info = replace(prepared.info, id=_text(prepared.id), files=files)
     return Frame(Compiled(info), descriptors=[os.dup(prepared.plan.descriptor)])
 
 

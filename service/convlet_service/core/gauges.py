@@ -7,10 +7,10 @@ from platform import machine
 
 from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamily, Metric
 
+from convlet.system.version import convlet_version
 from convlet_service.core.models.registry import Registry
 from convlet_service.core.pool.supervisor import Pool
 from convlet_service.core.request import Budget
-from convlet_service.metrics import convlet_version
 from convlet_service.system import proportional_memory
 
 

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from convlet.loading.variants import Variant
 from convlet_service.core.gauges import Gauges
 from convlet_service.core.models.registry import Registry
 from convlet_service.core.pool.queue import Job
@@ -90,15 +89,6 @@ class Service:
             lanes.clear()  # a failed one's traceback holds the upload
         request.stages = dict.fromkeys(STAGES, 0.0) | request.stages
         return [kept[number] for number in range(len(tasks))]
-
-    async def variant(self, request: Request, version: Version, variant: Variant) -> Version:
-        assert version.variants
-        try:
-            async with asyncio.timeout(self.settings.deadline - request.elapsed()):
-                return await version.variants.get(variant)
-        except TimeoutError:
-            sentence = f"The model {version.prepared.id} is still being compiled for its {variant}."
-            raise Refusal("not_ready", sentence) from None
 
     async def _run(
         self, request: Request, version: Version, task: Task[D], payload: Sent

@@ -5,21 +5,13 @@ import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
 
 from convlet.loading.info import ModelInfo
-from convlet.loading.variants import Variant
 from convlet_service.errors import Refusal
 from convlet_service.metrics import LAYER_TIMES
 from convlet_service.metrics.histograms import Histograms
 
 _keys = itertools.count()
-
-
-class OtherPlans(Protocol):
-    async def get(self, variant: Variant) -> "Version": ...
-
-    def close(self) -> None: ...
 
 
 class Version:
@@ -30,7 +22,6 @@ class Version:
         self.key = next(_keys)
         # The first worker owns the GPU, so that weights are uploaded and shaders compiled once.
         self.slot = 0 if prepared.device == "gpu" else None
-        self.variants: OtherPlans | None = None  # None for one that is itself a variant
         self.adapter: str | None = None
         self.damage: str | None = None  # why a worker could not load the plan
         labels = (
@@ -52,6 +43,11 @@ class Version:
             sentence = f"{self.prepared.recipe.no_labels} As it is, it serves /embed."
             raise Refusal("no_labels", sentence)
         return labels
+
+    def feature_count(self) -> int:
+        if reason := self.prepared.extras.no_features:
+            raise Refusal("not_ready", f"The model {self.prepared.id} cannot embed: {reason}")
+        return self.prepared.extras.feature_count
 
     def plan_stamp(self) -> tuple[int, int]:
         """Changes when somebody writes into the plan, which workers must then check again."""

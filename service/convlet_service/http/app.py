@@ -12,13 +12,13 @@ from starlette.responses import FileResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from convlet.system.version import convlet_version
 from convlet_service.core.service import Service
 from convlet_service.errors import Refusal, quote
-from convlet_service.http import classify, insight, oip, status
+from convlet_service.http import classify, explain, oip, status
 from convlet_service.http.answers import UNEXPECTED, refuse
 from convlet_service.http.call import Call
 from convlet_service.http.middleware import Accounting, RequireKey
-from convlet_service.metrics import convlet_version
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_POLICY = {"content-security-policy": "default-src 'self'; img-src 'self' blob:"}
@@ -39,7 +39,7 @@ def create_app(service: Service) -> ASGIApp:
                 "x-request-id",
                 "server-timing",
                 "retry-after",
-                *insight.EXPOSED_HEADERS,
+                *explain.EXPOSED_HEADERS,
             ],
         )
     return Accounting(app, service)
@@ -58,7 +58,7 @@ def _routes(service: Service) -> ASGIApp:
     # Only for the reference's Authorize button: `RequireKey` does the checking.
     key = HTTPBearer(scheme_name="key", description="CONVLET_API_KEY", auto_error=False)
     security = [Depends(key)] if service.settings.api_key else []
-    for module in (classify, insight, status, oip):
+    for module in (classify, explain, status, oip):
         app.include_router(module.routes(service), dependencies=security)
     app.mount("/page", StaticFiles(directory=_PAGE))
     app.mount("/docs/static", StaticFiles(directory=str(files("fastapi_offline") / "static")))

@@ -1,5 +1,9 @@
-"""POST /classify, and POST /classify/batch."""
+"""POST /classify and POST /embed, each for one image or for a batch."""
 
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
 from fastapi import APIRouter, Request
 from pydantic_core import to_json
 from starlette.responses import Response
@@ -8,20 +12,28 @@ from starlette.types import Scope
 from convlet_service.core.service import Service
 from convlet_service.errors import Refusal
 from convlet_service.http.answers import answer
-from convlet_service.http.parameters import ClassifyParameters, openapi
-from convlet_service.http.schemas import RUN_ERRORS, Answer, BatchAnswer
+from convlet_service.http.parameters import ClassifyParameters, EmbedParameters, openapi
+from convlet_service.http.schemas import (
+    RUN_ERRORS,
+    Answer,
+    BatchAnswer,
+    BatchEmbedding,
+    Embedding,
+)
 from convlet_service.http.upload import Upload, read_upload
 from convlet_service.ipc.messages import (
     Classify,
     ClassifyEach,
     EachClassified,
     Failed,
-    Prediction,
+    Finding,
+    Wanted,
 )
 from convlet_service.ipc.wire import Payload
 
 _REGIONS_PER_JOB = 16  # they share one decoding, and keep a worker from others for that long
 _MOST_PREDICTIONS = 65_536  # in one answer
+_MOST_FEATURES = 1 << 20
 
 
 def routes(service: Service) -> APIRouter:
@@ -49,61 +61,119 @@ def routes(service: Service) -> APIRouter:
     async def classify_batch(request: Request) -> Response:
         """Classifies several images, or several regions of one. A bad one fails only itself."""
         upload = await read_upload(service, request.scope, ClassifyParameters, batch=True)
-        results = await _classify_each(service, upload)
-        before, _, after = upload.json(results=[]).partition(b'"results":[')
-        body = b"".join([before, b'"results":[', b",".join(results), after])
-        return answer(service, upload.call, body, "application/json")
+        return await _answer_each(service, upload)
+
+    @router.post("/embed", response_model=Embedding, openapi_extra=openapi(EmbedParameters))
+    async def embed(request: Request) -> Response:
+        """The model's features for an image, which is sent as for `/classify`."""
+        return await _answer_one(
+            service, await read_upload(service, request.scope, EmbedParameters)
+        )
+
+    @router.post(
+        "/embed/batch",
+        response_model=BatchEmbedding,
+        openapi_extra=openapi(EmbedParameters, batch=True),
+    )
+    async def embed_batch(request: Request) -> Response:
+        """The features of several images or regions, which are sent as for `/classify/batch`."""
+        upload = await read_upload(service, request.scope, EmbedParameters, batch=True)
+        return await _answer_each(service, upload)
 
     return router
 
 
 async def classify(service: Service, scope: Scope) -> Response:
-    upload = await read_upload(service, scope, ClassifyParameters)
-    upload.version.labels()
-    task = Classify(upload.options.top_k, upload.options.threshold, upload.reading)
-    done, _ = await service.run(upload.call, upload.version, task, upload.images[0])
-    return upload.answer(service, predictions=_counted(service, upload, done.predictions))
+    return await _answer_one(service, await read_upload(service, scope, ClassifyParameters))
 
 
-def _counted(
-    service: Service, upload: Upload[ClassifyParameters], predictions: list[Prediction]
-) -> list[dict[str, object]]:
-    """The top class counts in the metrics even where the threshold keeps it from the answer."""
-    if predictions:
-        top = predictions[0]
-        service.metrics.count_prediction(upload.call.model, top.index, top.score)
-    return [vars(each) for each in predictions if each.score >= upload.options.threshold]
+async def _answer_one(service: Service, upload: Upload[Any]) -> Response:
+    task = Classify(_wanted(upload, items=1), upload.reading)
+    done, vectors = await service.run(upload.call, upload.version, task, upload.images[0])
+    [result] = _results(service, upload, task.wanted, [done.finding], vectors)
+    return upload.answer(service, **result)
 
 
-async def _classify_each(service: Service, upload: Upload[ClassifyParameters]) -> list[bytes]:
-    """The results as JSON, which is a fraction of their size as objects, and can be counted."""
-    options, reading, crops = upload.options, upload.reading, upload.reading.crops
-    items = upload.call.images = max(len(upload.images), len(crops))
-    if (asked := items * min(options.top_k, len(upload.version.labels()))) > _MOST_PREDICTIONS:
-        sentence = f"The answer would have {asked} predictions, over the limit of "
-        raise Refusal("bad_request", f"{sentence}{_MOST_PREDICTIONS}. Lower top_k.")
+async def _answer_each(service: Service, upload: Upload[Any]) -> Response:
+    reading, crops = upload.reading, upload.reading.crops
+    upload.call.images = max(len(upload.images), len(crops))
+    wanted = _wanted(upload, upload.call.images)
     starts = range(0, len(crops), _REGIONS_PER_JOB)
     groups = [crops[start : start + _REGIONS_PER_JOB] for start in starts] or [()]
     tasks = [
-        (ClassifyEach(options.top_k, options.threshold, reading._replace(crops=group)), image)
+        (ClassifyEach(wanted, reading._replace(crops=group)), image)
         for image in upload.images
         for group in groups
     ]
 
     def keep(number: int, outcome: tuple[EachClassified, Payload] | Refusal) -> bytes:
+        """As JSON, which is a fraction of the results' size as objects, and can be counted."""
         count = max(1, len(tasks[number][0].reading.crops))
         if isinstance(outcome, Refusal):
             text = to_json([outcome.body()] * count)
         elif len(outcome[0].results) != count:
             raise Refusal("internal_error", "A worker gave the wrong number of results.")
         else:
-            text = to_json(list(map(described, outcome[0].results)))
+            text = to_json([*_results(service, upload, wanted, outcome[0].results, outcome[1])])
         service.budget.hold(upload.call, len(text))
         return text[1:-1]
 
-    def described(result: list[Prediction] | Failed) -> object:
-        if isinstance(result, Failed):
-            return Refusal(result.code, result.sentence).body()
-        return {"predictions": _counted(service, upload, result)}
+    results = await service.run_each(upload.call, upload.version, tasks, keep)
+    before, _, after = upload.json(results=[]).partition(b'"results":[')
+    body = b"".join([before, b'"results":[', b",".join(results), after])
+    return answer(service, upload.call, body, "application/json")
 
-    return await service.run_each(upload.call, upload.version, tasks, keep)
+
+def _wanted(upload: Upload[ClassifyParameters | EmbedParameters], items: int) -> Wanted:
+    """Refuses what the model cannot give, and an answer that would be too long."""
+    options, version = upload.options, upload.version
+    if isinstance(options, EmbedParameters):
+        wanted = Wanted(embedding=True, normalize=options.normalize)
+    else:
+        wanted = Wanted(options.top_k, options.threshold, options.embedding)
+        asked = items * min(options.top_k, len(version.labels()))
+        if items > 1 and asked > _MOST_PREDICTIONS:
+            sentence = f"The answer would have {asked} predictions, over the limit of "
+            raise Refusal("bad_request", f"{sentence}{_MOST_PREDICTIONS}. Lower top_k.")
+    if wanted.embedding and (asked := items * version.feature_count()) > _MOST_FEATURES:
+        sentence = f"The embeddings would have {asked} numbers, over the limit of {_MOST_FEATURES}."
+        raise Refusal("bad_request", f"{sentence} Send fewer images, or choose other features.")
+    return wanted
+
+
+def _results(
+    service: Service,
+    upload: Upload[Any],
+    wanted: Wanted,
+    found: Sequence[Finding | Failed],
+    vectors: Payload,
+) -> Iterator[dict[str, Any]]:
+    """What the client is told of each image. The metrics count them on the way."""
+    model, metrics = upload.call.model, service.metrics
+    embeddings = _embeddings(vectors, upload.version.prepared.extras.feature_count)
+    for each in found:
+        if isinstance(each, Failed):
+            yield Refusal(each.code, each.sentence).body()
+            continue
+        result: dict[str, Any] = {}
+        if wanted.top_k:
+            for top in each.predictions[:1]:  # even if the threshold keeps it from the answer
+                metrics.count_prediction(model, top.index, top.score)
+            result["predictions"] = [
+                vars(p) for p in each.predictions if p.score >= wanted.threshold
+            ]
+        if wanted.embedding:
+            result["embedding"] = next(embeddings)
+        if each.blank:
+            metrics.count_blank(model)
+            result["blank"] = True
+        yield result
+
+
+def _embeddings(vectors: Payload, width: int) -> Iterator[list[float]]:
+    """Asking for more than a worker sent, or for one that is not numbers, is an error."""
+    for start in range(0, len(vectors) - 4 * width + 1, 4 * width):
+        if not np.isfinite(vector := np.frombuffer(vectors, np.float32, width, start)).all():
+            break
+        yield vector.tolist()
+    raise Refusal("internal_error", "A worker sent embeddings that make no sense.")

@@ -15,7 +15,7 @@ from convlet_service.http.call import Call
 from convlet_service.logs import log, log_request
 
 PROBES = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
-_COUNTED = frozenset({"/classify", "/classify/batch", "/embed", "/explain"})
+_COUNTED = frozenset({"/classify", "/classify/batch", "/embed", "/embed/batch", "/explain"})
 _UNASKED_BODY_SECONDS = 0.5
 _LOGIN_ADVICE = "Reload the page, and log in with any user name and the key as the password."
 

@@ -9,7 +9,8 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel, ValidationError
 from starlette.responses import Response
 
-from convlet.loading.info import TensorInfo
+from convlet.backends.interface import TensorInfo
+from convlet.system.version import convlet_version
 from convlet_service.core.service import Service
 from convlet_service.core.version import Version
 from convlet_service.errors import Refusal, quote
@@ -20,7 +21,6 @@ from convlet_service.http.schemas import RUN_ERRORS, errors
 from convlet_service.ipc.messages import Done, Infer, InferItem, Inferred, Respond, Split
 from convlet_service.ipc.tensors import datatype, dims
 from convlet_service.ipc.wire import Payload
-from convlet_service.metrics import convlet_version
 
 Object = dict[str, Any]
 Handler = TypeVar("Handler", bound=Callable[..., Any])

@@ -31,8 +31,13 @@ class _Run(BaseModel):
     warnings: list[str] = Field([], description="Only where a parameter was unknown.")
 
 
-class Result(BaseModel):
+class _Seen(BaseModel):
+    blank: bool = Field(False, description="Only where the model's input had almost no detail.")
+
+
+class Result(_Seen):
     predictions: list[Prediction]
+    embedding: list[float] = Field([], description="Only with `embedding=true`.")
 
 
 class Answer(_Run, Result):
@@ -43,8 +48,16 @@ class BatchAnswer(_Run):
     results: list[Result | Error] = Field(description="In the order of the images or crops.")
 
 
-class Embedding(_Run):
+class Features(_Seen):
     embedding: list[float]
+
+
+class Embedding(_Run, Features):
+    pass
+
+
+class BatchEmbedding(_Run):
+    results: list[Features | Error] = Field(description="In the order of the images or crops.")
 
 
 class Input(BaseModel):
@@ -82,6 +95,11 @@ class Step(BaseModel):
 
 
 class ModelDetails(Model):
+    crop: list[int] | None = Field(None, description="The model's own region: x, y, w and h.")
+    crop_frame: list[int] | None = Field(
+        None, description="The width and height of the photo that `crop` was chosen on."
+    )
+    made: dict[str, str | bool | int | float] = Field({}, description="By what, when and of what.")
     runs: int = Field(0, description="Images that this version has run.")
     steps: list[Step] = []
 

@@ -41,7 +41,10 @@ def routes(service: Service) -> APIRouter:
         details = ModelDetails(**dict(describe(entry)))
         if version := entry.version:
             runs, seconds = version.times.totals()
-            details.runs = runs
+            details.runs, details.made = runs, version.prepared.made
+            steps = version.prepared.recipe.require_preprocess()
+            details.crop = list(steps.crops[0]) if steps.crops else None
+            details.crop_frame = list(steps.crop_frame) if steps.crop_frame else None
             details.steps = [
                 Step(**vars(layer), mean_ms=round(1000 * total / runs, 5) if runs else None)
                 for layer, total in zip(version.prepared.layers, seconds, strict=True)

@@ -11,7 +11,6 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from convlet.image import Box, RawFrame
 from convlet.loading.info import ModelInfo
 from convlet.loading.options import LoadOptions
-from convlet.loading.variants import Variant
 from convlet_service.errors import STATUS
 
 # Replies of any child.
@@ -35,7 +34,6 @@ class Compile:
     name: str
     options: LoadOptions
     network: dict[str, str] | None  # the variables for the hub's client, or None to stay offline
-    variant: Variant | None = None
 
 
 @dataclass(frozen=True)
@@ -161,22 +159,38 @@ class Prediction:
             raise ValueError("not a score")
 
 
+class Wanted(NamedTuple):
+    """What to say about each image. All of it comes from one run."""
+
+    top_k: int = 0  # none for a route that only embeds
+    threshold: float = 0
+    embedding: bool = False
+    normalize: bool = True
+
+
+@dataclass(frozen=True)
+class Finding:
+    """About one image. Its embedding, if that is wanted, is in the payload as float32."""
+
+    predictions: list[Prediction]
+    blank: bool
+
+
 @dataclass(frozen=True)
 class Classified(Done):
-    predictions: list[Prediction]
+    finding: Finding
 
 
 @dataclass(frozen=True)
 class Classify(Task[Classified]):
     reply = Classified
-    top_k: int
-    threshold: float
+    wanted: Wanted
     reading: Reading = PLAIN
 
 
 @dataclass(frozen=True)
 class EachClassified(Done):
-    results: list[list[Prediction] | Failed]
+    results: list[Finding | Failed]
 
 
 @dataclass(frozen=True)
@@ -184,26 +198,7 @@ class ClassifyEach(Task[EachClassified]):
     """Each of the reading's crops, or else the whole image."""
 
     reply = EachClassified
-    top_k: int
-    threshold: float
-    reading: Reading
-
-
-@dataclass(frozen=True)
-class Embedded(Done):
-    vector: list[float]
-
-    def __post_init__(self) -> None:
-        if not math.isfinite(sum(self.vector)):
-            raise ValueError("not an embedding")
-
-
-@dataclass(frozen=True)
-class Embed(Task[Embedded]):
-    """For a model's "features" variant."""
-
-    reply = Embedded
-    normalize: bool
+    wanted: Wanted
     reading: Reading
 
 
@@ -213,15 +208,17 @@ class Drawn(Done):
 
     width: int  # of the whole upright photo
     height: int
+    index: int | None = None  # of the class whose heat map it shows
 
 
 @dataclass(frozen=True)
 class Draw(Task[Drawn]):
-    """What the model sees. With a class's `index` it is for the "heat" variant."""
+    """What the model sees."""
 
     reply = Drawn
-    index: int | None
     reading: Reading
+    heat: bool = False
+    index: int | None = None  # of the class to show the heat of. Default: the top class
 
 
 class DrawWhole(Draw):

@@ -1,6 +1,6 @@
 """How the Open Inference Protocol names a model's tensors."""
 
-from convlet.loading.info import TensorInfo
+from convlet.backends.interface import TensorInfo
 
 
 def datatype(info: TensorInfo) -> str:

@@ -1,9 +1,7 @@
 """The Prometheus metrics. The front owns them all; workers send timings with each answer."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cache
-from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from prometheus_client import (
@@ -45,13 +43,6 @@ LAYER_TIMES = Family(
 TOP_SCORES = Family("convlet_top_score", "The score of the top class of each image.", SCORE_BUCKETS)
 
 
-@cache
-def convlet_version() -> str:
-    with suppress(PackageNotFoundError):
-        return version("convlet")
-    return "unknown"  # run from a source tree
-
-
 class _ModelSeries:
     def __init__(self, model: str, layers: Histograms) -> None:
         self.requests = Histogram(REQUEST_TIMES, model=model)
@@ -82,12 +73,19 @@ class Metrics:
             ["model", "label"],
             registry=self.registry,
         )
+        self._blank = Counter(
+            "convlet_blank_images",
+            "Images that had almost no detail, as behind a covered lens.",
+            ["model"],
+            registry=self.registry,
+        )
         self._counter = cache(self._requests.labels)  # which is slow
         self._series: dict[str, _ModelSeries] = {}
 
     def add_model(self, model: str, layers: Histograms, labels: Sequence[str] = ()) -> None:
         """Also for a new version. Series that start at zero let `rate` see the first requests."""
         self._counter(model, 200)
+        self._blank.labels(model)
         series = self._series.setdefault(model, _ModelSeries(model, layers))
         counted = labels if len(labels) <= MOST_COUNTED_CLASSES else ()
         for label in {*series.labels} - {*counted}:
@@ -99,6 +97,7 @@ class Metrics:
         self._series.pop(model, None)
         self._requests.remove_by_labels({"model": model})
         self._predictions.remove_by_labels({"model": model})
+        self._blank.remove_by_labels({"model": model})
         self._counter.cache_clear()
 
     def count_prediction(self, model: str, index: int, score: float) -> None:
@@ -106,6 +105,10 @@ class Metrics:
             series.top_scores.observe(score)
             if 0 <= index < len(series.predictions):
                 series.predictions[index].inc()
+
+    def count_blank(self, model: str) -> None:
+        if model in self._series:
+            self._blank.labels(model).inc()
 
     def count_request(
         self, model: str, status: int, seconds: float, stages: Mapping[str, float], images: int = 1

@@ -1,7 +1,7 @@
 """The CPU as a `Backend`. Only compiling imports the compiler."""
 
 import weakref
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, BinaryIO
 
 from convlet.backends.cpu import target
@@ -23,20 +23,26 @@ _shared = weakref.WeakValueDictionary[str, _IdleContexts]()
 
 class CpuProgram:
     adapter = None
+    group = 1
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
         self._idle = _shared.setdefault("contexts", _IdleContexts())
 
-    def run(self, x: Array, threads: int = 1) -> Result:
+    def run(self, x: Array, threads: int = 1, *, outputs: int | None = None) -> Result:
         try:
             context = self._idle.pop()
         except IndexError:
             context = Context()
         try:
-            return context.run(self.plan, x, threads)
+            return context.run(self.plan, x, threads, outputs)
         finally:
             self._idle.append(context)
+
+    def run_many(
+        self, xs: Sequence[Array], threads: int = 1, *, outputs: int | None = None
+    ) -> list[Result]:
+        return [self.run(x, threads, outputs=outputs) for x in xs]
 
 
 class Cpu:

@@ -27,7 +27,7 @@ class Context:
         self._pool: Any = None
         self._pid = 0
 
-    def run(self, plan: Plan, x: Array, threads: int = 1) -> Result:
+    def run(self, plan: Plan, x: Array, threads: int = 1, outputs: int | None = None) -> Result:
         """Runs one image, in the layout and type of the source model."""
         job = self._job
         self._reserve(plan, min(max(threads, 1), MAX_THREADS))
@@ -42,7 +42,7 @@ class Context:
                 'this CPU. Use precision "exact".'
             )
         arena = self._memory["arena"]
-        places = zip(plan.output_offsets, plan.outputs, strict=True)
+        places = zip(plan.output_offsets, plan.outputs[:outputs], strict=False)
         return Result([info.restored(arena[offset:]) for offset, info in places], seconds)
 
     def allocate(self, size: int) -> Array:

@@ -4,7 +4,7 @@ import functools
 import math
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -21,6 +21,8 @@ _lock = threading.Lock()  # one queue, and wgpu reports errors for the whole pro
 
 
 class GpuProgram(PlanFile):
+    group = 1
+
     def __init__(self, file: CheckedFile) -> None:
         super().__init__(file)
         gpu = adapter.find()
@@ -40,7 +42,7 @@ class GpuProgram(PlanFile):
             size = sum(size for _, size in self._results)
             self._readback = gpu.device.create_buffer(size=size, usage="MAP_READ|COPY_DST")
 
-    def run(self, x: Array, threads: int = 1) -> Result:
+    def run(self, x: Array, threads: int = 1, *, outputs: int | None = None) -> Result:
         """`threads` means nothing to a GPU."""
         started = time.perf_counter()
         rows = self.input.stored(x).reshape(-1, _channels(self.input))
@@ -52,13 +54,18 @@ class GpuProgram(PlanFile):
             data = np.frombuffer(self._readback.read_mapped(), np.uint8)
             self._readback.unmap()
         parts = np.split(data, np.cumsum([size for _, size in self._results])[:-1])
-        outputs = [_output(part, info) for part, info in zip(parts, self.outputs, strict=False)]
+        arrays = list(map(_output, parts, self.outputs[:outputs]))
         if not self._timed:
-            return Result(outputs, np.empty(0))
+            return Result(arrays, np.empty(0))
         # Timestamps tick at the adapter's own rate, so they share out the time that the run took.
         ticks = np.maximum(np.diff(parts[-1].copy().view(np.int64).reshape(-1, 2))[:, 0], 1)
         shares = np.bincount(self._step_layers, ticks, len(self.layers)) / ticks.sum()
-        return Result(outputs, shares * (time.perf_counter() - started))
+        return Result(arrays, shares * (time.perf_counter() - started))
+
+    def run_many(
+        self, xs: Sequence[Array], threads: int = 1, *, outputs: int | None = None
+    ) -> list[Result]:
+        return [self.run(x, threads, outputs=outputs) for x in xs]
 
     def _commands(self) -> Any:
         encoder = self._device.create_command_encoder()

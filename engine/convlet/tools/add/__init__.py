@@ -5,16 +5,23 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convlet.errors import ConvletError
+from convlet.formats import exported
 from convlet.formats.checkpoint_files import CONFIG
-from convlet.loading import exported, folder, labels
+from convlet.heads import features
+from convlet.labels.beside import label_files_beside
+from convlet.loading.info import CannotClassify
 from convlet.loading.manifest import FILE_NAME
 from convlet.loading.options import NO_OPTIONS, LoadOptions
-from convlet.loading.origins import Choice, choices
 from convlet.loading.prepare import Prepared, prepare_source
-from convlet.loading.recipe import CannotClassify, Facts, other_task
+from convlet.loading.recipe import Facts, other_task, resolve
 from convlet.loading.source import Source, built_in
 from convlet.tools import export
+from convlet.tools.add.copying import write_folder
+from convlet.tools.add.origins import Choice, choices
 from convlet.tools.add.trial import Trial, try_preprocessing
+from convlet.tools.folders.naming import id_like, place
+from convlet.tools.folders.replacing import check_free
+from convlet.tools.folders.terms import NEVER, Replacing
 from convlet.tools.progress import Progress, silent
 
 
@@ -24,7 +31,7 @@ class Added:
     choices: list[Choice]
     classifies: bool  # or else it only embeds
     trial: Trial | None  # if there were photos
-    undo: str | None  # the command that brings back the model that it replaced
+    notes: list[str]  # about the model that it replaced
 
 
 def add(
@@ -35,21 +42,20 @@ def add(
     *,
     images: Path | None = None,
     copy: bool = False,
-    force: bool = False,
+    replacing: Replacing = NEVER,
     progress: Progress = silent,
 ) -> Added:
     """Writes `models/name`. The preprocessing is tried on `images`, a folder for each class."""
     if name is not None:
-        folder.check_free(folder.place(models, name), force)  # before any long download
+        check_free(place(models, name), replacing)  # before any long download
     file = _sole_file(model)
     with export.located(file or model, options, progress) as source:
-        out = folder.place(models, name or folder.id_like(file.parent.name if file else source.id))
-        folder.check_free(out, force)
-        origins = {key: f"--{key}" for key in options.given()}
+        out = place(models, name or id_like(file.parent.name if file else source.id))
+        check_free(out, replacing)
+        origins = {key: f"--{key.replace('_', '-')}" for key in options.given()}
+        if names := _labels_beside(source):
+            source, origins["labels"] = source.with_options(labels=names), "found beside the model"
         prepared = prepare_source(source)
-        if not prepared.recipe.labels and (names := _labels_beside(source, prepared)):
-            source = source.with_options(labels=names)
-            origins["labels"], prepared = "found beside the model", prepare_source(source)
         _check_purpose(source, prepared, bool(images))
         trial = None
         if images:
@@ -57,10 +63,11 @@ def add(
             source = source.with_options(**trial.winner.options)
             origins = dict.fromkeys(trial.winner.options, "measured on the photos") | origins
             prepared = prepare_source(source)
-        draft = folder.add(replace(source, pinned=None) if copy else source, prepared, out, force)
+        copied = replace(source, pinned=None) if copy else source
+        written = write_folder(copied, prepared, out, replacing)
         # An export comes with a manifest that the user has never seen.
         chosen = choices(source, prepared, origins, FILE_NAME if _has_manifest(model) else CONFIG)
-    return Added(out, chosen, bool(prepared.recipe.labels), trial, draft.undo)
+    return Added(out, chosen, bool(prepared.recipe.labels), trial, written.notes)
 
 
 def _has_manifest(model: str | os.PathLike[str]) -> bool:
@@ -77,16 +84,18 @@ def _sole_file(model: str | os.PathLike[str]) -> Path | None:
     return files[0] if len(files) == 1 else None
 
 
-def _labels_beside(source: Source, prepared: Prepared) -> Path | None:
-    if source.pinned or source.options.features:
+def _labels_beside(source: Source) -> Path | None:
+    """Before compiling, since the labels can choose among the outputs."""
+    if source.pinned or source.options.labels or source.options.features:
         return None
-    found = labels.beside(source.path, Facts.from_dict(prepared.plan.extra).score_counts())
-    return found[0] if len(found) == 1 else None
+    facts = Facts.of(source.graph())
+    found = label_files_beside(source.path, facts.score_counts())
+    return found[0] if len(found) == 1 and not resolve(source, facts).labels else None
 
 
 def _check_purpose(source: Source, prepared: Prepared, measuring: bool) -> None:
     """A model folder classifies, unless its model has no head and so is there to embed."""
-    recipe, facts = prepared.recipe, Facts.from_dict(prepared.plan.extra)
+    recipe, facts = prepared.recipe, prepared.facts
     named = recipe.labels and source.options.labels != "index"
     if (other := other_task(source.id, facts, by_shape=not named)) and not source.options.features:
         raise ConvletError(other)
@@ -102,4 +111,4 @@ def _only_embeds(source: Source, facts: Facts) -> bool:
     counts = facts.score_counts()
     if facts.ending != "logits" or facts.metadata.labels or len(counts) != 1:
         return False
-    return not labels.beside(source.path, counts) and not source.features(source.graph()).head
+    return not label_files_beside(source.path, counts) and not features.find(source.graph()).head

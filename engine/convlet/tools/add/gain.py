@@ -9,7 +9,7 @@ import numpy as np
 
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import prepare
-from convlet.loading.runner import Runner
+from convlet.runner import Runner
 
 _SECONDS, _FEWEST_TURNS, _MOST_TURNS = 1.0, 3, 30
 

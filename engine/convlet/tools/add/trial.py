@@ -15,8 +15,8 @@ from convlet.errors import ConvletError
 from convlet.graph import Array
 from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import Prepared, prepare_source
-from convlet.loading.runner import Runner
 from convlet.loading.source import Source
+from convlet.runner import Runner
 from convlet.tools.add.candidates import Candidate, colourings, framings
 from convlet.tools.evaluate.dataset import Example, read_examples
 from convlet.tools.photos import Unreadable, map_photos

@@ -7,8 +7,8 @@ from pathlib import Path
 from convlet.errors import ConvletError
 from convlet.loading.options import NO_OPTIONS, LoadOptions
 from convlet.loading.prepare import prepare_source
-from convlet.loading.runner import Runner
 from convlet.loading.source import locate
+from convlet.runner import Runner
 from convlet.tools.evaluate.dataset import read_examples
 from convlet.tools.evaluate.figures import Answer, Report, summarise
 from convlet.tools.photos import Unreadable, map_photos

@@ -1,7 +1,5 @@
 """Which class each photo of a folder belongs to: by its labels.csv, or else by subfolder."""
 
-import csv
-import io
 import os
 import re
 import unicodedata
@@ -10,13 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convlet.errors import ConvletError
+from convlet.labels.rows import Row, Table, heading_word, readings, whole_number, with_heading
 from convlet.system.text import read_text
-from convlet.tools.evaluate.matching import INDEX, SYNSET, loose, match_classes
+from convlet.tools.evaluate.matching import SYNSET, match_classes
 from convlet.tools.photos import list_classes
 
-_FILE_HEADING = re.compile(r"(image|photo|file|path) ?(name|path|file)?")
-_INDEX_HEADING = re.compile(r"((class|label) ?)(index|idx|id|number)")
-_NAME_HEADING = re.compile(r"(class|label|category|synset) ?(name)?")
+_FILE_HEADING = re.compile(r"(image|photo|file|path)(name|path|file)?")
+_INDEX_HEADING = re.compile(r"(class|label)(index|idx|id|number)")
+_NAME_HEADING = re.compile(r"(class|label|category|synset)(name)?")
 
 
 @dataclass(frozen=True)
@@ -52,13 +51,14 @@ def _read_subfolders(folder: Path) -> dict[Path, str]:
 
 def _read_table(table: Path) -> tuple[dict[Path, str], bool]:
     """Each photo's class as it is written, and whether the heading calls that an index."""
-    rows, file_column, class_column, is_index = _columns(table)
+    found = _find_table(table)
+    file_column, class_column, is_index = _columns(found.heading or []) or (0, 1, False)
     classes: dict[Path, str] = {}
-    for line, cells in rows:
-        name, given = (cells[at] if at < len(cells) else "" for at in (file_column, class_column))
+    for line, cells in zip(found.lines, found.rows, strict=True):
+        name, given = ("".join(cells[at : at + 1]).strip() for at in (file_column, class_column))
         if not name or not given:
             raise ConvletError(f"{table}, line {line}: expected a file and its class.")
-        if is_index and not (INDEX.fullmatch(given) or SYNSET.fullmatch(given)):
+        if is_index and whole_number(given) is None and not SYNSET.fullmatch(given):
             raise ConvletError(f'{table}, line {line}: "{given}" is not a class index from 0 up.')
         if classes.setdefault(_locate(table.parent, name), given) != given:
             raise ConvletError(f"{table}, line {line}: {name} already has another class.")
@@ -67,28 +67,24 @@ def _read_table(table: Path) -> tuple[dict[Path, str], bool]:
     return classes, is_index
 
 
-def _columns(table: Path) -> tuple[list[tuple[int, list[str]]], int, int, bool]:
-    """The numbered rows below any heading, the two columns, and whether classes are indices."""
-    text, readings = read_text(table), []
-    for delimiter in ",;\t|":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        try:
-            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
-        except csv.Error as error:
-            raise ConvletError(f"{table}, line {reader.line_num}: {error}.") from None
-        rows = [(line, cells) for line, cells in lines if any(cells)]
-        readings.append(rows)
-        for number, (_, cells) in enumerate(rows[:20]):  # a title may stand above the heading
-            file, index, name = (
-                next((at for at, cell in enumerate(cells) if heading.fullmatch(loose(cell))), None)
-                for heading in (_FILE_HEADING, _INDEX_HEADING, _NAME_HEADING)
-            )
-            if file is not None and (column := name if index is None else index) is not None:
-                return rows[number + 1 :], file, column, index is not None
-    for rows in readings:
-        if rows and len(first := rows[0][1]) == 2 and "." in first[0]:  # no heading
-            return rows, 0, 1, False
-    raise ConvletError(f'{table} needs the heading "file,class_index", and a photo on each line.')
+def _find_table(file: Path) -> Table:
+    """Without a heading, it has two columns: the file and its class."""
+    tables = readings(read_text(file))
+    plain = (each for each in tables if len(each.rows[0]) == 2 and "." in each.rows[0][0])
+    if found := with_heading(tables, lambda row, _: bool(_columns(row))) or next(plain, None):
+        return found
+    raise ConvletError(f'{file} needs the heading "file,class_index", and a photo on each line.')
+
+
+def _columns(heading: Row) -> tuple[int, int, bool] | None:
+    """Where the files and the classes are, and whether the classes are indices."""
+    words = list(map(heading_word, heading))
+    file, index, name = (
+        next((at for at, word in enumerate(words) if pattern.fullmatch(word)), None)
+        for pattern in (_FILE_HEADING, _INDEX_HEADING, _NAME_HEADING)
+    )
+    column = name if index is None else index
+    return None if file is None or column is None else (file, column, index is not None)
 
 
 def _locate(folder: Path, name: str) -> Path:

@@ -8,10 +8,10 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from convlet.errors import ConvletError
+from convlet.labels.rows import whole_number
 from convlet.system.text import read_text
 
 UNKNOWN = "unknown"  # the class of photos that are in no other
-INDEX = re.compile(r"(\d{1,9})([.,]0*)?")  # spreadsheets and pandas write 3 as 3.0
 SYNSET = re.compile(r"n\d{8}")
 _PREFIXED = re.compile(r"(?:n\d{8}|\d+)[ .]+(.+)")
 
@@ -44,7 +44,7 @@ def match_classes(
     unnamed = list(labels) == [str(index) for index in range(len(labels))]
     among = any if unknown_index(labels) is not None else all  # the others are then strangers
     if is_index or unnamed or not among(map(set(labels).__contains__, names)):
-        numbers = {name: int(match[1]) for name in names if (match := INDEX.fullmatch(name))}
+        numbers = {name: n for name in names if (n := whole_number(name)) is not None}
         if len(numbers) == len(names):
             return _match_indices(numbers, len(labels), background)
         if all(map(SYNSET.fullmatch, names)) and set(names).isdisjoint(labels):

@@ -3,7 +3,7 @@
 `convlet add` calls `located` where it would call `locate`, and copies the files as usual:
 
     with export.located(model, options, progress) as source:
-        folder.add(source, prepare_source(source), models / name)
+        write_folder(source, prepare_source(source), models / name)
 
 A repository's own code is never run, and its weights are read from safetensors alone.
 """
@@ -22,14 +22,15 @@ from convlet.formats import hub
 from convlet.formats.checkpoint_files import CONFIG
 from convlet.formats.hub.config import input_shape, read_json
 from convlet.graph import Metadata
-from convlet.loading import download, folder
+from convlet.loading import download
 from convlet.loading.manifest import HUB_PREFIX, Manifest
 from convlet.loading.options import NO_OPTIONS, LoadOptions
 from convlet.loading.prepare import prepare, prepare_source
 from convlet.loading.recipe import Facts, resolve
-from convlet.loading.runner import Runner
 from convlet.loading.source import Source, locate
+from convlet.runner import Runner
 from convlet.tools.export import check
+from convlet.tools.folders.writing import made_by, writing
 from convlet.tools.progress import Progress, silent
 
 FILE_NAME = "model.onnx"
@@ -63,10 +64,7 @@ def located(
         source = locate(model, options)
     with tempfile.TemporaryDirectory(prefix="convlet-export-") as scratch:
         exported = _export(source, Path(scratch), progress)
-        manifest = exported.manifest.overridden(source.options)
-        preprocess = {**manifest.preprocess, **source.manifest.preprocess}
-        output = source.manifest.output or manifest.output
-        yield replace(exported, manifest=replace(manifest, output=output, preprocess=preprocess))
+        yield exported.with_options(**source.options.given())
 
 
 def _export(source: Source, scratch: Path, progress: Progress) -> Source:
@@ -100,9 +98,9 @@ def _write(name: str, scratch: Path, metadata: Metadata, has_head: bool) -> Path
     facts = Facts.of(formats.read(path))
     if not has_head or (metadata.labels == "imagenet" and facts.output_size != 1000):
         metadata = replace(metadata, labels=None)
-    recipe = resolve(name, Manifest(path), replace(facts, metadata=metadata))
+    recipe = resolve(Source(name, Manifest(path), path), replace(facts, metadata=metadata))
     options = LoadOptions(features=None if has_head else "embedding")
-    with folder.writing(out, FILE_NAME, recipe, options) as draft:
+    with writing(out, FILE_NAME, recipe, options, made_by("add")) as staged:
         for file in (*formats.companions(path), path):
-            file.rename(draft / file.name)
+            file.rename(staged / file.name)
     return out

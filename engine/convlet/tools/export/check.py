@@ -7,7 +7,7 @@ from PIL import Image
 
 from convlet.errors import ConvletError
 from convlet.graph import Array
-from convlet.loading.runner import Runner
+from convlet.runner import Runner
 
 TOLERANCE = 1e-3  # of the largest output
 # On average. Crops can be placed a pixel apart, which a smooth picture hardly shows.

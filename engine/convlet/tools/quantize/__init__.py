@@ -11,12 +11,14 @@ from convlet.backends.interface import Layer
 from convlet.errors import ConvletError
 from convlet.formats import onnx
 from convlet.formats.onnx.writer import write
-from convlet.graph import Array
-from convlet.loading import folder
+from convlet.graph import Array, Graph, Port
+from convlet.loading.info import Recipe
 from convlet.loading.options import NO_OPTIONS, LoadOptions
-from convlet.loading.recipe import Recipe
 from convlet.loading.source import locate
 from convlet.system.cores import usable_cores
+from convlet.tools.folders.replacing import check_free
+from convlet.tools.folders.terms import NEVER, Replacing
+from convlet.tools.folders.writing import made_by, writing
 from convlet.tools.photos import list_photos, spread
 from convlet.tools.progress import Progress, silent, tracked
 from convlet.tools.quantize.calibration import calibrate, runner_for, simplified
@@ -36,7 +38,7 @@ class Report:
     float_bytes: int
     int8_bytes: int
     layers: tuple[Layer, ...]  # as the new model runs them
-    undo: str | None  # the command that brings back the model that it replaced
+    notes: list[str]  # about the model that it replaced
 
 
 def quantize(
@@ -44,11 +46,11 @@ def quantize(
     images: Path,
     out: Path,
     options: LoadOptions = NO_OPTIONS,
-    force: bool = False,
+    replacing: Replacing = NEVER,
     progress: Progress = silent,
 ) -> Report:
-    """Writes the folder `out`. With `force` it takes the place of a model folder."""
-    folder.check_free(out, force)
+    """Writes the folder `out`."""
+    check_free(out, replacing)
     photos = spread(list_photos(images), MAX_PHOTOS)
     source = locate(model, options)
     content, float_bytes = source.content_hash(), sum(f.stat().st_size for f in source.files())
@@ -56,16 +58,19 @@ def quantize(
     recipe, outputs, skipped = found.recipe, found.outputs, found.skipped
     if not outputs:
         raise ConvletError(f"no photo in {images} can be read. The first error: {skipped[0]}")
-    graph = simplified(source.graph())
+    graph = simplified(source.graph(), source.options.features)
     if source.content_hash() != content:
         raise ConvletError(f"{source.path} changed while it was being used. Quantise again.")
     chosen = choose(graph)
     graph = rewrite(graph, chosen, dict(zip(chosen, found.seen, strict=True)))
     kept = LoadOptions(precision=source.options.precision, features=source.options.features)
-    with folder.writing(out, FILE_NAME, recipe, kept, force) as draft:
-        write(graph, draft / FILE_NAME)
+    if kept.features:
+        _add_output(graph, kept.features)
+    made = {key: value for key, value in source.manifest.made.items() if key != "accuracy"}
+    with writing(out, FILE_NAME, recipe, kept, made | made_by("quantize"), replacing) as staged:
+        write(graph, staged / FILE_NAME)
         del graph
-        agreeing, cosine, layers = _compare(draft / FILE_NAME, recipe, outputs, progress)
+        agreeing, cosine, layers = _compare(staged / FILE_NAME, recipe, outputs, progress)
     return Report(
         photos=len(outputs),
         agreeing=agreeing,
@@ -75,8 +80,14 @@ def quantize(
         float_bytes=float_bytes,
         int8_bytes=(out / FILE_NAME).stat().st_size,
         layers=layers,
-        undo=draft.undo,
+        notes=staged.notes,
     )
+
+
+def _add_output(graph: Graph, name: str) -> None:
+    """Only an output is sure to keep its name in the file, whatever its layout and type."""
+    if all(port.name != name for port in graph.outputs):
+        graph.outputs += (Port(name, graph.named[name].tensor, "float32"),)
 
 
 def _compare(

@@ -10,14 +10,18 @@ from pathlib import Path
 
 import numpy as np
 
+from convlet import backends
+from convlet.backends.planfile import PlanFile, unnamed_file
 from convlet.errors import ConvletError
 from convlet.graph import Array, Graph, Tensor, Value
 from convlet.graph.operators import Conv
-from convlet.loading.prepare import prepare_graph
-from convlet.loading.recipe import Facts, Recipe, resolve
-from convlet.loading.runner import Runner
+from convlet.heads.scores import named_port
+from convlet.loading.info import Extras, Recipe
+from convlet.loading.prepare import Prepared
+from convlet.loading.recipe import Facts, resolve
 from convlet.loading.source import Source
 from convlet.passes import optimize, simplify
+from convlet.runner import Runner
 from convlet.system.cores import usable_cores
 from convlet.tools.progress import Progress, tracked
 from convlet.tools.quantize.rewrite import choose, is_quantized
@@ -38,11 +42,11 @@ class Calibration:
 
 def calibrate(source: Source, photos: Sequence[Path], progress: Progress) -> Calibration:
     graph = source.graph()
-    recipe = resolve(source.id, source.manifest, Facts.of(graph))
+    recipe = resolve(source, Facts.of(graph))
     recipe.require_preprocess()
     if is_quantized(graph):
         raise ConvletError(f"{source.id} is already quantised. Give its float version instead.")
-    graph = simplified(graph)
+    graph = simplified(graph, source.options.features)
     if not any(isinstance(node.op, Conv) for node in graph.nodes):
         raise ConvletError(f"{source.id} has no convolution or fully connected layer to quantise")
     tensors = list(choose(graph))
@@ -61,7 +65,7 @@ def calibrate(source: Source, photos: Sequence[Path], progress: Progress) -> Cal
     del runner
 
     if early and found.outputs:
-        graph = simplified(source.graph())
+        graph = simplified(source.graph(), source.options.features)
         runner = runner_for(graph, recipe, list(choose(graph))[:early])
         del graph
         stage = "Calibrating the first layers"
@@ -70,8 +74,13 @@ def calibrate(source: Source, photos: Sequence[Path], progress: Progress) -> Cal
     return found
 
 
-def simplified(graph: Graph) -> Graph:
-    return replace(simplify(graph), named=graph.named)  # what survives keeps its name
+def simplified(graph: Graph, features: str | None) -> Graph:
+    """The tensors that survive keep their names, and `features` is sure to be one of them."""
+    own = len(graph.outputs)
+    graph.outputs += (named_port(graph, features),) if features else ()
+    simple = simplify(graph)
+    kept = {port.name: Value.of(port.tensor) for port in simple.outputs[own:]}
+    return replace(simple, outputs=simple.outputs[:own], named=graph.named | kept)
 
 
 def runner_for(graph: Graph, recipe: Recipe, tensors: Sequence[Tensor]) -> Runner:
@@ -79,7 +88,13 @@ def runner_for(graph: Graph, recipe: Recipe, tensors: Sequence[Tensor]) -> Runne
     graph.named = {str(index): Value.of(tensor) for index, tensor in enumerate(tensors)}
     optimized = optimize(graph, list(graph.named))
     graph.nodes = []  # or the caller's name for it would keep the weights
-    return Runner(prepare_graph(optimized, recipe))
+    with unnamed_file() as file:  # it is needed only once, and so stays out of the cache
+        backends.for_device("cpu").compile(optimized, file, {"precision": "exact"}, {})
+        optimized.nodes.clear()  # so that the weights are gone before the plan's are mapped
+        plan = PlanFile.open(file.fileno())
+    extras = Extras(len(plan.outputs), "not compiled", "not compiled")
+    described = plan.input, plan.outputs, extras, plan.layers, recipe
+    return Runner(Prepared("", "", "cpu", *described, {}, (), plan.file.seal, plan))
 
 
 def _observe(runner: Runner, x: Array, seen: Sequence[Statistics]) -> list[Array]:

@@ -1,18 +1,20 @@
 """Makes a model folder for new classes: a base model, with a last layer fitted to photos."""
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from convlet.errors import ConvletError
 from convlet.formats.onnx.writer import write
 from convlet.graph import Graph
-from convlet.loading import folder
-from convlet.loading.features import Features
+from convlet.heads.features import Features, find
+from convlet.loading.info import Recipe
 from convlet.loading.options import NO_OPTIONS, LoadOptions
-from convlet.loading.recipe import Recipe
-from convlet.loading.source import Source, locate
+from convlet.loading.source import locate
 from convlet.tools.evaluate.matching import UNKNOWN
+from convlet.tools.folders.replacing import check_free
+from convlet.tools.folders.terms import NEVER, Replacing
+from convlet.tools.folders.writing import made_by, writing
 from convlet.tools.photos import list_loose
 from convlet.tools.progress import Progress, silent
 from convlet.tools.teach.examples import Examples, find_classes, gather
@@ -31,7 +33,7 @@ REPORT_FILE = "report.html"
 @dataclass(frozen=True)
 class Taught:
     findings: Findings
-    undo: str | None  # the command that brings back the model that it replaced
+    notes: list[str]  # about the model that it replaced
 
 
 def teach(
@@ -39,23 +41,23 @@ def teach(
     images: Path,
     out: Path,
     options: LoadOptions = NO_OPTIONS,
-    force: bool = False,
+    replacing: Replacing = NEVER,
     unknown: bool = False,
     progress: Progress = silent,
 ) -> Taught:
     """Writes the folder `out`. The options describe the base."""
-    _check_out(out, images, force)
+    _check_out(out, images, replacing)
     progress("Finding photos", 0, 1)
     classes, strangers = find_classes(images, unknown)
 
     progress("Loading the base", 0, 1)
-    source = _locate_base(base, options)
+    source = locate(base, options).with_options(device="cpu")
     content, extract = source.content_hash(), Extractor(source)
     preprocess = extract.preprocess
     examples = gather(classes, strangers, extract, extract.width, progress)
 
     del extract  # a small board has room for the base's plan or for its Graph, not for both
-    trunk = source.features(source.graph())
+    trunk = find(source.graph(), source.options.features, bool(source.class_counts))
     if source.content_hash() != content:
         raise ConvletError(f"{source.path} changed while it was being used. Teach again.")
     graph, layer, boundary = _learn(trunk, examples, unknown, progress)
@@ -68,22 +70,11 @@ def teach(
     progress("Writing", 0, 1)
     recipe = Recipe("logits", "softmax", (*classes, *[UNKNOWN] * unknown), preprocess)
     kept = LoadOptions(precision=source.options.precision)
-    with folder.writing(out, MODEL_FILE, recipe, kept, replace=force) as draft:
-        write(graph, draft / MODEL_FILE)
+    with writing(out, MODEL_FILE, recipe, kept, made_by("teach"), replacing) as staged:
+        write(graph, staged / MODEL_FILE)
         del graph
-        (draft / REPORT_FILE).write_bytes(render(out.resolve().name, findings, images, preprocess))
-    return Taught(findings, draft.undo)
-
-
-def _locate_base(base: str | os.PathLike[str], options: LoadOptions) -> Source:
-    """On the CPU, and without ImageNet's labels, which would have to be downloaded.
-
-    A file of labels stays, as the sign that the base's last layer gives scores.
-    """
-    source = locate(base, options)
-    labels = source.options.labels if isinstance(source.options.labels, Path) else "index"
-    options = replace(source.options, labels=labels, device="cpu")
-    return replace(source, manifest=replace(source.manifest, options=options))
+        (staged / REPORT_FILE).write_bytes(render(out.resolve().name, findings, images, preprocess))
+    return Taught(findings, staged.notes)
 
 
 def _learn(
@@ -107,10 +98,10 @@ def _learn(
     return with_wary_head(trunk, layer.weights, layer.bias, boundary), layer, boundary
 
 
-def _check_out(out: Path, images: Path, force: bool) -> None:
+def _check_out(out: Path, images: Path, replacing: Replacing) -> None:
     if Path(os.path.realpath(out)).is_relative_to(os.path.realpath(images)):
         raise ConvletError(
             f"{out} is inside {images}, where every folder is a class. Choose an --out elsewhere."
         )
-    folder.check_free(out, replace=True)  # first, since --force would not help with this
-    folder.check_free(out, force)
+    check_free(out, Replacing(force=True))  # first, since --force would not help with this
+    check_free(out, replacing)

@@ -1,6 +1,5 @@
 """The features of a photo: from the cache, or else from one run of the base model."""
 
-import math
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,8 @@ import xxhash
 from convlet.errors import ConvletError
 from convlet.graph import Array
 from convlet.loading.prepare import prepare_source
-from convlet.loading.runner import Runner
 from convlet.loading.source import Source
+from convlet.runner import Runner
 from convlet.system import cache
 
 REVISION = 1  # raise it when the same photo and model come to give other features
@@ -32,10 +31,10 @@ class Extractor:
     """
 
     def __init__(self, base: Source) -> None:
-        prepared = prepare_source(base, features=True)
+        prepared = prepare_source(base)
         self.preprocess = prepared.recipe.require_preprocess()
-        self.width = math.prod(prepared.outputs[0].shape)
         self._runner = Runner(prepared)
+        self.width = prepared.extras.feature_count
         self._folder = cache.features_folder(cache.digest(REVISION, prepared.version, self.width))
         cache.mark_used(self._folder)
 
@@ -47,7 +46,7 @@ class Extractor:
                 return Extracted(content, np.frombuffer(stored, np.float32, offset=8), True)
         data = photo.read_bytes()
         content = xxhash.xxh3_128_hexdigest(data)  # again: a camera may still be writing it
-        values = self._runner.run(self._runner.tensor(data)).outputs[0].reshape(-1)
+        values = self._runner.features(self._runner.run(self._runner.tensor(data), keep="features"))
         if not np.isfinite(values).all():
             raise ConvletError(
                 f"the base model's features for {photo} are not numbers. "

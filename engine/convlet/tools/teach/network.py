@@ -6,7 +6,7 @@ import numpy as np
 
 from convlet.graph import Array, Builder, Graph, Node, Port, Tensor, Value
 from convlet.graph import operators as ops
-from convlet.loading.features import Features
+from convlet.heads.features import Features
 from convlet.tools.quantize.rewrite import rewrite
 from convlet.tools.quantize.statistics import Statistics
 from convlet.tools.teach.unknown import Boundary

@@ -4,7 +4,7 @@ import warnings
 
 from convlet.errors import DamagedPlan
 from convlet.loading.prepare import reopen
-from convlet.loading.runner import Runner, preload
+from convlet.runner import Runner, preload
 from convlet_service.children.worker.cores import Cores
 from convlet_service.children.worker.execution import Execution, OutOfAllowance
 from convlet_service.children.worker.failures import failed, sentence_of

@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from convlet import image
-from convlet.loading.info import Array
-from convlet.loading.runner import Runner
+from convlet.backends.interface import Result
+from convlet.graph.tensor import Array
+from convlet.runner import Keep, Runner
 from convlet_service.children.worker.cores import Cores
 from convlet_service.children.worker.uploads import from_base64
 from convlet_service.errors import Refusal
@@ -28,6 +29,11 @@ class Photo(NamedTuple):
     header: image.Header
     preprocess: image.Preprocess
     frame: image.RawFrame | None
+
+
+class Run(NamedTuple):
+    x: Array  # what the model was given
+    result: Result
 
 
 class Execution:
@@ -86,30 +92,32 @@ class Execution:
         self._lap("preprocess")
         return x
 
-    def run(self, x: Array) -> Array:
-        """The first output."""
-        return self.run_for_all(x)[0]
-
-    def run_for_all(self, x: Array) -> list[Array]:
+    def run(self, x: Array, keep: Keep = "outputs") -> Result:
         with self._cores.up_to(self._order.threads) as threads:
             self._lap("decode")
-            outputs = self._infer(x, threads)
+            result = self._infer(x, threads, keep)
             self._lap("inference")
-        return outputs
+        return result
 
-    def run_regions(self, photo: Photo) -> Iterator[Array | image.BadRegion]:
-        """The output for each crop, from one decoding. Idle cores each take a region."""
+    def heat(self, result: Result) -> Array:
+        heat = self.runner.heat(result)
+        self._lap("inference")
+        return heat
+
+    def run_regions(self, photo: Photo, keep: Keep) -> Iterator[Run | image.BadRegion]:
+        """The run of each crop, from one decoding. Idle cores each take a region."""
         decoded, info = self.decode(photo), self.runner.prepared.input
         count = max(1, len(photo.preprocess.crops))
 
-        def one(region: int, threads: int) -> tuple[Array | image.BadRegion, float, float]:
+        def one(region: int, threads: int) -> tuple[Run | image.BadRegion, float, float]:
             start = time.perf_counter()
             try:
                 x = image.to_tensor(decoded, photo.preprocess, info, region)
             except image.BadRegion as error:
                 return error, 0, 0
             resized = time.perf_counter()
-            return self._infer(x, threads)[0], resized - start, time.perf_counter() - resized
+            run = Run(x, self._infer(x, threads, keep))
+            return run, resized - start, time.perf_counter() - resized
 
         done = 0
         while done < count:
@@ -120,16 +128,16 @@ class Execution:
                 beside = [_THREADS.submit(one, region, 1) for region in others]
                 results = [one(first, 1 if others else cores), *(each.result() for each in beside)]
             done += len(results)
-            for output, resizing, running in results:
+            for run, resizing, running in results:
                 self._seconds["preprocess"] += resizing
                 self._seconds["inference"] += running
-                yield output
+                yield run
 
-    def _infer(self, x: Array, threads: int) -> list[Array]:
-        result = self.runner.run(x, threads)
+    def _infer(self, x: Array, threads: int, keep: Keep) -> Result:
+        result = self.runner.run(x, threads, keep)
         if result.layer_seconds.size:
             self.layer_seconds.append(result.layer_seconds.tobytes())
-        return result.outputs
+        return result
 
     def _next_image(self) -> None:
         """Starts the worker's time limit anew."""

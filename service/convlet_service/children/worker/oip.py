@@ -15,9 +15,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from convlet.backends.interface import TensorInfo
+from convlet.graph.tensor import Array
 from convlet.image import format_of
-from convlet.loading.info import Array, TensorInfo
-from convlet.loading.runner import Runner
+from convlet.runner import Runner
 from convlet_service.children.worker.execution import Execution
 from convlet_service.errors import Refusal, quote
 from convlet_service.ipc.messages import Done, Infer, InferItem, Inferred, Respond, Split
@@ -81,9 +82,10 @@ def respond(work: Execution, task: Respond, payload: bytes) -> tuple[Inferred, b
 def _run(work: Execution, item: bytes, encoded: bool, chosen: list[int]) -> list[Array]:
     info = work.runner.prepared.input
     if encoded:
-        outputs = work.run_for_all(work.read(work.admit(item)))
+        x = work.read(work.admit(item))
     else:
-        outputs = work.run_for_all(np.frombuffer(item, info.dtype).reshape(info.shape))
+        x = np.frombuffer(item, info.dtype).reshape(info.shape)
+    outputs = work.run(x).outputs
     return [outputs[index] for index in chosen]
 
 

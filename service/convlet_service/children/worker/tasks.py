@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from convlet import image
-from convlet.loading.info import Array
-from convlet.loading.variants import embedding
+from convlet.runner import Keep
+from convlet.scores import embedding
 from convlet_service.children.worker import oip
-from convlet_service.children.worker.execution import Execution
+from convlet_service.children.worker.execution import Execution, Run
 from convlet_service.children.worker.failures import failed
 from convlet_service.ipc.messages import (
     Classified,
@@ -21,13 +21,13 @@ from convlet_service.ipc.messages import (
     Drawn,
     DrawWhole,
     EachClassified,
-    Embed,
-    Embedded,
     Failed,
+    Finding,
     Infer,
     InferItem,
     Prediction,
     Respond,
+    Wanted,
     Warm,
 )
 
@@ -36,30 +36,37 @@ _DRAWING_BYTES = 100  # for each pixel, since it is done in float64
 
 
 def classify(work: Execution, task: Classify, payload: bytes) -> tuple[Done, bytes]:
-    best = _best(work, task, work.run(work.read(work.admit(payload, task.reading))))
-    return Classified(*work.times(), best), b""
+    x = work.read(work.admit(payload, task.reading))
+    finding, vector = _finding(work, task.wanted, Run(x, work.run(x, _keep(task.wanted))))
+    return Classified(*work.times(), finding), vector
 
 
 def classify_each(work: Execution, task: ClassifyEach, payload: bytes) -> tuple[Done, bytes]:
-    photo = work.admit(payload, task.reading)
-    results: list[list[Prediction] | Failed] = [
-        failed(output) if isinstance(output, Exception) else _best(work, task, output)
-        for output in work.run_regions(photo)
+    runs = work.run_regions(work.admit(payload, task.reading), _keep(task.wanted))
+    found: list[tuple[Finding | Failed, bytes]] = [
+        _finding(work, task.wanted, run) if isinstance(run, Run) else (failed(run), b"")
+        for run in runs
     ]
-    return EachClassified(*work.times(), results), b""
+    results, vectors = zip(*found, strict=True)
+    return EachClassified(*work.times(), list(results)), b"".join(vectors)
 
 
-def _best(work: Execution, task: Classify | ClassifyEach, output: Array) -> list[Prediction]:
-    """The top class comes even from below the threshold, since the metrics count it."""
-    predictions = work.runner.predictions
-    best = predictions(output, task.top_k, task.threshold) or predictions(output, 1)
-    return [Prediction(p.index, p.label, p.score) for p in best]
+def _keep(wanted: Wanted) -> Keep:
+    return "features" if wanted.embedding else "outputs"
 
 
-def embed(work: Execution, task: Embed, payload: bytes) -> tuple[Done, bytes]:
-    work.reserve(100 * math.prod(work.runner.prepared.outputs[0].shape))  # as JSON
-    features = work.run(work.read(work.admit(payload, task.reading)))
-    return Embedded(*work.times(), embedding(features, task.normalize).tolist()), b""
+def _finding(work: Execution, wanted: Wanted, run: Run) -> tuple[Finding, bytes]:
+    """With the embedding's bytes, if that is wanted."""
+    runner, scores, best, vector = work.runner, run.result.outputs[0], [], b""
+    if wanted.top_k:
+        # The top class comes even from below the threshold, since the metrics count it.
+        best = runner.predictions(scores, wanted.top_k, wanted.threshold)
+        best = best or runner.predictions(scores, 1)
+    if wanted.embedding:
+        vector = embedding(runner.features(run.result), wanted.normalize).tobytes()
+    prepared = runner.prepared
+    blank = image.is_blank(run.x, prepared.recipe.require_preprocess(), prepared.input)
+    return Finding([Prediction(p.index, p.label, p.score) for p in best], blank), vector
 
 
 def draw(work: Execution, task: Draw, payload: bytes) -> tuple[Done, bytes]:
@@ -69,12 +76,16 @@ def draw(work: Execution, task: Draw, payload: bytes) -> tuple[Done, bytes]:
     x, (height, width) = work.resize(photo, decoded), decoded.size
     del decoded
     pixels = image.as_seen(x, photo.preprocess, work.runner.prepared.input)
-    if task.index is not None:
-        scores = work.run(x)[0]
+    index = task.index
+    if task.heat:
+        result = work.run(x, "maps")
+        if index is None:
+            index = int(work.runner.probabilities(result.outputs[0]).argmax())
+        scores = work.heat(result)
         if scores.shape[-1] == 1:  # one output stands for two classes
             scores = np.concatenate([-scores, scores], -1)
-        pixels = image.under_heat(pixels, scores[..., task.index])
-    return Drawn(*work.times(), width, height), image.as_png(pixels)
+        pixels = image.under_heat(pixels, scores[..., index])
+    return Drawn(*work.times(), width, height, index), image.as_png(pixels)
 
 
 def draw_whole(work: Execution, task: DrawWhole, payload: bytes) -> tuple[Done, bytes]:
@@ -88,7 +99,7 @@ def draw_whole(work: Execution, task: DrawWhole, payload: bytes) -> tuple[Done, 
 def warm(work: Execution, task: Warm, payload: bytes) -> tuple[Done, bytes]:
     info = work.runner.prepared.input
     # Scores are made too, so that a model that gives NaN never takes over.
-    work.runner.probabilities(work.run(np.ones(info.shape, info.dtype)))
+    work.runner.probabilities(work.run(np.ones(info.shape, info.dtype)).outputs[0])
     return Done(*work.times()), b""
 
 
@@ -97,7 +108,6 @@ TASKS: dict[type, Callable[[Execution, Any, bytes], tuple[Done, bytes]]] = {
     ClassifyEach: classify_each,
     Draw: draw,
     DrawWhole: draw_whole,
-    Embed: embed,
     Infer: oip.infer,
     InferItem: oip.infer_item,
     Respond: oip.respond,

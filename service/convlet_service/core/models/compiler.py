@@ -7,7 +7,6 @@ import re
 from convlet.errors import ConvletError
 from convlet.loading.info import ModelInfo
 from convlet.loading.options import LoadOptions
-from convlet.loading.variants import Variant
 from convlet_service.errors import Refusal
 from convlet_service.ipc.child import Child, ChildLost
 from convlet_service.ipc.messages import Compile, Compiled, Download, Downloaded, Failed, NotHere
@@ -27,14 +26,12 @@ class Compiler:
         self._compiling = asyncio.Lock()
         self._downloading = asyncio.Semaphore(_DOWNLOADS)
 
-    async def compile(
-        self, name: str, options: LoadOptions, variant: Variant | None = None
-    ) -> tuple[ModelInfo, int]:
+    async def compile(self, name: str, options: LoadOptions) -> tuple[ModelInfo, int]:
         """The model, and a descriptor of its plan that is the caller's to close."""
         network = None
         while True:
             async with self._compiling:
-                if compiled := await _ask(Compile(name, options, network, variant), self._timeout):
+                if compiled := await _ask(Compile(name, options, network), self._timeout):
                     return compiled
             network = {key: value for key, value in os.environ.items() if _NETWORK.fullmatch(key)}
             async with self._downloading:

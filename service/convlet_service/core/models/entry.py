@@ -12,7 +12,6 @@ from convlet.errors import ConvletError
 from convlet.loading.options import LoadOptions
 from convlet_service.core.models.compiler import Compiler
 from convlet_service.core.models.folders import Stamp, stamp
-from convlet_service.core.models.variants import Variants
 from convlet_service.core.pool.supervisor import Pool
 from convlet_service.core.version import Version
 from convlet_service.errors import Refusal
@@ -91,7 +90,6 @@ class Entry:
         info, plan = await compiler.compile(self.name, self._options)
         self._id = self._id or info.id
         new = Version(replace(info, id=self._id), plan)
-        new.variants = Variants(new, self.name, self._options, compiler, pool)
         unwanted: Version | None = new
         try:
             await pool.run_everywhere(new, Warm())
@@ -111,6 +109,8 @@ class Entry:
                     log.warning(
                         "%s As it is, it serves /embed.", info.recipe.no_labels, extra=values
                     )
+            else:
+                old.prepared = replace(old.prepared, made=info.made)  # no part of the version
         finally:
             if unwanted:
                 pool.retire(unwanted)

@@ -5,7 +5,8 @@ import os
 from contextlib import suppress
 
 from convlet.errors import ConvletError
-from convlet.system import choose_cores, usable_memory
+from convlet.system.cores import choose_cores
+from convlet.system.memory import usable_memory
 from convlet_service import system
 from convlet_service.core.pool.queue import Job, Queue
 from convlet_service.core.pool.worker import Outcome, Worker
@@ -90,8 +91,6 @@ class Pool:
 
         async def unload() -> None:
             await version.unused.wait()
-            if version.variants:
-                version.variants.close()
             for slot in range(self.size):
                 with suppress(Refusal):  # replacing a failed worker frees it too
                     await self.run(Job(version, Unload(), slot=slot))

@@ -1,15 +1,13 @@
-"""Turns a classifier into a model that scores every class at each position of its last map.
+"""Makes the head that scores every class at each position of a classifier's last map.
 
 What follows the global pooling, or a transformer's choice of its class token, is applied to each
 position or patch instead. Where that is one linear layer, the result is a class activation map.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from convlet.graph import Graph, Node, Tensor
+from convlet.graph import Graph, Node, Port, Tensor
 from convlet.graph import operators as ops
-from convlet.loading.features import Features
-from convlet.passes import simplify
 
 _MOST_EXTRA_TOKENS = 8  # a class token and registers, before the patches
 _PER_TOKEN = (ops.LayerNorm, ops.Binary, ops.Unary, ops.Convert)
@@ -19,13 +17,31 @@ class NotPooled(Exception):
     """The model's scores do not come from pooling a map."""
 
 
-def find(graph: Graph) -> Features:
-    """Its tensor is 1 x rows x columns x classes, before any softmax. Consumes `graph`."""
-    graph.outputs = graph.outputs[:1]
-    graph = simplify(graph)
+@dataclass(frozen=True)
+class HeatHead:
+    """`graph` goes from 1 x rows x columns x channels to the same by classes, before any softmax.
+
+    Its input is the last rows x columns positions of each of `maps`, as floats, side by side.
+    """
+
+    maps: list[Tensor]  # of the model
+    graph: Graph
+
+
+def find(graph: Graph) -> HeatHead:
+    """For a simplified graph, which stays as it is."""
     spreader = _Spreader(graph)
     scores = spreader.spread(_logits(graph))
-    return Features(Graph(graph.input, (), [*graph.nodes, *spreader.nodes]), scores, None)
+    parts = list(spreader.maps.values())
+    if len({part.shape[:3] for part in parts}) != 1:
+        raise NotPooled("its scores do not come from maps of one size")
+    joined = Tensor((*parts[0].shape[:3], sum(part.shape[3] for part in parts)))
+    nodes, start = [], 0
+    for part in parts:
+        channels = range(start, start := start + part.shape[3])
+        nodes.append(Node("map", ops.Take(3, tuple(channels)), (joined,), part))
+    ports = Port("maps", joined, "float32"), (Port("heat", scores, "float32"),)
+    return HeatHead(list(spreader.maps), Graph(*ports, [*nodes, *spreader.nodes]))
 
 
 def _logits(graph: Graph) -> Tensor:
@@ -55,14 +71,17 @@ class _Spreader:
         stems = (n for n in graph.nodes if isinstance(n.op, ops.Conv) and not n.op.pointwise)
         self._stem = next((node.output for node in stems), None)
         self._spread: dict[Tensor, Tensor] = {}
+        self.maps: dict[Tensor, Tensor] = {}  # the model's, and what stands for each in the head
         self.nodes: list[Node] = []
 
     def spread(self, vector: Tensor) -> Tensor:
         if vector.data is not None:
+            if not _is_vector(vector):
+                raise NotPooled("its head treats each position in its own way")
             return Tensor((1, 1, 1, vector.size), data=vector.data.reshape(1, 1, 1, -1))
         if vector not in self._spread:
             node = self._producers.get(vector)
-            if node is None or not _is_vector(vector):
+            if node is None or not vector.shape or not _is_vector(vector):
                 raise NotPooled("its scores do not come from one vector of features")
             pooling = not _is_vector(node.inputs[0])
             self._spread[vector] = self._unpooled(node) if pooling else self._applied(node)
@@ -101,19 +120,14 @@ class _Spreader:
             raise NotPooled(
                 f"{node.name} mixes the positions of its last map instead of pooling them"
             )
-        if isinstance(node.op, ops.Take):
-            x = self._before_mixing(x)
-        if x.quant:
-            x = self._add(node, ops.Convert(), [x], x.shape)
-        if len(x.shape) == 4 and x.shape[0] == 1 and min(x.shape[1:3]) > 1:
-            return x
-        tokens = x.size // channels
-        rows, columns = self._grid(tokens)
-        x = self._add(node, ops.Reshape(), [x], (1, tokens, channels))
-        if extra := tokens - rows * columns:
-            patches = ops.Take(1, tuple(range(extra, tokens)))
-            x = self._add(node, patches, [x], (1, rows * columns, channels))
-        return self._add(node, ops.Reshape(), [x], (1, rows, columns, channels))
+        return self._before_mixing(x) if isinstance(node.op, ops.Take) else self._map(x)
+
+    def _map(self, x: Tensor) -> Tensor:
+        if x not in self.maps:
+            is_image = len(x.shape) == 4 and x.shape[0] == 1 and min(x.shape[1:3]) > 1
+            grid = x.shape[1:3] if is_image else self._grid(x.size // x.shape[-1])
+            self.maps[x] = Tensor((1, *grid, x.shape[-1]))
+        return self.maps[x]
 
     def _before_mixing(self, x: Tensor) -> Tensor:
         """A transformer's tokens after three quarters of its blocks, finally normalised.
@@ -132,9 +146,9 @@ class _Spreader:
             if len(branches := [t for t in order if t in node.inputs and t.shape == x.shape]) != 2:
                 break
             stream.append(x := branches[0])  # the shortcut is the earlier
-        x = stream[len(stream) // 4]
+        x = self._map(stream[len(stream) // 4])
         for node in reversed(final):
-            inputs = [x if tensor.data is None else tensor for tensor in node.inputs]
+            inputs = [x if t.data is None else self.spread(t) for t in node.inputs]
             x = self._add(node, node.op, inputs, x.shape)
         return x
 

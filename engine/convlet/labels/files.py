@@ -11,21 +11,24 @@ from pathlib import Path
 
 from convlet.errors import ConvletError
 from convlet.formats.class_names import in_order
-from convlet.loading import label_records, label_tables
+from convlet.labels import records, tables
 from convlet.system.text import read_text
 
 _NUMBERED = re.compile(r'"?(\d{1,9})"?(?:\s*[,;:]\s*|\s+)(\S.*)', re.ASCII)
 _SYNSET = re.compile(r"n\d{8}(?:\s*[,;:]\s*|\s+)(\S.*)", re.ASCII)
 _LISTED = re.compile(r"(\d{1,9})[.)]\s+(\S.*)", re.ASCII)
+# A number that may belong to the name: "2 fingers", "2. floor" or "2,5 l", but not "2,fingers".
+_MAYBE_COUNT = re.compile(r"(\d{1,9})(?:[.)]? +|,(?=\d+ ))([^\s,;:].*)", re.ASCII)
+_RARE_REPEATS = 0.02  # of the names. ImageNet has two cranes and two maillots
 _NUMBER_LAST = re.compile(r"(.*[^\s:=])(\s?[:=]\s*|\s+)(\d{1,9})", re.ASCII)
 _JSON = re.compile(r'\s*(\[\s*["\[]|\{)')
 _LITERAL = re.compile(r"""\s*(?:\w+ ?= ?)?(\{|[\[(]\s*(?:["'\[({]|\d+,))""")
 
 
 def read(path: Path, plain: bool = False) -> tuple[str, ...]:
-    """`plain` is for a file that an earlier release wrote.
+    """`plain` is for a file that the first release wrote.
 
-    Those knew fewer forms, so their "1. ant" or "fly,2" is the whole name of a class.
+    That knew fewer forms, so its "1. ant" or "fly,2" is the whole name of a class.
     """
     text = read_text(path)
     try:
@@ -55,24 +58,27 @@ def parse(text: str, suffix: str = "") -> tuple[str, ...]:
     if not text.strip():
         return _plain(text)
     if literal := _LITERAL.match(text):
-        return label_records.from_literal(text[literal.start(1) :])
+        return records.from_literal(text[literal.start(1) :])
     if suffix == ".json":
-        return label_records.from_literal(text)
+        return records.from_literal(text)
     if suffix in (".yaml", ".yml") or re.search(r"(?m)^names:[ ]*(\[|$)", text):
-        return label_records.from_yaml(text)
+        return records.from_yaml(text)
     lines = [line.strip() for line in text.split("\n") if line.strip()]
-    table = label_tables.parse(text, is_csv=suffix in (".csv", ".tsv"))
+    if _are_counts(lines):
+        return tuple(lines)
+    table = tables.parse(text, is_csv=suffix in (".csv", ".tsv"))
     return table or _listed(lines) or _number_last(lines) or tuple(map(_unquote, _plain(text)))
 
 
 def _plain(text: str) -> tuple[str, ...]:
     """JSON, or a name on each line, perhaps after its number or WordNet id."""
     if _JSON.match(text):
-        return label_records.from_literal(text)
+        return records.from_literal(text)
     lines = [line.strip() for line in text.strip().split("\n")]
     if lines == [""]:
         raise ConvletError("there are no labels in it. Write one class name on each line.")
-    if names := _numbered([row for line in lines if (row := line.rstrip(",;"))]):
+    rows = [row for line in lines if (row := line.rstrip(",;"))]
+    if not _are_counts(lines) and (names := _numbered(rows)):
         return names
     if "" in lines:
         number = len(text[: -len(text.lstrip())].split("\n")) + lines.index("")
@@ -80,17 +86,34 @@ def _plain(text: str) -> tuple[str, ...]:
     return tuple(_unquote(m[1]) if (m := _SYNSET.fullmatch(line)) else line for line in lines)
 
 
+def fit(names: int, outputs: int) -> bool:
+    """Whether so many names suit so many outputs. A single output may stand for two classes."""
+    return names == outputs or (names, outputs) == (2, 1)
+
+
 def dumps(names: Sequence[str]) -> tuple[str, str]:
     """A file name and text that `read` turns into exactly these names."""
     text = "".join(f"{name}\n" for name in names)
     try:
-        if all(name.isprintable() for name in names) and parse(text) == _plain(text) == tuple(
-            names
-        ):
+        if all(name.isprintable() for name in names) and parse(text) == tuple(names):
             return "labels.txt", text
     except ConvletError:
         pass
     return "labels.json", json.dumps(list(names), ensure_ascii=False, indent=0) + "\n"
+
+
+def _are_counts(lines: list[str]) -> bool:
+    """Whether the lines are names such as "2 fingers", which only their numbers tell apart."""
+    matches = [match for line in lines if (match := _MAYBE_COUNT.fullmatch(line))]
+    numbers, names = [int(match[1]) for match in matches], {match[2] for match in matches}
+    if len(matches) < len(lines) or len(lines) - len(names) <= _RARE_REPEATS * len(lines):
+        return False
+    first = min(numbers)
+    numbering = first <= 1 and sorted(numbers) == list(range(first, first + len(numbers)))
+    # Folders named so are trained on in the alphabet's order, where 10 comes before 2.
+    if numbering and len(names) > 1 and numbers != sorted(numbers) and lines != sorted(lines):
+        raise ConvletError(_ambiguous(lines[0]))
+    return True
 
 
 def _numbered(lines: list[str]) -> tuple[str, ...] | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from convlet.errors import ConvletError
 from convlet.formats.class_names import from_json
-from convlet.loading import label_tables
+from convlet.labels import tables
 
 _MAX_SLOW_BYTES = 4 << 20  # for YAML and Python, whose parsers take seconds for each megabyte
 _HOLDERS = ("names", "labels", "classes", "class_names", "label_names", "categories", "label2id")
@@ -64,7 +64,7 @@ def _listed(value: Any) -> tuple[str, ...]:
     if all(isinstance(item, dict) for item in value):
         return _records(list(value))
     if all(isinstance(item, list | tuple) and int in map(type, item) for item in value):
-        return label_tables.from_rows([list(map(_cell, item)) for item in value], None)
+        return tables.from_rows([list(map(_cell, item)) for item in value], None)
     return from_json([list(item) if isinstance(item, tuple) else item for item in value])
 
 
@@ -83,7 +83,7 @@ def _records(records: list[dict[Any, Any]]) -> tuple[str, ...]:
     """They are a table's rows, with its headings as their keys."""
     keys = list(dict.fromkeys(k for record in records for k in record if _cell(record[k])))[:100]
     rows = [[_cell(record.get(key)) for key in keys] for record in records]
-    return label_tables.from_rows(rows, list(map(str, keys)))
+    return tables.from_rows(rows, list(map(str, keys)))
 
 
 def _cell(value: Any) -> str:

@@ -1,17 +1,14 @@
 """Class names from a table: which column has the names, and which the class numbers."""
 
-import csv
-import io
 import re
 from collections.abc import Sequence
 
 from convlet.errors import ConvletError
 from convlet.formats.class_names import in_order
+from convlet.labels.rows import Row, Table, heading_word, readings, whole_number, with_heading
 
-Rows = list[list[str]]
+Rows = list[Row]
 
-_TITLE_ROWS = 5  # that may stand above a heading
-_NUMBER = re.compile(r"([0-9]{1,9})(?:[.,]0+)?")  # spreadsheets and pandas write 3 as 3.0
 _IDENTIFIER = re.compile(r"n[0-9]+|/[mg]/\w+|[0-9.,-]+")  # WordNet's, Freebase's, or any figure
 _COUNTED = re.compile(r"^n?[0-9]+[.):]?\s|[\s:=][0-9]+$")
 _NUMBER_HEADING = re.compile(r"(class|label|category)?(index|idx|id|number|num|no|nr)|#")
@@ -23,13 +20,10 @@ _NAME_HEADINGS = tuple(
 
 def parse(text: str, is_csv: bool) -> tuple[str, ...] | None:
     """None unless it is plainly a table: "tench, Tinca tinca" is one name."""
-    readings = [rows for delimiter in ",;\t|" if (rows := _rows(text, delimiter))]
-    for rows in readings:
-        for start, row in enumerate(rows[:_TITLE_ROWS]):
-            body = rows[start + 1 :]
-            if len(row) > 1 and _is_heading(row) and body and _is_even([row, *body]):
-                return from_rows(body, row)
-    for rows in readings:
+    tables = readings(text)
+    if headed := with_heading(tables, _is_heading):
+        return from_rows(headed.rows, headed.heading)
+    for rows in (table.rows for table in tables):
         # In "0,cat, tabby" the second comma is part of the name.
         prose = any(
             cell[:1] == " " and not cell.strip().isdigit() for row in rows for cell in row[1:]
@@ -43,12 +37,12 @@ def parse(text: str, is_csv: bool) -> tuple[str, ...] | None:
                 return from_rows(rows, None)
         elif not prose:
             _check_last_column(rows)
-    return _one_column(text) if is_csv else None
+    return _one_column(tables, text) if is_csv and tables else None
 
 
-def _one_column(text: str) -> tuple[str, ...] | None:
+def _one_column(tables: list[Table], text: str) -> tuple[str, ...] | None:
     """The names of a table that is one column, perhaps under a heading, or one row."""
-    rows = _rows(text, max(",;\t", key=text.count))
+    rows = max(tables, key=lambda t: text.count(t.delimiter) * (t.delimiter != "|")).rows
     # Lines such as "0 ant" or "ant: 0" have their numbers in the same cell.
     if (len(rows) > 1 and any(len(row) > 1 for row in rows)) or all(
         _COUNTED.search(r[0]) for r in rows
@@ -60,7 +54,7 @@ def _one_column(text: str) -> tuple[str, ...] | None:
 
 def _check_last_column(rows: Rows) -> None:
     """Refuses rows such as "fly,2" with a flaw among them, which must not pass for whole names."""
-    numbered = [len(row) > 1 and bool(_NUMBER.fullmatch(row[-1].strip())) for row in rows]
+    numbered = [len(row) > 1 and _is_number(row[-1]) for row in rows]
     numbers = {row[-1].strip() for row, yes in zip(rows, numbered, strict=True) if yes}
     if len(numbers) >= max(2, len(rows) / 2) and numbers & {"0", "1"} and not all(numbered):
         flawed = ",".join(rows[numbered.index(False)])
@@ -70,13 +64,13 @@ def _check_last_column(rows: Rows) -> None:
 
 
 def _is_name_heading(cell: str) -> bool:
-    return any(heading.fullmatch(_word(cell)) for heading in _NAME_HEADINGS[:2])
+    return any(heading.fullmatch(heading_word(cell)) for heading in _NAME_HEADINGS[:2])
 
 
 def from_rows(rows: Rows, heading: Sequence[str] | None) -> tuple[str, ...]:
     if not _is_even(rows):
         raise ConvletError("its entries differ in length. Give each class a number and a name.")
-    words = list(map(_word, heading)) if heading is not None else [""] * len(rows[0])
+    words = list(map(heading_word, heading)) if heading is not None else [""] * len(rows[0])
     numbers = _numbers(rows)
     column = _name_column(rows, words, numbers)
     numbers.pop(column, None)
@@ -121,25 +115,22 @@ def _name_column(rows: Rows, words: Sequence[str], numbers: dict[int, list[int]]
 def _check_no_numbers(rows: Rows, column: int) -> None:
     """With one bad number, the rows' order is no safe substitute for the others."""
     cells = [row[column].strip() for row in rows]
-    if any(map(_NUMBER.fullmatch, cells)):
-        bad = next(cell for cell in cells if not _NUMBER.fullmatch(cell))
+    if any(map(_is_number, cells)):
+        bad = next(cell for cell in cells if not _is_number(cell))
         raise ConvletError(f"{bad!r:.40} is not a class number. Number the classes from 0.")
-
-
-def _rows(text: str, delimiter: str) -> Rows:
-    """Without the empty rows and columns that spreadsheets leave."""
-    try:
-        rows = [r for r in csv.reader(io.StringIO(text), delimiter=delimiter) if "".join(r).strip()]
-    except csv.Error:
-        return []
-    used = {at for row in rows for at, cell in enumerate(row) if cell.strip()}
-    return [[cell for at, cell in enumerate(row) if at in used] for row in rows]
 
 
 def _numbers(rows: Rows) -> dict[int, list[int]]:
     """The columns of whole numbers, by position."""
-    columns = ([_NUMBER.fullmatch(c.strip()) for c in cells] for cells in zip(*rows, strict=True))
-    return {at: [int(m[1]) for m in found if m] for at, found in enumerate(columns) if all(found)}
+    columns = (
+        [number for number in map(whole_number, cells) if number is not None]
+        for cells in zip(*rows, strict=True)
+    )
+    return {at: numbers for at, numbers in enumerate(columns) if len(numbers) == len(rows)}
+
+
+def _is_number(cell: str) -> bool:
+    return whole_number(cell) is not None
 
 
 def _is_numbering(numbers: list[int]) -> bool:
@@ -150,10 +141,7 @@ def _is_even(rows: Rows) -> bool:
     return len(set(map(len, rows))) == 1
 
 
-def _is_heading(row: list[str]) -> bool:
-    known = [_is_name_heading(cell) or _NUMBER_HEADING.fullmatch(_word(cell)) for cell in row]
-    return any(known) and not any(_NUMBER.fullmatch(cell.strip()) for cell in row)
-
-
-def _word(heading: str) -> str:
-    return re.sub(r'[\s_."-]+', "", heading.lower())
+def _is_heading(row: Row, body: Rows) -> bool:
+    known = any(_is_name_heading(c) or _NUMBER_HEADING.fullmatch(heading_word(c)) for c in row)
+    fits = len(row) > 1 and bool(body) and _is_even([row, *body])
+    return known and fits and not any(map(_is_number, row))

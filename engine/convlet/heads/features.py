@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, replace
 
-from convlet.graph import Graph, Node, Tensor, Value
+from convlet.graph import Graph, Node, Port, Tensor
 from convlet.graph import operators as ops
-from convlet.loading.outputs import ending, named_port
-from convlet.passes import optimize, simplify
-
-_IMAGENET_CLASSES = (1000, 1001)
+from convlet.heads.scores import ending, named_port
+from convlet.labels import imagenet
+from convlet.passes import simplify
 
 
 @dataclass(frozen=True)
@@ -22,23 +21,30 @@ class Features:
     def width(self) -> int:
         return self.tensor.size
 
-    def extractor(self) -> Graph:
-        """An optimised Graph that gives them as floats."""
-        named = {"features": Value.of(self.tensor)}
-        return optimize(replace(self.graph, nodes=[*self.graph.nodes], named=named), list(named))
-
 
 def find(graph: Graph, name: str | None = None, labelled: bool = False) -> Features:
     """The tensor `name`, or else what enters the last layer, or else a headless model's output.
 
     `labelled` says that the model is known to classify. Consumes `graph`.
     """
+    graph.outputs = (starting_port(graph, name),)
+    graph = replace(simplify(graph), named=graph.named)
+    return behind(graph, graph.outputs[0], bool(name), labelled)
+
+
+def starting_port(graph: Graph, name: str | None) -> Port:
+    """Where the search starts. It must be among the outputs while the graph is simplified."""
     # A transformer may give its tokens first, and their summary second.
     vectors = [port for port in graph.outputs if port.tensor.size == max(port.tensor.shape or [1])]
-    graph.outputs = (named_port(graph, name) if name else (vectors or graph.outputs)[0],)
-    graph = replace(simplify(graph), named=graph.named)
-    head = None if name else _head(graph, labelled)
-    x = head.inputs[0] if head else graph.outputs[0].tensor
+    return named_port(graph, name) if name else (vectors or graph.outputs)[0]
+
+
+def behind(graph: Graph, port: Port, named: bool, labelled: bool) -> Features:
+    """`find` for a simplified graph, which stays as it is. A `named` port is the features."""
+    needed = _needed(graph, port.tensor)
+    graph = replace(graph, outputs=(port,), nodes=[n for n in graph.nodes if n.output in needed])
+    head = None if named else _head(graph, labelled or bool(graph.metadata.labels))
+    x = head.inputs[0] if head else port.tensor
     needed = _needed(graph, x)
     nodes, row = [node for node in graph.nodes if node.output in needed], x
     if head and head.output.size > head.output.shape[-1]:
@@ -49,8 +55,8 @@ def find(graph: Graph, name: str | None = None, labelled: bool = False) -> Featu
     elif x.shape != (1, 1, 1, x.size):
         row = Tensor((1, 1, 1, x.size), x.quant)
         nodes.append(Node(head.name if head else "features", ops.Reshape(), (x,), row))
-    named = {key: value for key, value in graph.named.items() if value.tensor in needed}
-    return Features(Graph(graph.input, (), nodes, named), row, head)
+    names = {key: value for key, value in graph.named.items() if value.tensor in needed}
+    return Features(Graph(graph.input, (), nodes, names), row, head)
 
 
 def _head(graph: Graph, labelled: bool) -> Node | None:
@@ -61,7 +67,7 @@ def _head(graph: Graph, labelled: bool) -> Node | None:
         return None
     if graph.input.tensor in _needed(graph, output, without=last):
         return None  # the end of a residual block
-    if labelled or ending(graph) != "logits" or output.size in _IMAGENET_CLASSES:
+    if labelled or ending(graph) != "logits" or output.size in imagenet.CLASS_COUNTS:
         return last
     # SqueezeNet's scores end as a MobileNet's features do. Nothing says that these are scores.
     after = graph.nodes[graph.nodes.index(last) + 1 :]

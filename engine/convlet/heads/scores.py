@@ -1,5 +1,6 @@
 """Which of a Graph's outputs holds the scores, and what kind of scores they are."""
 
+from collections.abc import Sequence
 from difflib import get_close_matches
 
 import numpy as np
@@ -7,15 +8,32 @@ import numpy as np
 from convlet.errors import ConvletError
 from convlet.graph import Builder, Graph, Node, Port, Tensor
 from convlet.graph import operators as ops
+from convlet.labels.files import fit
 
 _SLACK = 0.01  # for rounding, and for the epsilon that is added before a logarithm
 _MOST_PROBED = 1 << 20  # scores
 
 
-def put_first(graph: Graph, scores: str) -> None:
-    """Everything after loading takes the first output for the scores."""
-    port = named_port(graph, scores)
-    graph.outputs = (port, *(other for other in graph.outputs if other is not port))
+def put_first(graph: Graph, name: str | None, class_counts: Sequence[int]) -> None:
+    """Makes the scores the first output, where everything after loading looks for them.
+
+    They are the tensor `name`, or else the output that has one of `class_counts`.
+    """
+    if name := name or _fitting_output(graph, class_counts):
+        port = named_port(graph, name)
+        graph.outputs = (port, *(other for other in graph.outputs if other is not port))
+
+
+def _fitting_output(graph: Graph, class_counts: Sequence[int]) -> str | None:
+    fitting = [p.name for p in graph.outputs if any(fit(n, p.tensor.size) for n in class_counts)]
+    if not fitting or fitting[0] == graph.outputs[0].name:
+        return None
+    if len(fitting) > 1:
+        raise ConvletError(
+            f"the labels fit the outputs {' and '.join(map(repr, fitting))}. "
+            "Name one with --scores."
+        )
+    return fitting[0]
 
 
 def named_port(graph: Graph, name: str) -> Port:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from convlet.loading.options import PRESETS
 from convlet.loading.prepare import Prepared
-from convlet.loading.recipe import Facts
 from convlet.loading.source import Source
 
 _DEFAULT = "the default"
@@ -21,11 +20,9 @@ def choices(
     source: Source, prepared: Prepared, known: dict[str, str], written: str
 ) -> list[Choice]:
     """`known` has the origins that only the caller knows. `written` names the manifest."""
-    recipe, metadata = prepared.recipe, Facts.from_dict(prepared.plan.extra).metadata
+    recipe, metadata = prepared.recipe, prepared.facts.metadata
     own, preset = metadata.origin or "the model's metadata", source.options.preset
-    given = {**source.options.given(), **source.manifest.preprocess}
-    if source.manifest.output:
-        given["output"] = source.manifest.output
+    given = source.options.given()
 
     def origin(key: str, otherwise: str) -> str:
         return known.get(key) or (written if key in given else otherwise)
@@ -57,9 +54,15 @@ def choices(
                 rows.append(Choice(key, value, origin(key, implied(key))))
         if steps.mean is None:
             rows.append(Choice("values", "raw pixels", "the model's 8-bit input"))
-    for key in ("crop", "features", "device", "precision"):
+    for key in ("crop", "crop_frame", "features", "device", "precision"):
         if key in given:
-            rows.append(Choice(key, text(given[key], ","), origin(key, _DEFAULT)))
+            rows.append(
+                Choice(
+                    key,
+                    text(given[key], "x" if key == "crop_frame" else ","),
+                    origin(key, _DEFAULT),
+                )
+            )
     return rows
 
 

@@ -1,0 +1,39 @@
+"""What to compile. Models with equal blueprints share one plan."""
+
+from dataclasses import astuple, dataclass
+
+from convlet import backends
+from convlet.loading.source import Source
+from convlet.system import cache
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    content: str  # a hash of the model's files
+    size: tuple[int, int] | None
+    device: str
+    precision: str
+    scores: str | None  # the name of their tensor, if that was given
+    class_counts: tuple[int, ...] | None  # of the labels that were given, which can choose too
+    features: str | None
+    features_may_lack: bool  # whether a model without that tensor is compiled all the same
+    tensors: tuple[str, ...]  # to give instead of all else, as `Model.extract` asks
+
+    @classmethod
+    def of(cls, source: Source, tensors: tuple[str, ...] = ()) -> "Blueprint":
+        options, unchecked = source.options, source.manifest.unchecked_features
+        return cls(
+            content=source.content_hash(),
+            size=options.size,
+            device=source.device,
+            precision=options.precision or "exact",
+            scores=options.scores,
+            class_counts=source.class_counts if options.labels else None,
+            features=options.features,
+            features_may_lack=unchecked is not None and unchecked == options.features,
+            tensors=tensors,
+        )
+
+    def key(self) -> str:
+        """Names the plan in the cache. It also covers this machine and this build of the engine."""
+        return cache.digest(astuple(self), backends.for_device(self.device).fingerprint())

@@ -1,0 +1,1 @@
+"""Writing model folders, and replacing them."""

@@ -1,0 +1,87 @@
+"""Puts a finished folder in its place. A model that was there is kept, under a hidden name."""
+
+import ctypes
+import errno
+import itertools
+import os
+import re
+import shlex
+from pathlib import Path
+
+from convlet.errors import ConvletError
+from convlet.loading import manifest as manifests
+from convlet.tools.folders.terms import NEVER, Replacing
+
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_KEPT = re.compile(r"\..+\.replaced-[0-9]+", re.DOTALL)
+
+
+def is_taken(folder: Path) -> bool:
+    return os.path.lexists(folder) and not (folder.is_dir() and not any(folder.iterdir()))
+
+
+def check_free(folder: Path, replacing: Replacing = NEVER) -> None:
+    """Call this before long work whose result goes to `folder`.
+
+    With `force` a model folder may be there, but nothing else is ever overwritten.
+    """
+    if not is_taken(folder):
+        return
+    if not replacing.force:
+        raise ConvletError(
+            f"{folder} already exists. Give --force to replace it, or choose another name."
+        )
+    if not os.path.isfile(folder / manifests.FILE_NAME):
+        reason = f"it has no {manifests.FILE_NAME}"
+    elif inner := sorted(path.name for path in folder.iterdir() if path.is_dir()):
+        reason = f"it also holds the folder {inner[0]}"  # photos, perhaps, or a whole project
+    else:
+        return
+    raise ConvletError(
+        f"{folder} is not replaced, because only a model folder is, and {reason}. "
+        "Choose another name."
+    )
+
+
+def publish(staged: Path, folder: Path, replacing: Replacing) -> list[str]:
+    """Gives what the user should be told about the model that was there."""
+    check_free(folder, replacing)
+    if not is_taken(folder):
+        staged.rename(folder)
+        return []
+    # The old model goes straight to where it stays, so that nothing can clear it away.
+    kept = staged.rename(_place_to_keep(folder))
+    try:
+        _exchange(kept, folder)
+    except OSError:
+        kept.rename(staged)
+        raise
+    words = ["convlet", "add", kept, "--models", folder.parent, "--id", folder.name, "--force"]
+    return [f"Bring back the model that it replaced with: {shlex.join(map(str, words))}"]
+
+
+def _place_to_keep(folder: Path) -> Path:
+    """Hidden from a server, and numbered: a second mistake must not cost the good model."""
+    places = (folder.with_name(f".{folder.name[:50]}.replaced-{n}") for n in itertools.count(1))
+    return next(place for place in places if not os.path.lexists(place))
+
+
+def is_kept(path: Path) -> bool:
+    """Whether this is a model folder that another has replaced."""
+    return bool(_KEPT.fullmatch(path.name)) and os.path.isfile(path / manifests.FILE_NAME)
+
+
+def _exchange(new: Path, old: Path) -> None:
+    """Swaps two folders in one step or, where the file system cannot (NFS), by renaming each."""
+    if rename := getattr(ctypes.CDLL(None, use_errno=True), "renameat2", None):
+        if rename(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(old), _RENAME_EXCHANGE) == 0:
+            return
+        if (code := ctypes.get_errno()) not in (errno.EINVAL, errno.ENOSYS, errno.ENOTSUP):
+            raise OSError(code, os.strerror(code))
+    aside = old.rename(new.with_name(f"{new.name}.old"))
+    try:
+        new.rename(old)
+    except BaseException:
+        aside.rename(old)
+        raise
+    aside.rename(new)
