@@ -1,8 +1,10 @@
-"""What programs written against the first release may rely on. Never take from these lists.
+"""What programs written against the releases e6ebf3c and 5a51c04 may rely on.
 
-Everything is checked from outside: by a signature, a command's answer or a real server's.
+Never take from these lists. Everything is checked from outside: by a signature, a command's
+answer or a real server's.
 """
 
+import base64
 import inspect
 import json
 import operator
@@ -25,9 +27,13 @@ from tests.service.clients import RED, connect, final_answer, frozen, label, noi
 from tests.service.harness import Server, wait_for
 
 SIGNATURES = {
-    "load": "model * threads=None device=None preset=None labels=None weights=None size=None",
+    "load": "model * threads=None device=None preset=None labels=None weights=None size=None "
+    "precision=None resize=None channels=None mean=None std=None crop=None scores=None "
+    "features=None",
     "Prediction": "index label score",
-    "Model.classify": "self image top_k=5 threshold=0.0",
+    "Model.classify": "self image top_k=5 threshold=0.0 * crop=None",
+    "Model.embed": "self image * normalize=True crop=None",
+    "Model.preprocess": "self image * crop=None",
     "Model.run": "self x",
     "Model.extract": "self x name",
     "ops.Conv2d": "weights bias=None * stride=1 padding=0 dilation=1 groups=1 algorithm='auto' "
@@ -36,22 +42,28 @@ SIGNATURES = {
     "ops.max_pool": "x kernel * stride=None padding=0 threads=None",
     "ops.softmax": "x axis=-1 * threads=None",
 }
-FLAGS = {  # beside --preset, --labels, --weights and --size, which all have
+LOAD_FLAGS = """
+    --preset --labels --weights --size --resize --channels --mean --std --crop --scores --features
+    --precision
+"""
+FLAGS = {  # beside LOAD_FLAGS, which all have
     "serve": "--model --models --host --port --workers --device",
-    "classify": "--model --top-k --json --threads --device",
-    "add": "--models --id --device",
+    "classify": "--model --top-k --json --csv --jsonl --threads --device",
+    "embed": "--out --model --threads --device",
+    "add": "--models --id --images --copy --force --device",
     "inspect": "--device",
     "bench": "--threads --json --trace --device",
     "tune": "--threads",
-    "quantize": "--images --out",
+    "quantize": "--images --out --force",
     "eval": "--images --json --device",
-    "teach": "--images --out --base --force",
+    "teach": "--images --out --base --unknown --force",
 }
 # The other variables take any text, and the tests below that start a server use them.
 CHECKED_VARIABLES = """
     PORT WORKERS DEVICE SIZE TLS_KEY MAX_BODY MAX_PIXELS MAX_BATCH DECODE_MEMORY QUEUE_LENGTH
     QUEUE_BYTES UPLOAD_TIMEOUT DEADLINE WORKER_TIMEOUT LAME_DUCK DRAIN_TIMEOUT WATCH_INTERVAL
-    LOG_FORMAT LOG_REQUESTS
+    LOG_FORMAT LOG_REQUESTS PRECISION RESIZE CHANNELS MEAN STD CROP IMAGE_FORMATS MAX_CONNECTIONS
+    COMPILE_TIMEOUT
 """
 MODEL_KEYS = "id state default error version precision device adapter input classes"
 ROUTES = {  # with the keys of their JSON
@@ -76,6 +88,8 @@ METRICS = {  # with their labels
     "convlet_request_duration_seconds_bucket": "model le",
     "convlet_stage_duration_seconds_bucket": "model stage le",
     "convlet_layer_duration_seconds_bucket": "model layer op algorithm le",
+    "convlet_top_score_bucket": "model le",
+    "convlet_predictions_total": "model label",
     "convlet_queue_depth": "",
     "convlet_queue_bytes": "",
     "convlet_workers": "",
@@ -121,6 +135,8 @@ def server(tmp_path_factory):
     tiny.write_folder(root / "models/tiny")
     tiny.write_folder(root / "models/log", ending="Log")  # which a black picture overflows
     write_tree(root, {"models/broken/model.toml": "?"})
+    bare = tiny.write_folder(root / "models/bare") / "model.toml"
+    bare.write_text(bare.read_text().replace('labels = "labels.txt"\n', ""))
     variables = {
         "models": root / "models",
         "workers": 1,
@@ -176,7 +192,7 @@ def test_signatures(name):
 
 def test_presets_and_built_in_ids(tmp_path):
     file = tiny.write_onnx(tmp_path / "tiny.onnx")
-    for preset in "torchvision", "inception", "caffe", "unit", "raw":
+    for preset in "torchvision", "inception", "caffe", "unit", "raw", "ultralytics", "teachable":
         assert convlet.load(file, preset=preset, labels="index").classify(RED)
     with pytest.raises(convlet.ConvletError) as unknown:
         convlet.load("absent")
@@ -196,7 +212,7 @@ def test_the_command_starts(program):
 @pytest.mark.parametrize("name", FLAGS)
 def test_flags(command, name):
     listed = re.findall(r"^  (?:-\w, )?(--[\w-]+)", command(name, "-h"), re.MULTILINE)
-    assert {"--preset", "--labels", "--weights", "--size", *FLAGS[name].split()} <= set(listed)
+    assert {*LOAD_FLAGS.split(), *FLAGS[name].split()} <= set(listed)
 
 
 def test_the_commands_json(command, tmp_path):
@@ -208,8 +224,15 @@ def test_the_commands_json(command, tmp_path):
     assert {"index", "label", "score"} <= answer["predictions"][0].keys()
     report = json.loads(command("eval", model, "--images", photo.parents[1], "--json"))
     assert {"model", "images", "top1", "top5", "confusions", "unreadable"} <= report.keys()
+    assert {"balanced", "classes", "wrong", "unknown", "latency_ms", "arithmetic"} <= report.keys()
+    lines = command("classify", photo, "--model", model, "--csv", "--top-k", 2).splitlines()
+    assert lines[0] == "image,label,score,label_2,score_2,error"
+    assert json.loads(command("classify", photo, "--model", model, "--jsonl")) == answer
+    command("embed", photo, "--model", model, "--out", tmp_path / "features.npz")
+    assert set(np.load(tmp_path / "features.npz")) == {"files", "embeddings"}
     timed = json.loads(command("bench", model, "--threads", 1, "--json"))
     assert {"model", "isa", "threads", "adapter", "runs", "peak_gflops"} <= timed.keys()
+    assert {"precision", "precisions", "arithmetic", "operators_ms"} <= timed.keys()
     assert {"min", "median", "p90"} <= timed["latency_ms"].keys()
     layer = {"name", "op", "algorithm", "schedule", "precision", "ms", "gflops", "share_of_peak"}
     assert layer <= timed["layers"][0].keys()
@@ -234,7 +257,12 @@ def test_the_engines_variables(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "words"),
-    [("WEIGHTS", "weights"), ("DEFAULT_MODEL", "CONVLET_DEFAULT_MODEL"), ("TLS_CERT", "TLS")],
+    [
+        ("WEIGHTS", "weights"),
+        ("DEFAULT_MODEL", "CONVLET_DEFAULT_MODEL"),
+        ("TLS_CERT", "TLS"),
+        ("SCORES", "no tensor"),
+    ],
 )
 def test_variables_that_stop_the_start(tmp_path, monkeypatch, name, words):
     monkeypatch.setenv(f"CONVLET_{name}", "nonsense")
@@ -274,6 +302,38 @@ def test_answers(server):
         assert {"model_name", "model_version", "outputs"} <= infer(server, path).json().keys()
 
 
+def test_regions_frames_batches_embeddings_and_heat_maps(server):
+    def post(path, content=RED, **query):
+        response = server.client.post(path, content=content, params={"model": "tiny", **query})
+        assert response.status_code == 200, response.text
+        return response
+
+    assert label(post("/classify", crop="1,2,9,9")) == "red"
+    for layout, size in {"rgb": 48, "bgr": 48, "gray": 16, "nv12": 24, "i420": 24}.items():
+        assert label(post("/classify", bytes(size), frame=f"4x4:{layout}"))
+    text = base64.b64encode(RED).decode()
+    assert label(post("/classify", json.dumps({"image": text, "crop": [1, 2, 9, 9]}))) == "red"
+    assert "top_k" in post("/classify", topk=1).json()["warnings"][0]
+    assert len(post("/classify/batch", json.dumps({"images": [text] * 2})).json()["results"]) == 2
+    good, bad = post("/classify/batch", crop=["0,0,9,9", "500,0,9,9"]).json()["results"]
+    assert good["predictions"][0]["label"] == "red" and bad.keys() == {"error", "code"}
+    embedded = post("/embed", normalize="false").json()
+    assert {"model", "version", "embedding", "timing_ms"} <= embedded.keys()
+    assert embedded["embedding"][0] == pytest.approx(1)
+    explained = post("/explain", **{"class": 1, "other": 1}).headers
+    assert (explained["x-class-index"], explained["x-image-size"]) == ("1", "40x30")
+    assert explained["content-type"] == "image/png" and json.loads(explained["x-warnings"])
+    assert post("/explain", heat="false").content != post("/explain", whole="true").content
+
+
+def test_the_command_that_force_printed_brings_a_model_back(command, tmp_path):
+    models = tmp_path / "models"
+    tiny.write_folder(models / "m", shift=1)
+    kept = tiny.write_folder(models / ".m.replaced-1")
+    command("add", kept, "--models", models, "--id", "m", "--force")
+    assert convlet.load(models / "m").classify(RED)[0].label == "red"
+
+
 def test_metrics(server):
     assert label(server.classify(RED, model="tiny")) == "red"
     families = text_string_to_metric_families(server.client.get("/metrics").text)
@@ -291,6 +351,8 @@ def test_error_codes_of_requests(server):
         (400, "bad_request"): server.client.post("/v2/models/tiny/infer", content="?"),
         (400, "missing_image"): classify(b""),
         (400, "model_required"): server.classify(RED),
+        (400, "no_labels"): classify(model="bare"),
+        (400, "no_heat_map"): server.client.post("/explain?model=bare", content=RED),
         (401, "unauthorized"): classify(headers={"authorization": "Bearer wrong"}),
         (404, "unknown_model"): classify(model="absent"),
         (404, "not_found"): server.client.get("/absent"),

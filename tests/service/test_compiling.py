@@ -38,6 +38,17 @@ def test_killed_and_stuck_compilers_give_errors_and_are_retried(models, tmp_path
         assert any("tiny did not load" in line["message"] for line in server.log())
 
 
+def test_a_ready_model_waits_for_no_other_models_compile(models, tmp_path, monkeypatch):
+    (flag := stall_compilers(tmp_path, monkeypatch)).unlink()
+    with Server("--models", models, workers=1, watch_interval=0.05, deadline=20) as server:
+        flag.touch()
+        tiny.write_folder(models / "slow")
+        wait_for(server.compilers)
+        for route in ("/embed", "/embed/batch", "/explain"):
+            assert server.client.post(route, content=RED, params={"model": "tiny"}).is_success
+        assert server.models()["slow"]["state"] == "loading"
+
+
 def test_named_model_whose_compiler_is_killed_ends_the_server(models, tmp_path, monkeypatch):
     stall_compilers(tmp_path, monkeypatch)
     with Server("--model", models / "tiny", wait=False, workers=1) as server:

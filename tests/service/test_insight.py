@@ -1,4 +1,4 @@
-"""/embed and /explain."""
+"""Embeddings, /explain, and what else comes from the one run."""
 
 import io
 
@@ -59,6 +59,65 @@ def test_embed_equals_the_librarys(server, folder, id):
     assert np.array_equal(embed(server, image, model=id), model.embed(image))
     raw = embed(server, image, model=id, normalize="false", crop="5,9,40,30")
     assert np.array_equal(raw, model.embed(image, normalize=False, crop=(5, 9, 40, 30)))
+
+
+def test_one_run_gives_the_classes_and_the_embedding(server, folder):
+    image, runs = noise(), server.client.get("/models/tiny").json()["runs"]
+    both = server.classify(image, embedding="true").json()
+    assert server.client.get("/models/tiny").json()["runs"] == runs + 1
+    assert np.array_equal(np.float32(both["embedding"]), convlet.load(folder / "tiny").embed(image))
+    plain = server.classify(image).json()
+    assert both["predictions"] == plain["predictions"] and "embedding" not in plain
+
+
+@pytest.mark.parametrize("route", ["/embed/batch", "/classify/batch"])
+def test_a_batch_has_each_items_embedding(server, route):
+    query = {"embedding": "true"} if "classify" in route else {}
+    crops = [f"{n},0,40,40" for n in range(20)]
+    crops[3] = "900,0,5,5"
+    answer = server.client.post(route, content=noise(), params={"crop": crops, **query}).json()
+    assert answer["results"].pop(3)["code"] == "invalid_parameter" and crops.pop(3)
+    for crop, result in zip(crops, answer["results"], strict=True):
+        assert np.array_equal(np.float32(result["embedding"]), embed(server, noise(), crop=crop))
+        assert ("predictions" in result) == bool(query)
+    files = [("image", each) for each in (RED, b"words", noise())]
+    first, bad, last = server.client.post(route, files=files, params=query).json()["results"]
+    assert (np.argmax(first["embedding"]), bad["code"]) == (0, "unsupported_image")
+    assert np.array_equal(np.float32(last["embedding"]), embed(server, noise()))
+
+
+def test_an_image_without_detail_is_called_blank_and_counted(server):
+    before = server.metric("convlet_blank_images_total", model="tiny")
+    assert server.classify(RED).json()["blank"] is True
+    assert "blank" not in server.classify(STRIPES).json()
+    crops = {"crop": ["0,0,30,30", "15,0,30,30"]}
+    results = server.client.post("/classify/batch", content=STRIPES, params=crops).json()["results"]
+    assert [result.get("blank") for result in results] == [True, None]
+    assert server.metric("convlet_blank_images_total", model="tiny") == before + 2
+
+
+def test_the_front_maps_neither_the_kernels_nor_a_decoder(server):
+    assert embed(server, RED).size and pixels(explain(server, RED)).size
+    front, worker = (
+        " ".join(region.path for region in process.memory_maps())
+        for process in (server.processes()[0], server.workers()[0])
+    )
+    for library in ("libconvlet", "_imaging"):
+        assert library in worker and library not in front
+
+
+def test_a_models_details_have_its_crop_and_follow_made(models):
+    file = models / "tiny/model.toml"
+    file.write_text("crop = [30, 0, 30, 30]\ncrop_frame = [90, 30]\n" + file.read_text())
+    with Server("--models", models, workers=1, watch_interval=0.05) as server:
+        details = server.client.get("/models/tiny").json()
+        assert (details["crop"], details["crop_frame"]) == ([30, 0, 30, 30], [90, 30])
+        assert label(server.classify(STRIPES)) == "green"
+        assert_refused(server.classify(RED), 422, "invalid_parameter", "90 x 30")
+        file.write_text(file.read_text() + "[made]\nunknown = true\nphotos = 1\naccuracy = 0.5\n")
+        made = wait_for(lambda: server.client.get("/models/tiny").json()["made"])
+        assert repr(made) == "{'unknown': True, 'photos': 1, 'accuracy': 0.5}"
+        assert server.models()["tiny"]["version"] == details["version"]
 
 
 def test_a_model_without_labels_says_what_it_serves(server):

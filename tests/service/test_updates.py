@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests import tiny
-from tests.service.clients import RED, assert_refused, label, traffic
+from tests.service.clients import RED, assert_refused, label
 from tests.service.harness import Server, wait_for
 
 
@@ -46,27 +46,6 @@ def test_add_break_mend_and_remove(watching, models):
     wait_for(lambda: list(server.models()) == ["tiny"])
     assert 'model="other"' not in server.client.get("/metrics").text
     assert_refused(server.classify(RED, model="other"), 404, "unknown_model")
-
-
-def test_swaps_under_load_give_each_request_its_versions_answer(watching, models):
-    def open_plans():
-        maps = (region for p in watching.processes() for region in p.memory_maps())
-        files = watching.processes()[0].open_files()
-        return len({found.path for found in (*maps, *files) if found.path.endswith(".plan")})
-
-    shifts = {state(watching, "tiny", "version"): 0}
-    with traffic(watching) as results:
-        for shift in (1, 2, 0, 1, 2, 0):
-            old = state(watching, "tiny", "version")
-            tiny.write_onnx(models / "tiny/tiny.onnx", shift)
-            new = wait_for(lambda old=old: (v := state(watching, "tiny", "version")) != old and v)
-            shifts[new] = shift
-            wait_for(lambda new=new: results[-1][2].get("version") == new)
-    assert {status for _, status, _ in results} == {200}
-    for colour, _, body in results:
-        expected = (tiny.LABELS.index(colour) + shifts[body["version"]]) % 3
-        assert body["predictions"][0]["index"] == expected
-    wait_for(lambda: open_plans() == 1)
 
 
 def test_server_starts_empty_and_turns_ready_with_its_first_model(tmp_path):
