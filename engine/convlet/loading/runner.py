@@ -32,7 +32,7 @@ class Runner:
     def tensor(
         self,
         photo: Photo,
-        max_pixels: int = image.MAX_PIXELS,
+        max_pixels: int | None = None,
         decoded: Callable[[], object] = lambda: None,
         crop: image.Box | None = None,
     ) -> Array:
@@ -43,7 +43,7 @@ class Runner:
         return image.to_tensor(pixels, preprocess, self.prepared.input)
 
     def tensors(
-        self, photo: Photo, crops: Sequence[image.Box], max_pixels: int = image.MAX_PIXELS
+        self, photo: Photo, crops: Sequence[image.Box], max_pixels: int | None = None
     ) -> list[Array]:
         """An input for each region, from one decoding.
 

@@ -71,7 +71,7 @@ class Start:
 
     slot: int
     cores: int
-    max_pixels: int
+    max_pixels: int | None
     max_batch: int
     max_answer: int  # bytes
     image_formats: tuple[str, ...]
