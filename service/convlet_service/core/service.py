@@ -18,7 +18,7 @@ from convlet_service.metrics import STAGES, Metrics
 from convlet_service.settings import Settings
 
 T = TypeVar("T")
-Sent = bytes | bytearray
+Sent = bytes | bytearray | memoryview
 _TIMER_SLACK = 0.005  # seconds by which the event loop's timers may be early
 
 

@@ -25,7 +25,7 @@ Payload = bytearray
 
 class Frame(NamedTuple):
     message: Any
-    payload: bytes | bytearray = b""
+    payload: bytes | bytearray | memoryview = b""
     descriptors: Sequence[int] = ()
 
 

@@ -20,7 +20,7 @@ from convlet_service.system import MIB
 class Job:
     version: Version
     task: Task[Any]
-    payload: bytes | bytearray = b""
+    payload: bytes | bytearray | memoryview = b""
     slot: int | None = None  # the one worker that may run it
     deadline: float = math.inf  # on the monotonic clock
     made: int = field(default_factory=itertools.count().__next__)  # the order of arrival
