@@ -18,16 +18,25 @@ typedef struct {
     int32_t *first;   /* scratch: out */
     float *weights;   /* scratch: out * taps */
 
-    /* With chroma, that of source pixel i lies (chroma_offset + i) / 2 * chroma_step bytes on. */
+    /* With chroma, that of source pixel i lies ((chroma_offset + i) >> chroma_shift) * chroma_step
+     * bytes on. The shift is 1 where two pixels share a sample, or else 0. */
     int64_t chroma_step;
-    int32_t chroma_offset;
+    int32_t chroma_offset, chroma_shift;
 } convlet_resize_axis;
 
+/* From YUV to RGB, in 16 bits. Only blue's sum may exceed them. */
 typedef struct {
-    const uint8_t *pixels;    /* the top left one */
-    int32_t pixel_bytes;      /* 1 for grey; 4 for red, green, blue and one that is
-                                 ignored */
-    const uint8_t *u, *v;     /* NULL, or the chroma that makes one-byte pixels BT.601 video */
+    int16_t black;                           /* the luma of black */
+    int16_t luma;                            /* in 1/128 levels for each level above black */
+    int16_t red_v, green_u, green_v, blue_u; /* in 1/64 levels */
+} convlet_yuv_matrix;
+
+typedef struct {
+    const uint8_t *pixels; /* the top left one */
+    int32_t pixel_bytes;   /* 1 for grey; 4 for red, green, blue and one that is
+                              ignored */
+    const uint8_t *u, *v;  /* NULL, or the chroma that makes one-byte pixels YUV */
+    convlet_yuv_matrix yuv;
     int32_t to_gray;          /* filter the luma of pixels, not their colours */
     int32_t bicubic;          /* or else bilinear */
     convlet_resize_axis x, y; /* x is filtered first; a caller may swap them */

@@ -99,25 +99,49 @@ INLINE uint16_t clipped(int16_t fine) {
     return (uint16_t)(floored < 255 ? floored : 255);
 }
 
-/* BT.601 of limited range, as OpenCV converts it. All of it fits 16 bits, so that compilers
- * vectorise it twice as wide. For that, a blue that would overflow is held back first. */
-INLINE void convert_pixel(uint16_t out[2], uint8_t y, int16_t u, int16_t v) {
-    const uint16_t above_black = (uint16_t)((y > 16 ? y : 16) - 16);
-    const int16_t luma = (int16_t)(((uint16_t)(above_black * 149) >> 1) + 32);
-    const int16_t blue = (int16_t)(129 * u), room = (int16_t)(INT16_MAX - luma);
-    out[0] = (uint16_t)(clipped((int16_t)(luma + 102 * v)) |
-                        clipped((int16_t)(luma - 25 * u - 52 * v)) << 8);
+/* As in OpenCV, luma below black is black. All of it fits 16 bits, so that compilers vectorise it
+ * twice as wide. For that, a blue that would overflow is held back first. */
+INLINE void convert_pixel(uint16_t out[2], convlet_yuv_matrix m, uint8_t y, uint8_t u, uint8_t v) {
+    const uint8_t black = (uint8_t)m.black,
+                  above_black = (uint8_t)((y > black ? y : black) - black);
+    const int16_t luma = (int16_t)(((uint16_t)(above_black * (uint8_t)m.luma) >> 1) + 32);
+    const int16_t cb = (int16_t)(u - 128), cr = (int16_t)(v - 128);
+    const int16_t red = (int16_t)(m.red_v * cr), green = (int16_t)(m.green_u * cb + m.green_v * cr);
+    const int16_t blue = (int16_t)(m.blue_u * cb), room = (int16_t)(INT16_MAX - luma);
+    out[0] = (uint16_t)(clipped((int16_t)(luma + red)) | clipped((int16_t)(luma + green)) << 8);
     out[1] = clipped((int16_t)(luma + (blue < room ? blue : room)));
 }
 
-INLINE void convert_pairs(uint16_t *restrict out, int pairs, const uint8_t *y, int64_t step,
-                          const uint8_t *u, const uint8_t *v, int64_t chroma_step) {
-    for (int64_t i = 0; i < pairs; i++) {
-        const int16_t cb = (int16_t)(u[i * chroma_step] - 128);
-        const int16_t cr = (int16_t)(v[i * chroma_step] - 128);
-        convert_pixel(out + 4 * i, y[2 * i * step], cb, cr);
-        convert_pixel(out + 4 * i + 2, y[(2 * i + 1) * step], cb, cr);
+/* Each chroma sample serves `group` pixels. */
+INLINE void convert_groups(uint16_t *restrict out, convlet_yuv_matrix m, int groups, int group,
+                           const uint8_t *y, int64_t step, const uint8_t *u, const uint8_t *v,
+                           int64_t chroma_step) {
+    for (int64_t i = 0; i < groups; i++) {
+        const uint8_t cb = u[i * chroma_step], cr = v[i * chroma_step];
+        convert_pixel(out + 2 * group * i, m, y[group * i * step], cb, cr);
+        if (group == 2)
+            convert_pixel(out + 4 * i + 2, m, y[(2 * i + 1) * step], cb, cr);
     }
+}
+
+/* The usual layouts have constant steps here, which become whole-vector loads. */
+INLINE void convert_row(uint16_t *restrict out, convlet_yuv_matrix m, convlet_resize_axis axis,
+                        int count, const uint8_t *y, const uint8_t *u, const uint8_t *v) {
+    const int pairs = (count + 1) / 2;
+    if (!axis.chroma_shift) /* down the columns of YUYV */
+        convert_groups(out, m, count, 1, y, axis.step, u, v, axis.chroma_step);
+    else if (axis.step == 1 && axis.chroma_step == 1) /* I420 */
+        convert_groups(out, m, pairs, 2, y, 1, u, v, 1);
+    else if (axis.step == 1 && axis.chroma_step == 2 && v == u + 1) /* NV12 */
+        convert_groups(out, m, pairs, 2, y, 1, u, u + 1, 2);
+    else if (axis.step == 2 && axis.chroma_step == 4 && u == y + 1 && v == y + 3) /* YUYV */
+        convert_groups(out, m, pairs, 2, y, 2, y + 1, y + 3, 4);
+    else
+        convert_groups(out, m, pairs, 2, y, axis.step, u, v, axis.chroma_step);
+}
+
+INLINE int64_t chroma_at(convlet_resize_axis axis, int i) {
+    return ((axis.chroma_offset + i) >> axis.chroma_shift) * axis.chroma_step;
 }
 
 /* Converts a short stretch of each row to colours, and loads those. Colours clip before they are
@@ -126,23 +150,18 @@ INLINE void convert_pairs(uint16_t *restrict out, int pairs, const uint8_t *y, i
 NOINLINE void load_video_band(const convlet_resize_job *job, int top) {
     enum { STRETCH = 256 };
     const convlet_resize_axis across = job->x, down = job->y;
+    const convlet_yuv_matrix matrix = job->yuv;
     const int left = across.first[0], right = across.first[across.out - 1] + across.taps;
     uint16_t colours[BAND_ROWS][2 * STRETCH];
-    for (int x = left - (across.chroma_offset + left) % 2; x < right; x += STRETCH) {
-        const int count = least(STRETCH, right - x), pairs = (count + 1) / 2;
+    const int within_pair = (across.chroma_offset + left) & across.chroma_shift;
+    for (int x = left - within_pair; x < right; x += STRETCH) {
+        const int count = least(STRETCH, right - x);
         const uint8_t *rows[BAND_ROWS];
         for (int r = 0; r < BAND_ROWS; r++) {
             const int row = least(top + r, down.length - 1);
             const uint8_t *const y = job->pixels + row * down.step + x * across.step;
-            const int64_t at = (down.chroma_offset + row) / 2 * down.chroma_step +
-                               (across.chroma_offset + x) / 2 * across.chroma_step;
-            const uint8_t *const u = job->u + at, *const v = job->v + at;
-            if (across.step == 1 && across.chroma_step == 1) /* I420 */
-                convert_pairs(colours[r], pairs, y, 1, u, v, 1);
-            else if (across.step == 1 && across.chroma_step == 2 && v == u + 1) /* NV12 */
-                convert_pairs(colours[r], pairs, y, 1, u, u + 1, 2);
-            else
-                convert_pairs(colours[r], pairs, y, across.step, u, v, across.chroma_step);
+            const int64_t at = chroma_at(down, row) + chroma_at(across, x);
+            convert_row(colours[r], matrix, across, count, y, job->u + at, job->v + at);
             rows[r] = (const uint8_t *)colours[r];
         }
         const int skipped = x < left;
