@@ -17,7 +17,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from convlet.errors import ConvletError
-from convlet.image import FORMATS, MAX_PIXELS
+from convlet.image import FORMATS
 from convlet.loading.options import OPTIONS, LoadOptions
 from convlet.system import usable_memory
 from convlet_service.system import MIB
@@ -54,7 +54,7 @@ class Settings(_LoadSettings):
     image_formats: Names = Field(default_factory=lambda: list(FORMATS))
     max_connections: PositiveInt = 2048
     max_body: Bytes = ByteSize(32 * MIB)
-    max_pixels: PositiveInt = MAX_PIXELS
+    max_pixels: PositiveInt | None = None  # the engine's default counts only what is decoded
     max_batch: PositiveInt = 64
     decode_memory: Bytes = Field(default_factory=lambda: ByteSize(usable_memory() * 2 // 5))
     queue_length: NonNegativeInt = 128

@@ -57,6 +57,15 @@ def without_huffman_tables(jpeg):
     return jpeg
 
 
+def huge_jpeg(colour="red", width=16_320, height=12_240):
+    """200 megapixels of one colour. After a restart marker, every row of blocks is the same."""
+    data = saved(Image.new("RGB", (width, 32), colour), "JPEG", restart_marker_rows=1)
+    head, _, row = data[:-2].partition(b"\xff\xd0")
+    at = head.index(b"\xff\xc0") + 5
+    rows = (bytes([0xFF, 0xD0 + number % 8]) + row for number in range(height // 16 - 1))
+    return b"".join([head[:at], height.to_bytes(2), head[at + 2 :], *rows, data[-2:]])
+
+
 def deep(image, white, dtype):
     return Image.fromarray((np.asarray(image.convert("L")) * (white / 255)).astype(dtype))
 

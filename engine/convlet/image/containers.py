@@ -3,15 +3,18 @@
 Each raises EOFError, IndexError or struct.error where the data ends too early.
 """
 
+import re
 import struct
 from collections.abc import Iterator
 from itertools import islice
 from typing import TypeVar
 
 T = TypeVar("T")
+JPEG_END = b"\xff\xd9"
 
 # Real files have dozens of parts before their pixels, and a few thousand at the very most.
 _MAX_HEADER_PARTS = 10_000
+_JPEG_MARKER = re.compile(rb"\xff[^\0\xd0-\xd7\xff]")  # that ends a scan's data
 _TIFF_INTEGERS = {1: "B", 3: "H", 4: "I", 7: "B", 8: "h", 9: "i", 16: "Q"}
 
 
@@ -22,9 +25,9 @@ def bounded(parts: Iterator[T]) -> Iterator[T]:
         raise ValueError("its header does not end")
 
 
-def jpeg_segments(data: bytes) -> Iterator[tuple[int, int]]:
-    """Each marker and the offset of its content, up to and with the first scan's."""
-    at, marker = 2, 0
+def jpeg_segments(data: bytes, at: int = 2) -> Iterator[tuple[int, int]]:
+    """Each marker and the offset of its content, up to and with the next scan's."""
+    marker = 0
     while marker != 0xDA:
         at = data.find(b"\xff", at)  # cameras leave stray bytes between segments
         if at < 0:
@@ -35,12 +38,21 @@ def jpeg_segments(data: bytes) -> Iterator[tuple[int, int]]:
         at += 2 + struct.unpack_from(">H", data, at + 2)[0] if has_length else 1
 
 
-def png_chunks(data: bytes) -> Iterator[bytes]:
-    """The type of each chunk, up to and with the closing one."""
+def jpeg_scans(data: bytes) -> Iterator[int]:
+    """The offset of each scan's header, in a JPEG that has no end marker."""
+    marker = _JPEG_MARKER.search(data, 2)
+    while marker:
+        *_, (_, at) = bounded(jpeg_segments(data, marker.start()))
+        yield at
+        marker = _JPEG_MARKER.search(data, at)
+
+
+def png_chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
+    """The type, start and end of each chunk, up to and with the closing one if there is one."""
     at, kind = 8, b""
-    while kind != b"IEND":
+    while kind != b"IEND" and at != len(data):
         length, kind = struct.unpack_from(">I4s", data, at)
-        yield kind
+        yield kind, at, at + 12 + length
         at += 12 + length
 
 

@@ -3,7 +3,9 @@
 import io
 import math
 import os
+import zlib
 from dataclasses import dataclass
+from functools import reduce
 from importlib import import_module
 from pathlib import Path
 
@@ -12,12 +14,12 @@ from PIL import ExifTags, Image, ImageFile
 
 from convlet.errors import ConvletError
 from convlet.graph.tensor import Array
-from convlet.image import colour, pixels
+from convlet.image import colour, pixels, png_metadata
 from convlet.image.errors import ImageTooLarge, UnsupportedImage
-from convlet.image.header import MAX_PIXELS, Header, check_size, cut_off, damaged, probe
+from convlet.image.header import Header, check_size, cut_off, damaged, probe
 from convlet.image.preprocess import Preprocess
-from convlet.image.regions import BadRegion, Box, visible
-from convlet.image.truncation import check_whole
+from convlet.image.regions import BOX_RULE, BadRegion, Box, visible
+from convlet.image.truncation import check_whole, jpeg_endings
 
 # The only decoders that a photo can reach, each imported on first need. `Image.open` would offer
 # the bytes to whatever else is registered in the process.
@@ -46,6 +48,8 @@ class Decoded:
 
     def region(self, box: Box) -> "Decoded":
         """The part under a box, in the same memory."""
+        if box.width <= 0 or box.height <= 0:
+            raise BadRegion(f"This crop is not a box. It must be {BOX_RULE}.")
         if not (part := visible(box, *self.size)):
             height, width = self.size
             raise BadRegion(f"The crop {box} lies outside the image, which is {width} x {height}.")
@@ -62,7 +66,7 @@ class Decoded:
 def decode(
     source: bytes | Path | str | Image.Image | Array,
     preprocess: Preprocess,
-    max_pixels: int = MAX_PIXELS,
+    max_pixels: int | None = None,
 ) -> Decoded:
     """Decodes once, at a scale that is fine enough for each of `preprocess.crops`."""
     if isinstance(source, np.ndarray):
@@ -87,7 +91,7 @@ def decode(
         raise ConvletError(f"Cannot read {source}: {getattr(error, 'strerror', error)}.") from None
 
 
-def _from_array(array: Array, max_pixels: int) -> Decoded:
+def _from_array(array: Array, max_pixels: int | None) -> Decoded:
     """A fourth channel is a camera's padding, and is ignored."""
     channels = array.shape[2:] or (1,)
     if array.dtype != np.uint8 or array.ndim < 2 or channels not in ((1,), (3,), (4,)):
@@ -100,13 +104,28 @@ def _from_array(array: Array, max_pixels: int) -> Decoded:
     return Decoded(np.atleast_3d(np.asarray(array)), (height, width))
 
 
-def _decode_bytes(data: bytes, preprocess: Preprocess, max_pixels: int) -> Decoded:
+def _decode_bytes(data: bytes, preprocess: Preprocess, max_pixels: int | None) -> Decoded:
     return decode_probed(data, probe(data, preprocess, max_pixels), preprocess)
 
 
 def decode_probed(data: bytes, header: Header, preprocess: Preprocess) -> Decoded:
     """For a caller that has already asked `probe` for the header of these bytes."""
     check_whole(header.format, data)
+    if header.format == "PNG":
+        data = png_metadata.without_unused(data)
+    ending, *others = jpeg_endings(data) if header.format == "JPEG" else [b""]
+    checksums = {_checksum(_decode_file(data + other, header, preprocess)) for other in others}
+    decoded = _decode_file(data + ending, header, preprocess)
+    if checksums and checksums != {_checksum(decoded)}:
+        raise cut_off(header.format)
+    return decoded
+
+
+def _checksum(decoded: Decoded) -> int:
+    return reduce(lambda crc, row: zlib.crc32(row[:, :3].tobytes(), crc), decoded.pixels, 0)
+
+
+def _decode_file(data: bytes, header: Header, preprocess: Preprocess) -> Decoded:
     decoder = _decoder(header.format)
     try:
         image = decoder(io.BytesIO(data))

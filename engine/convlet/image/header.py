@@ -17,7 +17,7 @@ from convlet.image.errors import DamagedImage, ImageTooLarge, UnsupportedImage
 from convlet.image.preprocess import Preprocess
 
 FORMATS = ("JPEG", "PNG", "WebP", "GIF", "BMP", "TIFF", "HEIC", "AVIF")
-MAX_PIXELS = 120_000_000
+MAX_PIXELS = 120_000_000  # that are decoded, unless a limit is given
 MAX_SIDE = 250_000  # row buffers and filters grow with a side, however thin the image
 _BYTES_PER_SIDE_PIXEL = 200
 _DECODER_BYTES = 2 << 20
@@ -38,12 +38,13 @@ class _Canvas:
     height: int
     pixel_bytes: float  # peak memory per decoded pixel
     fixed_bytes: float = 0  # what decoding at a reduced scale does not save
+    several_scans: bool = False  # a JPEG whose coefficients are all kept, at any scale
 
 
 def probe(
     data: bytes,
     preprocess: Preprocess | None = None,
-    max_pixels: int = MAX_PIXELS,
+    max_pixels: int | None = None,
     formats: Sequence[str] = FORMATS,
 ) -> Header:
     if not data:
@@ -55,19 +56,21 @@ def probe(
     with reading(name):
         canvas = _CANVASES[name](data)
     width, height = canvas.width, canvas.height
-    check_size(width, height, max_pixels)
-    reduction = preprocess.reduction(height, width) if preprocess and name == "JPEG" else 1
+    reducible = name == "JPEG" and width * height > 0
+    reduction = preprocess.reduction(height, width) if preprocess and reducible else 1
+    check_size(width, height, max_pixels, 1 if canvas.several_scans else reduction)
     memory = width * height * canvas.pixel_bytes / reduction**2 + canvas.fixed_bytes
     memory += max(width, height) * _BYTES_PER_SIDE_PIXEL + len(data) + _DECODER_BYTES
     return Header(name, width, height, int(memory))
 
 
-def check_size(width: int, height: int, max_pixels: int) -> None:
+def check_size(width: int, height: int, max_pixels: int | None, reduction: int = 1) -> None:
+    """A given limit is on the image's own pixels. The default counts those that are decoded."""
     found = f"The image is {width} x {height} pixels"
     if width <= 0 or height <= 0:
         raise DamagedImage(f"{found}, so there is nothing in it.")
-    if width * height > max_pixels:
-        limit = f"{max_pixels / 1e6:g} megapixels"
+    if width * height > (MAX_PIXELS * reduction**2 if max_pixels is None else max_pixels):
+        limit = f"{(max_pixels or MAX_PIXELS) / 1e6:g} megapixels"
         raise ImageTooLarge(f"{found}, over the limit of {limit}. Scale it down.")
     if max(width, height) > MAX_SIDE:
         raise ImageTooLarge(f"{found}, over the limit of {MAX_SIDE} a side. Scale it down.")
@@ -151,17 +154,19 @@ def _jpeg(data: bytes) -> _Canvas:
         raise ValueError("it has no frame header")
     height, width, count = struct.unpack_from(">HHB", data, frame + 1)
     coefficients = 0.0
-    if progressive or data[scan] < count:  # several scans: all coefficients are kept, in full
+    if several_scans := bool(progressive) or data[scan] < count:
         blocks = [(byte >> 4) * (byte & 15) for byte in data[frame + 7 : frame + 6 + 3 * count : 3]]
         coefficients = 2 * width * height * sum(blocks) / max([1, *blocks])
-    return _Canvas(width, height, {1: 1, 3: 4}.get(count, 8), coefficients)
+    copy = 0 if data.endswith(containers.JPEG_END) else len(data)  # with an ending added
+    return _Canvas(width, height, {1: 1, 3: 4}.get(count, 8), coefficients + copy, several_scans)
 
 
 def _png(data: bytes) -> _Canvas:
     width, height, _, colour = struct.unpack_from(">IIBB", data, 16)
-    chunks = set(takewhile(b"IDAT".__ne__, bounded(containers.png_chunks(data))))
+    kinds = (kind for kind, _, _ in bounded(containers.png_chunks(data)))
+    chunks = set(takewhile(b"IDAT".__ne__, kinds))
     plain = colour in (0, 2) and not chunks & {b"tRNS", b"acTL"}
-    return _Canvas(width, height, 4 if plain else 13)
+    return _Canvas(width, height, 4 if plain else 13, len(data))  # a copy, without its metadata
 
 
 def _webp(data: bytes) -> _Canvas:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from convlet.errors import ConvletError
 
+BOX_RULE = "x,y,w,h: four numbers of pixels, with a width and a height of at least 1"
 _LIMIT = 10**7  # far beyond any photo's side
 # Encoders round sides up to blocks of 16 pixels, as in 640 x 368 for 640 x 360.
 _SHAPE_TOLERANCE = 1.025
@@ -38,10 +39,15 @@ class Box(NamedTuple):
             box = cls(*(round(float(number)) for number in numbers))
             if box.width > 0 and box.height > 0:
                 return box
-        raise BadRegion(
-            f"crop is {given!r:.60}, but must be x,y,w,h: four numbers of pixels, with a width "
-            "and a height of at least 1"
-        )
+        raise BadRegion(f"crop is {given!r:.60}, but must be {BOX_RULE}")
+
+    @classmethod
+    def or_empty(cls, given: Any) -> "Box":
+        """What is not a box keeps its place among others as an empty one, to be refused there."""
+        try:
+            return cls.of(given)
+        except BadRegion:
+            return cls(0, 0, 0, 0)
 
 
 def _is_coordinate(value: Any) -> bool:

@@ -1,6 +1,7 @@
-"""Finds the cut-off files that their decoders would accept.
+"""Tells cut-off files from whole ones, where their decoders cannot.
 
-Half a HEIC decodes to a half-green photo, and half an animation still has its first frame.
+Half a HEIC decodes to a half-green photo, and half an animation still has its first frame. A JPEG
+that lacks only its end marker has every pixel, and does not decode.
 """
 
 import struct
@@ -11,6 +12,7 @@ from convlet.image import containers
 from convlet.image.header import cut_off, reading
 
 _MAX_TIFF_PAGES = 1000  # checked; it also ends a loop of pages
+_ONES = b"\xff\0" * 8  # as much as a JPEG's decoder reads ahead. No Huffman code is all ones
 
 
 def check_whole(name: str, data: bytes) -> None:
@@ -19,10 +21,39 @@ def check_whole(name: str, data: bytes) -> None:
             raise cut_off(name)
 
 
+def jpeg_endings(data: bytes) -> list[bytes]:
+    """What to append for the decoder. The file is whole if it decodes, and alike with each."""
+    if data.endswith(containers.JPEG_END):
+        return [b""]
+    with reading("JPEG"):
+        segments = dict(containers.jpeg_segments(data))
+        if data.find(containers.JPEG_END, segments[0xDA]) >= 0:  # a trailer follows it
+            return [b""]
+        if 0xC2 not in segments:
+            # An end marker would have missing rows filled with grey. Without one, the decoder
+            # stops at the last row, or else runs out of data.
+            return [_ONES]
+        # A progressive JPEG is decoded only at its end marker. If its last scan is whole, what
+        # stands between the two is never read.
+        if _finished_coefficients(data) < 64 * data[segments[0xC2] + 5]:
+            raise cut_off("JPEG")
+        return [containers.JPEG_END, bytes(range(255)) * 16 + containers.JPEG_END]
+
+
+def _finished_coefficients(data: bytes) -> int:
+    """How many get their last bit in the scans of a progressive JPEG, over all its components."""
+    count = 0
+    for at in containers.bounded(containers.jpeg_scans(data)):
+        components = data[at]
+        first, last, bits = struct.unpack_from("3B", data, at + 1 + 2 * components)
+        count += components * (last - first + 1) if bits & 15 == 0 else 0
+    return count
+
+
 def _jpeg(data: bytes) -> Iterator[int]:
     """The decoder notices a cut in the first picture. An MPO's index lists the others."""
     # Editors leave stale indexes behind, so one counts only if a picture starts and does not end.
-    ended = max(0, data.rfind(b"\xff\xd9"))
+    ended = max(0, data.rfind(containers.JPEG_END))
     if data.find(b"\xff\xd8", ended) < 0 and data.find(b"\xff\xda", ended) < 0:
         return
     for marker, at in containers.jpeg_segments(data):
@@ -32,6 +63,18 @@ def _jpeg(data: bytes) -> Iterator[int]:
             layout = "<4xII4x" if index.startswith(b"II") else ">4xII4x"
             pictures = struct.iter_unpack(layout, entries)
             yield from (at + 4 + offset + size for size, offset in pictures if offset)
+
+
+def _png(data: bytes) -> Iterator[int]:
+    """The decoder notices missing rows, so only an animation needs its closing chunk."""
+    animated = False
+    for kind, _, end in containers.png_chunks(data):
+        if kind == b"IEND":
+            return
+        animated |= kind == b"acTL"
+        yield end
+    if animated:
+        raise EOFError
 
 
 def _walk(parts: Iterator[object]) -> Iterator[int]:
@@ -81,7 +124,7 @@ def _heif_extents(data: bytes) -> Iterator[int]:
 
 _PROMISED_ENDS: dict[str, Callable[[bytes], Iterator[int]]] = {
     "JPEG": _jpeg,
-    "PNG": lambda data: _walk(containers.png_chunks(data)),
+    "PNG": _png,
     "WebP": lambda data: iter([8 + int.from_bytes(data[4:8], "little")]),
     "GIF": lambda data: _walk(containers.gif_blocks(data)),
     "BMP": lambda data: iter(()),  # one picture, and its decoder notices
