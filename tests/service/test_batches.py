@@ -2,16 +2,20 @@
 
 import base64
 import json
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from tests import tiny
+from tests.image.samples import huge_jpeg
 from tests.service.clients import RED, STRIPES, assert_refused, connect, frozen, label, noise
 from tests.service.harness import Server, wait_for
 
 BATCH = "/classify/batch"
+INVALID = "invalid_parameter"
 SETTINGS = {"max_batch": 40}
 
 
@@ -45,6 +49,49 @@ def test_regions_of_one_image(server):
     assert outcomes(post(BATCH, json=document)) == expected
     damaged = post(BATCH, content=STRIPES[:60], params={"crop": crops})
     assert outcomes(damaged) == ["damaged_image"] * 35
+
+
+@pytest.mark.parametrize("bad", ["10,10,0,50", "", "1,2,3", "nan,0,5,5"])
+def test_a_bad_crop_fails_alone_and_in_its_place(server, bad):
+    crops, post = [bad, "0,0,30,30", bad, "60,0,30,30", bad], server.client.post
+    for response in (
+        post(BATCH, content=STRIPES, params={"crop": crops}),
+        post(BATCH, files={"image": STRIPES}, data={"crop": crops}),
+        post(BATCH, json={"image": base64.b64encode(STRIPES).decode(), "crop": crops}),
+    ):
+        assert outcomes(response) == [INVALID, "red", INVALID, "blue", INVALID]
+        assert "x,y,w,h" in response.json()["results"][2]["error"]
+
+
+@pytest.mark.parametrize("bad", [None, [], [10, 10, -5, 5], {"x": 1}, 7], ids=str)
+def test_so_does_any_other_value_in_json(server, bad):
+    document = {"image": base64.b64encode(STRIPES).decode(), "crop": [bad, [30, 0, 30, 30]]}
+    assert outcomes(server.client.post(BATCH, json=document)) == [INVALID, "green"]
+
+
+def test_a_null_image_fails_alone(server):
+    document = {"images": [None, base64.b64encode(RED).decode()]}
+    assert outcomes(server.client.post(BATCH, json=document)) == ["damaged_image", "red"]
+
+
+def test_a_json_batch_costs_the_front_what_the_budget_counts(models):
+    def peak():
+        status = Path(f"/proc/{server.process.pid}/status").read_text()
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", status)[1])
+
+    text = base64.b64encode(tiny.picture("red", (700, 700), "BMP")).decode()
+    body = json.dumps({"images": [text] * 15, "note": "🦓"}, ensure_ascii=False).encode()
+    with Server("--models", models, workers=1) as server:
+        assert outcomes(server.client.post(BATCH, json=as_batch(1)[1])) == ["red"]
+        before = peak()
+        assert outcomes(server.client.post(BATCH, content=body)) == ["red"] * 15
+        spaces = '{"image": "🦓"'.encode().ljust(len(body)) + b"}"
+        assert_refused(server.client.post(BATCH, content=spaces), 400, "bad_request", "beside")
+        assert peak() - before < len(body) + (12 << 20)  # the allocator keeps up to 8 MiB
+
+
+def test_a_200_megapixel_jpeg(server):
+    assert label(server.classify(huge_jpeg("blue"))) == "blue"
 
 
 def test_one_crop_serves_every_image(server):

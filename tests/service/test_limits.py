@@ -81,6 +81,8 @@ def test_pixel_and_memory_limits(server):
     file = io.BytesIO()
     Image.new("1", (5000, 5000)).save(file, "PNG")
     assert_refused(server.classify(file.getvalue()), 413, "image_too_large", "20 megapixels")
+    reducible = tiny.picture("red", (5000, 5000), "JPEG")
+    assert_refused(server.classify(reducible), 413, "image_too_large", "20 megapixels")
     large = tiny.picture("red", (4000, 3000))
     assert_refused(server.classify(large), 413, "image_too_large", "CONVLET_DECODE_MEMORY")
     assert label(server.classify(tiny.picture("red", (4000, 3000), "JPEG"))) == "red"

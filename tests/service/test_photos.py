@@ -10,7 +10,7 @@ import pytest
 from PIL import Image
 
 from tests import tiny
-from tests.service.clients import RED, STRIPES, assert_refused, label
+from tests.service.clients import RED, STRIPES, assert_refused, label, noise
 
 ROUTES = ["/classify", "/classify/batch", "/embed", "/explain"]
 TEXT = base64.b64encode(RED).decode()
@@ -41,6 +41,64 @@ def test_raw_frames(server, format):
         assert label(server.classify(raw, frame=frame, crop=f"{left},1,28,29")) == colour
     document = {"image": base64.b64encode(raw).decode(), "frame": frame, "crop": "30,0,30,30"}
     assert label(server.client.post("/classify", json=document)) == "green"
+
+
+@pytest.mark.parametrize(
+    ("format", "pixels", "color", "expected"),
+    [
+        ("rgbx", (200, 90, 30, 255) * 2, "", (200, 90, 30)),
+        ("bgrx", (30, 90, 200, 255) * 2, "", (200, 90, 30)),
+        # Yellow in each standard's 75% colour bars.
+        ("yuyv", (162, 44, 162, 142), "", (191, 191, 0)),
+        ("yuyv", (168, 44, 168, 136), "bt709", (191, 191, 0)),
+        ("yuyv", (169, 33, 169, 144), "jpeg", (191, 191, 0)),
+    ],
+)
+def test_stride_and_color_in_the_query_the_form_or_json(server, format, pixels, color, expected):
+    raw = (bytes(pixels) * 4).ljust(64, b"\0") * 8
+    given = {"frame": f"8x8:{format}", "stride": 64, "color": color, "heat": "false"}
+    for how in (
+        {"content": raw, "params": given},
+        {"files": {"image": raw}, "data": given},
+        {"json": {"image": base64.b64encode(raw).decode(), **given}},
+    ):
+        response = server.client.post("/explain", **how)
+        assert response.status_code == 200 and "x-warnings" not in response.headers, response.text
+        assert np.abs(np.array(Image.open(io.BytesIO(response.content)), int) - expected).max() <= 2
+
+
+def test_stride_and_color_need_a_frame(server):
+    [warning] = server.classify(RED, color="red").json()["warnings"]
+    assert "'color' needs 'frame'" in warning
+    for name in ("stride", "color"):
+        response = server.classify(bytes(64), frame="8x8:gray", **{name: "7"})
+        assert_refused(response, 422, "invalid_parameter", f"{name} is '7'")
+
+
+def test_blank_parameters_count_as_none(server):
+    blanks = {"model": "", "frame": "", "top_k": "", "crop": ["", "0,0,9,9"]}
+    assert label(server.client.post("/classify", json={"image": TEXT}, params=blanks)) == "red"
+
+
+LONG_TEXT = base64.encodebytes(noise("PNG", (200, 200))).decode()
+LONG_JSON = json.dumps({"note": '"\\' * 999, "image": LONG_TEXT, "by": "🦓"}, ensure_ascii=False)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        LONG_JSON.encode(),
+        LONG_JSON.encode("utf-16"),
+        LONG_JSON.replace("/", r"\/").replace("+", r"\u002B").encode(),
+        ('{"image": "' + "".join(rf"\u{ord(c):04x}" for c in LONG_TEXT) + '"}').encode(),
+    ],
+    ids=["line breaks", "utf-16", "as PHP and .NET", "all escaped"],
+)
+def test_a_long_image_however_json_writes_it(server, body):
+    headers = {"content-type": "application/json"}
+    answer = server.client.post("/classify", content=body, headers=headers).json()
+    expected = server.classify(base64.b64decode(LONG_TEXT)).json()
+    assert answer["predictions"] == expected["predictions"]
 
 
 def test_a_frame_may_start_as_json_does(server):
@@ -80,6 +138,8 @@ def test_json(server, how):
         ({"json": {"image": [0] * 20_000}}, 400, "bad_request", "values"),
         ({"json": [TEXT]}, 400, "bad_request", "object"),
         ({"content": b'{"image": '}, 400, "bad_request", "not valid JSON"),
+        ({"content": b'{"image": "' + b"A" * 2000}, 400, "bad_request", "does not end"),
+        ({"content": b'{"image": "%s\\q"}' % (b"A" * 2000)}, 400, "bad_request", "escape"),
         ({"content": b'{"a":' + b"[" * 9000}, 400, "bad_request", "not valid JSON"),
         ({"content": bytes(2**20 + 1)}, 413, "body_too_large", "1 MiB"),
         ({"content": RED, "headers": {"authorization": "Bearer x"}}, 401, "unauthorized", "key"),

@@ -1,12 +1,25 @@
-"""Finds the images and the parameters in a JSON body. The base64 is left for a worker to decode."""
+"""Finds the images and the parameters in a JSON body.
 
+Parsing it all would take three to six times the body, which is all that the budget counts. So its
+long strings stay where they are, and only the outline around them is parsed. The base64 is left
+for a worker to decode.
+"""
+
+import codecs
 import json
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from convlet.image import format_of
-from convlet_service.errors import Refusal, quote
+from convlet_service.errors import Refusal, megabytes, quote
+from convlet_service.system import MIB
 
 _MOST_VALUES = 10_000  # each becomes a Python object here in the front, which must not stall
+_LONGEST_PARAMETER = 1024  # bytes
+_LARGEST_OUTLINE = MIB
+_STEP = 1 << 16  # bytes that are converted at a time
+_REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+(?=")', re.DOTALL)
 
 
 def is_document(body: bytearray, content_type: str, is_frame: bool) -> bool:
@@ -17,30 +30,106 @@ def is_document(body: bytearray, content_type: str, is_frame: bool) -> bool:
     return not is_frame and start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
 
 
-def parse(body: bytearray) -> dict[str, Any]:
-    if sum(map(body.count, (b",", b"[", b"{"))) > _MOST_VALUES:
-        sentence = f"The JSON has over {_MOST_VALUES} values. An image is one string of base64."
-        raise Refusal("bad_request", sentence)
+def parse(body: bytearray, names: tuple[str, ...]) -> tuple[dict[str, Any], list[memoryview]]:
+    """The parameters, and the images under `names`. Those lie in `body`, which is rewritten."""
     try:
-        document = json.loads(body, strict=False)  # the base64 command breaks its lines
+        _make_utf8(body)
+        outline, long_strings = _outline(body)
+        document = json.loads(outline, strict=False)  # the base64 command breaks its lines
+        if not isinstance(document, dict):
+            raise Refusal("bad_request", 'The JSON must be an object, as in {"image": "<base64>"}.')
+        texts = list(_take_images(document, names))
+        images = {
+            text: _unescaped(body, *long_strings[text])
+            if text in long_strings
+            else memoryview(text.encode(errors="replace"))
+            for text in set(texts)
+        }
+    except json.JSONDecodeError as error:  # its position is not one in the body
+        near = quote(error.doc[max(error.pos - 20, 0) : error.pos + 20])
+        sentence = f"The body is not valid JSON: {error.msg.removesuffix(' at')}, near {near}."
+        raise Refusal("bad_request", sentence) from None
     except (ValueError, RecursionError) as error:
         raise Refusal("bad_request", f"The body is not valid JSON: {error}.") from None
-    if not isinstance(document, dict):
-        raise Refusal("bad_request", 'The JSON must be an object, as in {"image": "<base64>"}.')
-    return document
+    return document, [images[text] for text in texts]
 
 
-def images_in(document: dict[str, Any], names: tuple[str, ...]) -> list[bytes]:
+def _make_utf8(body: bytearray) -> None:
+    """Windows PowerShell saves files as UTF-16."""
+    if not (encoding := json.detect_encoding(body)).startswith("utf-8"):
+        decoder, end = codecs.getincrementaldecoder(encoding)(), 0
+        for at in range(0, len(body), _STEP):
+            piece = decoder.decode(body[at : at + _STEP]).encode()
+            if end + len(piece) > at + _STEP:  # it would overwrite what is still to be read
+                raise Refusal("bad_request", "Send this JSON as UTF-8.")
+            body[end : end + len(piece)] = piece
+            end += len(piece)
+        del body[end:]
+
+
+def _outline(body: bytearray) -> tuple[bytes, dict[str, tuple[int, int]]]:
+    """The JSON with a short description for each long string, and where each of those lies."""
+    view, at = memoryview(body), 0
+    pieces: list[bytes | memoryview] = []
+    long_strings = {}
+    for count, (start, end) in enumerate(_strings(body)):
+        _check_values(count // 2)  # a value may have a key
+        if end - start > _LONGEST_PARAMETER:
+            description = f"<{end - start} bytes of text, from byte {start}>"
+            long_strings[description] = start, end
+            pieces += view[at:start], description.encode()
+            at = end
+    pieces.append(view[at:])
+    if sum(map(len, pieces)) > _LARGEST_OUTLINE:
+        sentence = f"The JSON has over {megabytes(_LARGEST_OUTLINE)} beside its images."
+        raise Refusal("bad_request", f"{sentence} An image is one string of base64.")
+    outline = b"".join(pieces)
+    _check_values(sum(map(outline.count, (b",", b"[", b"{"))))
+    return outline, long_strings
+
+
+def _check_values(count: int) -> None:
+    if count > _MOST_VALUES:
+        sentence = f"The JSON has over {_MOST_VALUES} values. An image is one string of base64."
+        raise Refusal("bad_request", sentence)
+
+
+def _strings(body: bytearray) -> Iterator[tuple[int, int]]:
+    """Where the content of each starts and ends."""
+    end = -1
+    while start := body.find(b'"', end + 1) + 1:
+        end = body.find(b'"', start)
+        if end > 0 and body[end - 1] == ord("\\"):  # only then is the slower search needed
+            end = found.end() if (found := _REST_OF_STRING.match(body, start)) else -1
+        if end < 0:
+            raise ValueError(f"the string that starts at byte {start} does not end")
+        yield start, end
+
+
+def _take_images(document: dict[str, Any], names: tuple[str, ...]) -> Iterator[str]:
     """Takes them out, so that only the parameters remain."""
     if not document.keys() & names:
         sentence = f"The JSON has no {names[0]!r}. Its keys are {quote(list(document))}."
         raise Refusal("missing_image", sentence)
-    images = []
     for name in names:
         given = document.pop(name, None) or []
         for text in given if isinstance(given, list) else [given]:
-            if not isinstance(text, str):
+            if not isinstance(text, str | None):
                 sentence = f"{name!r} must hold base64 or a data URL, not {quote(text)}."
                 raise Refusal("bad_request", sentence)
-            images.append(text.encode(errors="replace"))
-    return images
+            yield text or ""
+
+
+def _unescaped(body: bytearray, start: int, end: int) -> memoryview:
+    """A string's text, written over the string. PHP escapes base64's "/", and .NET its "+"."""
+    if (at := body.find(b"\\", start, end)) < 0:
+        return memoryview(body)[start:end]
+    written = at
+    while at < end:
+        piece = body[at : min(at + _STEP, end)]
+        if at + len(piece) < end and (last := piece.rfind(b"\\", -len(r"\u0000"))) >= 0:
+            piece = piece[:last].rstrip(b"\\") or piece  # so that no escape is cut in two
+        text = json.loads(f'"{piece.decode("latin-1")}"', strict=False)
+        body[written : written + len(text)] = text.encode("ascii", "replace")
+        at, written = at + len(piece), written + len(text)
+    return memoryview(body)[start:written]

@@ -12,6 +12,8 @@ from convlet_service.ipc.messages import PLAIN, Reading
 
 Pairs = Iterable[tuple[str, Any]]
 _MOST_WARNINGS = 10
+_BLANK: tuple[object, ...] = ("", None, [])
+_BESIDE_FRAME = ("stride", "color")
 _RULES = {
     "top_k": "a whole number of at least 1",
     "threshold": "a number from 0 to 1",
@@ -21,7 +23,7 @@ _RULES = {
 
 
 class Parameters(BaseModel):
-    """`Given` reads these three itself. They are here for the API reference."""
+    """`Given` reads these itself. They are here for the API reference."""
 
     model: str = Field("", description="May be left out where there is a default or only one.")
     crop: str = Field(
@@ -32,7 +34,15 @@ class Parameters(BaseModel):
     frame: str = Field(
         "",
         description="For raw pixels, their size and format, as in `1280x720:nv12`. The formats "
-        "are `rgb`, `bgr`, `gray`, `nv12` and `i420`.",
+        "are `rgb`, `bgr`, `rgbx`, `bgrx`, `gray`, `yuyv`, `nv12` and `i420`.",
+    )
+    stride: int | None = Field(
+        None, description="Beside `frame`, the bytes of a row with its padding."
+    )
+    color: str = Field(
+        "",
+        description="Beside `frame`, the YUV matrix and range: `bt601` (the default), `bt709`, or "
+        "`jpeg`, which is full-range BT.601.",
     )
 
 
@@ -70,15 +80,14 @@ class Given:
         for source in sources:
             crops: list[Any] = []
             for name, value in source:
-                if value in ("", None, []):
-                    continue
                 if name in ("crop", "crops"):
-                    several = isinstance(value, list) and isinstance(value[0], list | str)
-                    crops += value if several else [value]
-                else:
+                    crops += value if _is_several(value) else [value]
+                elif value not in _BLANK:
                     self._values[name] = value
-            self._crops = crops or self._crops
+            if any(crop not in _BLANK for crop in crops):
+                self._crops = crops
         self._model, self._frame = (self._values.pop(name, None) for name in ("model", "frame"))
+        self._beside_frame = {n: self._values.pop(n) for n in _BESIDE_FRAME if n in self._values}
 
     def model(self) -> str | None:
         if not isinstance(self._model, str | None):
@@ -93,27 +102,37 @@ class Given:
             sentence = f"{name} must be {_RULES[name]}, not {quote(self._values[name])}."
             raise Refusal("invalid_parameter", sentence) from None
 
-    def reading(self, base64: bool) -> Reading:
+    def reading(self, base64: bool, by_region: bool) -> Reading:
+        """With `by_region` each crop gets a result, so a bad or blank one keeps its place."""
         if not (base64 or self._crops) and self._frame is None:
             return PLAIN
         try:
-            frame = None if self._frame is None else RawFrame.of(self._frame)
-            return Reading(base64, frame, tuple(map(Box.of, self._crops)))
+            frame = None if self._frame is None else RawFrame.of(self._frame, **self._beside_frame)
+            if by_region and len(self._crops) > 1:
+                return Reading(base64, frame, tuple(map(Box.or_empty, self._crops)))
+            return Reading(base64, frame, tuple(Box.of(c) for c in self._crops if c not in _BLANK))
         except (BadFrame, BadRegion) as error:
             raise Refusal("invalid_parameter", f"{str(error).removesuffix('.')}.") from None
 
     def warnings(self, kind: type[Parameters]) -> list[str]:
         """Released clients may send a parameter that never meant anything, so it is no error."""
+        idle = self._beside_frame if self._frame is None else ()
+        ignored = [f"The parameter {name!r} needs 'frame', and was ignored." for name in idle]
         if not self._values:
-            return []
+            return ignored
         known = [field.alias or name for name, field in kind.model_fields.items()]
         # One request can be sent to any of these routes.
         unknown = [n for n in self._values if n not in (*known, "top_k", "threshold")]
-        return [
+        return ignored + [
             f"The parameter {quote(name)} is unknown, and was ignored. The nearest is "
             f"{get_close_matches(name[:40].lower(), known, 1, 0)[0]!r}."
             for name in unknown[:_MOST_WARNINGS]
         ]
+
+
+def _is_several(crop: object) -> bool:
+    """In JSON, a list is one box's numbers or else a list of crops."""
+    return isinstance(crop, list) and any(isinstance(each, list | str) for each in crop)
 
 
 def openapi(kind: type[Parameters], batch: bool = False) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from convlet_service.http.form import BATCH_FIELDS, IMAGE_FIELDS, Form
 from convlet_service.http.parameters import Given, P
 from convlet_service.ipc.messages import Reading
 
-Image = bytes | bytearray
+Image = bytes | bytearray | memoryview
 
 
 @dataclass
@@ -50,24 +50,25 @@ async def read_upload(
 ) -> Upload[P]:
     """Unless it is a `batch`, it has one image and at most one crop."""
     call, most = Call.of(scope), service.settings.max_batch if batch else 0
-    query = parse_qsl(scope["query_string"].decode(errors="replace"))
+    query = parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)
+    named = {name: value for name, value in query if value}
     with suppress(Refusal):  # the body may yet name the model
-        call.model = service.models.find(dict(query).get("model")).id
+        call.model = service.models.find(named.get("model")).id
     service.pool.check_room()
     content_type = call.header(b"content-type")
     with closing(Form(content_type, most)) as form:
         await read_body(service, call, form.write)
     call.model, images = "", None
-    if form.raw and document.is_document(form.raw, content_type, "frame" in dict(query)):
-        fields = document.parse(form.raw)
-        images = document.images_in(fields, BATCH_FIELDS if batch else IMAGE_FIELDS)
+    if form.raw and document.is_document(form.raw, content_type, "frame" in named):
+        fields, images = document.parse(form.raw, BATCH_FIELDS if batch else IMAGE_FIELDS)
         given = Given(fields.items(), query)
     else:
         given = Given(form.fields(), query)
     entry = service.models.find(given.model())
     call.model = entry.id
-    options, reading = given.validate(kind), given.reading(base64=images is not None)
-    chosen = _choose(form.images() if images is None else images, reading, most)
+    options, sent = given.validate(kind), form.images() if images is None else images
+    reading = given.reading(base64=images is not None, by_region=batch and len(sent) == 1)
+    chosen = _choose(sent, reading, most)
     return Upload(call, entry.serving(), options, chosen, reading, given.warnings(kind))
 
 
