@@ -1,15 +1,17 @@
 """`convlet embed`"""
 
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from convlet.errors import ConvletError
+from convlet.loading import staging
 from convlet.loading.options import DEFAULT_MODEL, LoadOptions
 from convlet_cli import bulk, options
 from convlet_cli.progress import reporting
+from convlet_cli.signals import stopping_as_ctrl_c
 from convlet_cli.terminal import print_lines
 
 if TYPE_CHECKING:
@@ -37,8 +39,8 @@ def command(
     out.parent.mkdir(parents=True, exist_ok=True)
     files: list[str] = []
     vectors: list[Array] = []
-    # Made first, so that a folder that cannot be written to is found before the work.
-    with TemporaryDirectory(prefix=".", dir=out.parent) as draft:
+    TemporaryFile(dir=out.parent).close()  # a read-only folder shows before the work
+    with stopping_as_ctrl_c():
         try:
             with reporting() as progress:
                 for name, result in job.results(job.model.embed, "Embedding", progress):
@@ -51,8 +53,9 @@ def command(
             raise
         finally:
             if vectors:
-                np.savez(Path(draft, out.name), files=files[: len(vectors)], embeddings=vectors)
-                Path(draft, out.name).replace(out)
+                with staging.beside(out) as draft:
+                    np.savez(draft / out.name, files=files[: len(vectors)], embeddings=vectors)
+                    (draft / out.name).replace(out)
                 print_lines(
                     f"Wrote {len(vectors)} embeddings of {len(vectors[0])} numbers to {out}"
                 )

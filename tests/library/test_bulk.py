@@ -13,6 +13,7 @@ import pytest
 
 import convlet
 from tests import tiny
+from tests.image.samples import huge_jpeg
 from tests.service.harness import wait_for
 
 NAMES = ["=1+1.png", "a/deep/b.jpg", "a/z, é.png", "broken.png", "no suffix"]
@@ -111,13 +112,32 @@ def test_the_progress_bar_leaves_the_results_in_their_file(colours, photos):
     assert len(run.stdout.splitlines()) == 2 and b"2/2" in shown
 
 
-def test_an_interrupted_embed_keeps_its_work_and_the_older_file(colours, photos, tmp_path):
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGKILL"])
+def test_an_interrupted_embed_keeps_the_older_file_and_hides_none(colours, photos, tmp_path, stop):
     (out := tmp_path / "index.npz").write_text("older")
     command = [sys.executable, "-m", "convlet_service", "embed", "a", "broken.png", "-"]
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen([*command, "--model", colours, "--out", out], **pipes) as process:
         assert b"broken.png" in process.stderr.readline()
-        process.send_signal(signal.SIGINT)
-        assert process.wait() == 130
-    with np.load(tmp_path / "index.partial.npz") as saved:
-        assert (list(saved["files"]), out.read_text()) == (NAMES[1:3], "older")
+        process.send_signal(signal.Signals[stop])
+        status = process.wait()
+    assert out.read_text() == "older" and not list(tmp_path.glob(".*"))
+    if stop != "SIGKILL":
+        with np.load(tmp_path / "index.partial.npz") as saved:
+            assert (list(saved["files"]), status) == (NAMES[1:3], 128 + signal.Signals[stop])
+
+
+def test_embed_clears_what_was_left_by_a_kill_while_saving(cli, colours, photos, tmp_path):
+    arguments = ["embed", "a", "--model", str(colours), "--out", str(tmp_path / "index.npz")]
+    script = """
+import os, runpy, numpy
+numpy.savez = lambda path, **arrays: (path.write_text("half"), os.kill(os.getpid(), 9))
+runpy.run_module("convlet_service", run_name="__main__")
+"""
+    assert subprocess.run([sys.executable, "-c", script, *arguments]).returncode == -9
+    assert list(tmp_path.glob(".*"))
+    assert cli(*arguments)[0] == 0 and not list(tmp_path.glob(".*"))
+
+
+def test_a_200_megapixel_jpeg(colours):
+    assert convlet.load(colours).classify(huge_jpeg("blue"))[0].label == "blue"
