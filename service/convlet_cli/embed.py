@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convlet.errors import ConvletError
-from convlet.loading import staging
 from convlet.loading.options import DEFAULT_MODEL, LoadOptions
+from convlet.tools.folders import staging
 from convlet_cli import bulk, options
 from convlet_cli.progress import reporting
 from convlet_cli.signals import stopping_as_ctrl_c
