@@ -1,5 +1,8 @@
 """Raw frames, against OpenCV's conversions."""
 
+import ctypes
+import mmap
+
 import cv2
 import numpy as np
 import pytest
@@ -66,6 +69,19 @@ class TestAgainstOpenCV:
     def test_padded_rows(self, format, crop):
         preprocess = Preprocess((18, 17), layout="nhwc", crops=(crop,))
         assert difference(format, 90, 62, preprocess, padding=38) <= 2
+
+
+@pytest.mark.parametrize("format", CONVERSIONS)
+@pytest.mark.parametrize(("width", "height"), [(64, 64), (8, 512)])
+def test_nothing_is_read_past_a_frames_bytes(target, format, width, height):
+    (rows, channels), _ = CONVERSIONS[format]
+    length, end = int(rows * height * width * channels), 4 * mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, end + mmap.PAGESIZE), np.uint8)
+    guard = ctypes.c_void_p(memory[end:].ctypes.data)
+    assert ctypes.CDLL(None).mprotect(guard, mmap.PAGESIZE, 0) == 0
+    frame = RawFrame(width, height, format).view(memory[end - length : end].data)
+    x = to_tensor(frame, Preprocess((7, 7)), TensorInfo("x", (3, 7, 7), "uint8"))
+    assert (x == x[:, :1, :1]).all()
 
 
 def test_yuyv_may_have_an_odd_height(target):

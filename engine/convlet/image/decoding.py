@@ -45,6 +45,7 @@ class Decoded:
     # Where the photo begins within `pixels`. At a reduced scale the last stored row and column
     # may be only partly photo, and a turn can bring them to the top or the left.
     origin: tuple[float, float] = (0.0, 0.0)
+    spare_bytes: int = 0  # that may be read after the end of `pixels`
 
     def region(self, box: Box) -> "Decoded":
         """The part under a box, in the same memory."""

@@ -117,7 +117,7 @@ class RawFrame(NamedTuple):
             case "i420":
                 u, v = chroma.reshape(2, height // 2, -1)[..., : width // 2]
             case "bgr" | "bgrx":
-                return Decoded(pixels[..., 2::-1], size)
+                return Decoded(pixels[..., 2::-1], size, spare_bytes=pixels.shape[2] - 3)
             case _:
                 return Decoded(pixels, size)
         shifts = int(self.format in _PLANAR), 1

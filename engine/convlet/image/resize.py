@@ -21,6 +21,7 @@ def to_tensor(decoded: Decoded, preprocess: Preprocess, info: TensorInfo, region
 
     `region` counts among `preprocess.crops`, if there are any.
     """
+    whole = decoded
     if preprocess.crops:
         decoded = decoded.region(preprocess.boxes(*decoded.size)[region])
     tables = _tables(preprocess.size, preprocess.layout, preprocess.mean, preprocess.std, info)
@@ -44,7 +45,7 @@ def to_tensor(decoded: Decoded, preprocess: Preprocess, info: TensorInfo, region
         first, last = int(axis.start), math.ceil(axis.start + axis.out * axis.scale)
         reach.append(slice(max(first - axis.taps - 1, 0), last + axis.taps + 4))
 
-    pixels, backwards = _readable(decoded.pixels, tuple(reach), gray)
+    pixels, backwards = _readable(decoded.pixels, tuple(reach), whole, gray)
     job.pixels = native.ffi.cast("uint8_t *", pixels.__array_interface__["data"][0])
     job.pixel_bytes = 1 if pixels.shape[2] == 1 else 4
     axes[0].step, axes[1].step = pixels.strides[:2]
@@ -73,19 +74,21 @@ def to_tensor(decoded: Decoded, preprocess: Preprocess, info: TensorInfo, region
     return buffers[0].reshape(info.shape)
 
 
-def _readable(pixels: Array, reach: tuple[slice, ...], gray: bool) -> tuple[Array, bool]:
+def _readable(
+    pixels: Array, reach: tuple[slice, ...], whole: Decoded, gray: bool
+) -> tuple[Array, bool]:
     """The pixels as the kernel can read them, and whether it then finds blue first.
 
     It takes four adjacent bytes for a colour. So an array of three is used in place, unless the
-    very last byte of the memory that it views is within `reach`: the next one is not ours.
+    very last pixel of `whole` is within `reach`: the byte after that one is not ours.
     """
     channels, step = pixels.shape[2], pixels.strides[2]
     if channels == 1 or (channels, step) == (4, 1):
         return pixels, False
-    whole = pixels.base if isinstance(pixels.base, np.ndarray) else pixels
     pixels = pixels[..., :3]
     in_order = step == 1 or (step == -1 and not gray)  # luma weighs red and blue differently
-    if in_order and byte_bounds(pixels[reach])[1] < byte_bounds(whole)[1]:
+    end = byte_bounds(whole.pixels)[1] + whole.spare_bytes
+    if in_order and byte_bounds(pixels[reach])[1] < end:
         return pixels[..., ::step], step < 0
     source = pixels[..., ::step] if in_order else pixels  # bytes in order are copied at once
     copy = np.empty(pixels.size + 1, np.uint8)[:-1].reshape(pixels.shape)
