@@ -31,7 +31,8 @@ def test_results_come_in_order_and_a_bad_image_fails_alone(server):
     assert outcomes(response) == expected
     body = response.json()
     assert list(body) == ["model", "version", "results", "timing_ms"]
-    assert body["results"][0] == {"predictions": server.classify(RED).json()["predictions"]}
+    alone = server.classify(RED).json()
+    assert body["results"][0] == {"predictions": alone["predictions"], "blank": True}
     assert body["results"][3] == server.classify(images[3]).json()
     texts = [base64.b64encode(image).decode() for image in images]
     response = server.client.post(BATCH, json={"images": [*texts, "?"], "top_k": 1})
