@@ -21,7 +21,7 @@ def to_tensor(decoded: Decoded, preprocess: Preprocess, info: TensorInfo, region
 
     `region` counts among `preprocess.crops`, if there are any.
     """
-    whole = decoded.pixels
+    whole = decoded
     if preprocess.crops:
         decoded = decoded.region(preprocess.boxes(*decoded.size)[region])
     tables = _tables(preprocess.size, preprocess.layout, preprocess.mean, preprocess.std, info)
@@ -75,7 +75,7 @@ def to_tensor(decoded: Decoded, preprocess: Preprocess, info: TensorInfo, region
 
 
 def _readable(
-    pixels: Array, reach: tuple[slice, ...], whole: Array, gray: bool
+    pixels: Array, reach: tuple[slice, ...], whole: Decoded, gray: bool
 ) -> tuple[Array, bool]:
     """The pixels as the kernel can read them, and whether it then finds blue first.
 
@@ -87,7 +87,8 @@ def _readable(
         return pixels, False
     pixels = pixels[..., :3]
     in_order = step == 1 or (step == -1 and not gray)  # luma weighs red and blue differently
-    if in_order and byte_bounds(pixels[reach])[1] < byte_bounds(whole)[1]:
+    end = byte_bounds(whole.pixels)[1] + whole.spare_bytes
+    if in_order and byte_bounds(pixels[reach])[1] < end:
         return pixels[..., ::step], step < 0
     source = pixels[..., ::step] if in_order else pixels  # bytes in order are copied at once
     copy = np.empty(pixels.size + 1, np.uint8)[:-1].reshape(pixels.shape)
