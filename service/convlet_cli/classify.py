@@ -11,6 +11,7 @@ from convlet.errors import ConvletError
 from convlet.loading.options import DEFAULT_MODEL, LoadOptions
 from convlet_cli import bulk, options, records
 from convlet_cli.progress import reporting
+from convlet_cli.signals import stopping_as_ctrl_c
 
 
 @options.with_load_flags()
@@ -41,6 +42,7 @@ def command(
         printer = records.Csv(min(top_k, len(job.model.labels or ())))
     # On a terminal, the results show the progress themselves.
     with (
+        stopping_as_ctrl_c(),
         reporting(draw=not sys.stdout.isatty(), log=as_csv or as_lines) as progress,
         closing(printer),
     ):

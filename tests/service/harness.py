@@ -6,7 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
@@ -31,13 +31,19 @@ def wait_for(condition: Callable[[], T | None], seconds: float = 120) -> T:
 class Server:
     """Keywords become CONVLET_* variables. With `wait`, entering waits for every model."""
 
-    def __init__(self, *arguments: object, wait: bool = True, **settings: object) -> None:
+    def __init__(
+        self,
+        *arguments: object,
+        wait: bool = True,
+        program: Sequence[str] = (sys.executable, "-m", "convlet_service"),
+        **settings: object,
+    ) -> None:
         self._wait = wait
         self._folder = tempfile.TemporaryDirectory()
         self.log_file = Path(self._folder.name, "log")
         self._scheme = "https" if "tls_cert" in settings else "http"
         variables = {f"CONVLET_{name.upper()}": str(value) for name, value in settings.items()}
-        command = [sys.executable, "-m", "convlet_service", "serve", "--port", "0"]
+        command = [*program, "serve", "--port", "0"]
         token = variables.get("CONVLET_API_KEY", "").strip()
         key = {"authorization": f"Bearer {token}"} if token else {}
         self.client = httpx.Client(timeout=120, headers=key, verify=False, trust_env=False)
