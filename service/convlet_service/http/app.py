@@ -8,7 +8,7 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.responses import FileResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
@@ -22,6 +22,12 @@ from convlet_service.metrics import convlet_version
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_POLICY = {"content-security-policy": "default-src 'self'; img-src 'self' blob:"}
+# A browser refuses to fetch() relative to an address that holds a login.
+_BASE_WITHOUT_LOGIN = (
+    b"<base><script>"
+    b"document.querySelector('base').href = location.origin + location.pathname"
+    b"</script>"
+)
 
 
 def create_app(service: Service) -> ASGIApp:
@@ -69,14 +75,15 @@ def _routes(service: Service) -> ASGIApp:
 
     @app.get("/docs", include_in_schema=False)
     async def reference() -> Response:
-        return get_swagger_ui_html(
+        html = get_swagger_ui_html(
             title="Convlet - Swagger UI",
             openapi_url="openapi.json",
             swagger_js_url="docs/static/swagger-ui-bundle.js",
             swagger_css_url="docs/static/swagger-ui.css",
             swagger_favicon_url="docs/static/favicon.png",
             swagger_ui_parameters={"validatorUrl": None},
-        )
+        ).body
+        return HTMLResponse(bytes(html).replace(b"</head>", _BASE_WITHOUT_LOGIN + b"</head>"))
 
     return app
 

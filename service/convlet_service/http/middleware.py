@@ -113,7 +113,9 @@ class RequireKey:
         call = Call.of(scope)
         if scope["path"] in PROBES or has_key(scope, self.key):
             return await self.app(scope, receive, send)
-        browser = "text/html" in call.header(b"accept")
+        # A browser sends a login that is in the address only once it is asked, for each file.
+        for_page = scope["path"].startswith(("/page/", "/docs/"))
+        browser = for_page or "text/html" in call.header(b"accept")
         advice = _LOGIN_ADVICE if browser else "Send it as 'Authorization: Bearer <key>'."
         response = refuse(
             call, Refusal("unauthorized", f"The API key is missing or wrong. {advice}")
