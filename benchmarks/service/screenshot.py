@@ -24,7 +24,7 @@ def main(photo: Path) -> None:
             server.classify(photo.read_bytes())
         page.set_input_files("#file", photo)
         expect(page.locator("#seen-note")).to_contain_text("Red is", timeout=60_000)
-        page.dispatch_event("#model", "change")  # again, now that the browser is at rest
+        page.set_input_files("#file", photo)  # again, now that the browser is at rest
         page.wait_for_timeout(1000)
         page.screenshot(path="docs/images/page.png", full_page=True)
 

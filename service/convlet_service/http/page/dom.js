@@ -10,9 +10,36 @@ export function element(tag, properties, ...children) {
   return node;
 }
 
-export function setPicture(image, blob) {
-  URL.revokeObjectURL(image.src);
-  image.src = URL.createObjectURL(blob);
+// Hides a node that has nothing to say. Equal text is left alone, or a screen reader repeats it.
+export function say(node, text) {
+  if (node.textContent !== (text || "")) node.textContent = text || "";
+  node.hidden = !text;
+}
+
+export const same = (a, b) => a?.length === b.length && b.every((value, at) => value === a[at]);
+
+// Calls `draw` only with new arguments, since nodes that are built again lose the focus.
+export function whenChanged(draw) {
+  let last;
+  return (...values) => {
+    if (!same(last, values)) draw(...(last = values));
+  };
+}
+
+const urls = new FinalizationRegistry((url) => URL.revokeObjectURL(url));
+
+// A picture is decoded before it is shown, so that it appears at once and its size is known.
+export async function loadPicture(blob) {
+  const image = element("img", { src: URL.createObjectURL(blob) });
+  urls.register(image, image.src);
+  await image.decode();
+  return { image, size: [image.naturalWidth, image.naturalHeight] };
+}
+
+export function showPicture(node, picture) {
+  node.hidden = !picture;
+  if (!picture) node.removeAttribute("src");
+  else if (node.src !== picture.image.src) node.src = picture.image.src;
 }
 
 export const milliseconds = (ms) => `${ms.toFixed(ms < 0.1 ? 3 : ms < 1 ? 2 : 1)} ms`;

@@ -1,13 +1,17 @@
 // The time of each layer: a chart to step through by pointer or arrow keys, and the slowest few.
 
-import { $, element, milliseconds, percent } from "./dom.js";
+import { $, element, milliseconds, percent, whenChanged } from "./dom.js";
 
 const COLOURS = ["#3b6cf0", "#17a398", "#f0a030", "#a45ee0", "#e5587a", "#69b040", "#7f8aa3"];
 const LISTED = 5;
 const kind = ({ op, algorithm }) => (algorithm && algorithm !== op ? `${op}: ${algorithm}` : op);
 
-export function showLayers({ steps, runs }) {
-  if (!runs || !steps.length) return;
+export const showLayers = whenChanged((details) => {
+  $("profile").hidden = !(details?.runs && details.steps.length);
+  if (!$("profile").hidden) draw(details);
+});
+
+function draw({ steps, runs }) {
   const totals = new Map();
   for (const step of steps) totals.set(kind(step), (totals.get(kind(step)) ?? 0) + step.mean_ms);
   const kinds = [...totals.keys()].sort((a, b) => totals.get(b) - totals.get(a));
@@ -52,5 +56,4 @@ export function showLayers({ steps, runs }) {
   $("slowest").replaceChildren(...ranked.slice(0, LISTED).map((step) => element("tr", {}, ...cells(step))));
   const basis = runs === 1 ? "one run" : `mean of ${runs.toLocaleString()} runs`;
   $("profile-note").textContent = `${steps.length} layers, ${milliseconds(total)}, ${basis}`;
-  $("profile").hidden = false;
 }

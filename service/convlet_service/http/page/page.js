@@ -1,220 +1,218 @@
-// The chosen photo and model, and the answers for them.
+// The page's state, what is asked for in that state, and how it is shown. An event only changes
+// the state and calls `update`.
 
-import * as camera from "./camera.js";
-import { $, element, milliseconds, percent, setPicture } from "./dom.js";
+import { explain, showAnswer } from "./answer.js";
+import { Camera } from "./camera.js";
+import { keptAspect, ownBox, ownBoxMisfit, regionNote } from "./crop.js";
+import { $, same, say, showPicture } from "./dom.js";
 import { showLayers } from "./layers.js";
-import * as region from "./region.js";
-import { UNREACHABLE, ask } from "./server.js";
+import { followModels, pickModel, showModels, whyNotReady } from "./models.js";
+import { browsersPicture, handedOver, read, serversPicture } from "./photo.js";
+import { Query } from "./query.js";
+import { RegionView, parseBox } from "./region.js";
+import { ask, send } from "./server.js";
 
-const POLL_MS = 1500;
-const PATIENCE_MS = 4000; // for the list of models, which a live server gives at once
-let photo = null;
-let listing = ""; // what the last look at the models gave
-let serving = ""; // the chosen model's state and version then
-let failed = false; // for the server's sake, so that the photo is worth sending again
+const state = {
+  models: null, // as the server last listed them
+  outage: "", // why it does not list them now
+  wanted: new URLSearchParams(location.search).get("model"), // an id, which may be unknown
+  model: null, // the one in use
+  source: null, // of the photo: { file, isFolder }
+  crop: "", // the region that is sent
+  draft: null, // the text of one that is being typed or dragged
+  copied: null, // the last region that went to the clipboard
+  armed: false, // whether a finger draws
+  pressed: null, // a prediction, which counts while it is in the answer
+  heat: true,
+};
 
-// Starting anew aborts what the same `latest` began before, so an overtaken answer is not shown.
-function latest() {
-  let controller = null;
-  return () => {
-    controller?.abort();
-    controller = new AbortController();
-    return controller.signal;
+const queries = Array.from({ length: 6 }, () => new Query(update));
+const [details, bytes, standIn, answer, upright, seen] = queries;
+const camera = new Camera($("viewfinder"), update);
+const regionView = new RegionView($("frame"), $("box"), {
+  onDraft: (box) => change({ draft: box?.join(",") ?? null }),
+  onDrawn: (box) => setCrop(box.join(",")),
+});
+
+const picture = () => upright.value ?? standIn.value;
+const hasNoLabels = () => answer.error?.code === "no_labels";
+const isBadRegion = () => answer.error?.code === "invalid_parameter";
+
+// The camera keeps the region while its pictures have the size that the region was drawn on.
+const cameraKeepsRegion = () => same(picture()?.size, camera.size ?? []);
+
+function heatMapClass() {
+  const predictions = state.heat ? answer.value?.predictions : null;
+  return predictions?.includes(state.pressed) ? state.pressed : predictions?.[0];
+}
+
+function change(changes) {
+  Object.assign(state, changes);
+  update();
+}
+
+function update() {
+  request();
+  showModels(state, keepModel);
+  showPhoto();
+  showResults();
+}
+
+function request() {
+  const { source, crop, model } = state;
+  const [id, version, ready] = [model?.id, model?.version, model?.state === "ready"];
+  const path = `models/${encodeURIComponent(id)}`;
+  details.follow([id, version], ready && (async (signal) => (await ask(path, { signal })).json));
+  bytes.follow([source], source && (() => read(source)));
+
+  const [photo, query] = [bytes.value, { model: id, crop }];
+  standIn.follow([photo], photo && (() => browsersPicture(photo)));
+  const classify = async (signal) => {
+    const { json } = await send("classify", photo, query, signal);
+    details.refresh(); // for the layers' times
+    return json;
   };
-}
-const [newAnswer, newView, newPreview] = [latest(), latest(), latest()];
+  answer.follow([photo, id, version, crop], photo && ready && classify);
 
-function send(path, signal, query = {}) {
-  query = { model: $("model").value, crop: region.crop(), ...query };
-  return ask(path, { method: "POST", body: photo, query, signal });
-}
-
-function clearAnswer(error = "") {
-  $("error").textContent = error;
-  $("error").hidden = !error;
-  $("hint").hidden = true;
-  $("answer").ariaBusy = "false";
-  $("scores").replaceChildren();
-  $("stages").replaceChildren();
+  // These wait for the answer, so that a file which is refused is sent only once.
+  const ran = ready && (answer.value || hasNoLabels());
+  const decoded = ran || (ready && isBadRegion());
+  upright.follow([photo], decoded && ((signal) => serversPicture(photo, id, signal)));
+  const shown = heatMapClass();
+  const draw = (signal) => explain(photo, query, shown, answer.value?.blank, signal);
+  seen.follow([photo, id, version, crop, shown], ran && draw);
 }
 
-function showAnswer({ predictions, timing_ms }) {
-  clearAnswer();
-  for (const prediction of predictions) {
-    const { label, score } = prediction;
-    const fill = element("span", { className: "fill", style: { width: `${100 * score}%` } });
-    const button = element(
-      "button",
-      { title: "Show its heat map", onclick: () => explain(prediction) },
-      element("span", { className: "label" }, label),
-      element("span", {}, percent(score)),
-      element("span", { className: "track" }, fill),
-    );
-    $("scores").append(element("li", {}, button));
-  }
-  for (const [stage, ms] of Object.entries(timing_ms)) {
-    const [name, value] = [element("dt", {}, stage), element("dd", {}, milliseconds(ms))];
-    $("stages").append(element("div", {}, name, value));
-  }
+function showPhoto() {
+  const { isOpen } = camera;
+  const size = isOpen ? camera.size : picture()?.size;
+  $("frame").hidden = !isOpen && !size;
+  const isComing = Boolean(state.source) && !answerProblem() && !upright.error;
+  $("invitation").hidden = !$("frame").hidden || isComing;
+  showPicture($("photo"), isOpen ? null : picture());
+  $("viewfinder").hidden = $("camera-off").hidden = !isOpen;
+  say($("camera"), isOpen ? "Take the picture" : "Use the camera");
+  say($("file-name"), state.source?.file.name);
+  const noPreview = !picture() && upright.error && `There is no preview. ${upright.problem}`;
+  say($("advice"), camera.advice || noPreview);
+
+  const applies = !isOpen || cameraKeepsRegion();
+  const text = applies ? (state.draft ?? state.crop) : "";
+  const box = text ? parseBox(text) : ownBox(details.value, size);
+  const armed = state.armed && !isOpen;
+  const region = { size, box, isOwn: !text, aspect: keptAspect(details.value), armed };
+  regionView.show({ ...region, locked: isOpen });
+  $("region").hidden = !applies || !(picture() || text);
+  if ($("crop").value !== text) $("crop").value = text;
+  $("draw").ariaPressed = armed;
+  $("draw").disabled = isOpen;
+  $("copy").disabled = $("clear").disabled = !text;
+  say($("copy"), text === state.copied ? "Copied" : "Copy");
+  // A note that came or went in the middle of a drag would move the photo under the pointer.
+  if (state.draft === null) say($("region-note"), regionNote(region));
 }
 
-async function classify() {
-  if (!photo) return;
-  const signal = newAnswer();
-  newView();
-  failed = false;
-  $("answer").ariaBusy = "true";
-  let answer;
-  try {
-    answer = await (await send("classify", signal)).json();
-  } catch (error) {
-    if (signal.aborted) return;
-    failed = [undefined, "not_ready", "overloaded", "unknown_model"].includes(error.code);
-    clearAnswer(error.message);
-    $("view").hidden = $("profile").hidden = true;
-    if (error.code === "no_labels") explain();
-    return;
-  }
-  if (signal.aborted) return;
-  showAnswer(answer);
-  explain(answer.predictions[0]);
-  try {
-    showLayers(await (await ask(`models/${encodeURIComponent(answer.model)}`, { signal })).json());
-  } catch {
-    if (!signal.aborted) $("profile").hidden = true; // the answer stands without it
-  }
+function showResults() {
+  const problem = answerProblem();
+  const busy = Boolean(state.source) && !answer.value && !problem;
+  $("answer").ariaBusy = busy;
+  say($("error"), problem);
+  say($("hint"), busy ? "Classifying…" : !state.source && "The five likeliest classes appear here.");
+  showAnswer(answer.value, heatMapClass(), press);
+
+  // These cards stay in place while the same photo is on its way again.
+  const inPlace = Boolean(answer.value || hasNoLabels() || (busy && upright.value));
+  $("view").hidden = !inPlace;
+  $("heat").checked = state.heat;
+  showPicture($("seen"), seen.value?.picture);
+  $("seen-note").textContent = seen.value?.caption ?? (seen.problem || "Drawing…");
+  showLayers(inPlace && !details.error ? details.value : null);
 }
 
-// The plain view comes first, since a model's first heat map waits for a compiler.
-async function explain(prediction) {
-  const signal = newView();
-  const show = async (query) => {
-    setPicture($("seen"), (await send("explain", signal, query)).blob);
-    $("seen").hidden = false;
-  };
-  const heat = prediction && $("heat").checked;
-  $("heat").onchange = () => explain(prediction);
-  $("view").hidden = false;
-  $("seen-note").textContent = heat ? "Drawing the heat map…" : "";
-  try {
-    await show({ heat: false });
-    if (!heat) return;
-    await show({ class: prediction.index });
-    $("seen-note").textContent = `Red is where it found “${prediction.label}”.`;
-  } catch (error) {
-    const note = error.code === "no_heat_map" ? "This model has no heat map." : error.message;
-    if (!signal.aborted) $("seen-note").textContent = note;
-  }
+function answerProblem() {
+  if (!state.source || answer.value) return "";
+  if (bytes.error) return bytes.problem;
+  const isOwnRegion = isBadRegion() && !state.crop && details.value?.crop;
+  if (isOwnRegion) return ownBoxMisfit(details.value, picture()?.size);
+  if (answer.error && !answer.error.retries) return answer.problem;
+  // A request stays open through an outage, since a slow upload can be what holds up the list.
+  return state.outage || (state.models && whyNotReady(state.model)) || answer.problem;
 }
 
-// Browsers turn a JPEG as the server does. Other formats they may show sideways, or not at all.
-async function preview() {
-  const signal = newPreview();
-  try {
-    const [first, second] = new Uint8Array(await photo.slice(0, 2).arrayBuffer());
-    const own = first === 0xff && second === 0xd8;
-    const drawn = own ? null : await send("explain", signal, { whole: true, crop: "" });
-    if (signal.aborted) return;
-    setPicture($("photo"), drawn?.blob ?? photo);
-    await $("photo").decode();
-    const { naturalWidth, naturalHeight } = $("photo");
-    const size = drawn?.headers.get("x-image-size").split("x").map(Number);
-    $("frame").style.setProperty("--aspect", naturalWidth / naturalHeight);
-    region.setSize(...(size ?? [naturalWidth, naturalHeight]));
-    showPhoto(true);
-  } catch {
-    if (!signal.aborted) showPhoto(false); // the answer's card says why
-  }
+function choose(source, crop = "") {
+  if (!source?.file) return;
+  camera.close();
+  change({ source, crop, draft: null, armed: false });
 }
 
-function showPhoto(shown) {
-  $("frame").hidden = !shown;
-  $("region").hidden = !shown && !region.crop();
-  $("invitation").hidden = shown;
+function setCrop(crop) {
+  change({ crop, draft: null, armed: false });
 }
 
-function choose(file) {
-  if (!file) return;
-  photo = file;
-  camera.stop();
-  $("file-name").textContent = file.name;
-  $("frame").hidden = $("view").hidden = $("seen").hidden = true;
-  clearAnswer();
-  preview();
-  classify();
+function press(prediction) {
+  change({ pressed: prediction, heat: true });
 }
 
-function resend() {
-  if (photo && $("frame").hidden) preview();
-  classify();
+function keepModel() {
+  const wanted = $("model").value;
+  history.replaceState(null, "", `?${new URLSearchParams({ model: wanted })}`);
+  change({ wanted, model: pickModel(state.models, wanted) });
 }
 
-function showModels(models) {
-  const wanted = new URLSearchParams(location.search).get("model");
-  const chosen =
-    models.find(({ id }) => id === wanted) ??
-    models.find(({ id }) => id === $("model").value) ??
-    models.find((model) => model.default) ??
-    models.find(({ state }) => state === "ready") ??
-    models[0];
-  if (listing !== (listing = JSON.stringify(models))) {
-    const option = ({ id, state }) =>
-      element("option", { value: id }, state === "ready" ? id : `${id} (${state})`);
-    $("model").replaceChildren(...models.map(option));
-    $("model").value = chosen?.id ?? "";
-    const notice = ({ id, state, error }) =>
-      state === "ready"
-        ? `The update of ${id} did not load, and the version before it serves: ${error}`
-        : `${id} did not load: ${error}`;
-    const notices = models.filter(({ error }) => error).map(notice);
-    showNotices(models.length ? notices : ["The server has no models yet."]);
-  }
-  const changed = serving !== (serving = JSON.stringify([chosen?.id, chosen?.state, chosen?.version]));
-  if (changed || (failed && chosen?.state === "ready")) resend();
+function takeModels(models) {
+  // A model that was in use without being chosen is missed as well.
+  const gone = state.model?.state === "ready" && !models.some(({ id }) => id === state.model.id);
+  const wanted = state.wanted || (gone ? state.model.id : null);
+  // Retries wait for the server to be there, so an outage neither spends nor slows them.
+  for (const query of queries) query.tick();
+  change({ models, outage: "", wanted, model: pickModel(models, wanted, state.model?.id) });
 }
 
-function showNotices(sentences) {
-  $("notices").replaceChildren(...sentences.map((sentence) => element("li", {}, sentence)));
-}
+$("model").onchange = keepModel;
+$("heat").onchange = () => change({ heat: $("heat").checked });
 
-async function followModels() {
-  try {
-    const { json } = await ask("models", { signal: AbortSignal.timeout(PATIENCE_MS) });
-    showModels((await json()).models);
-  } catch (error) {
-    listing = "";
-    showNotices([error.message]);
-    // The request stays open, since a slow upload can also be what holds this one up.
-    if ($("answer").ariaBusy === "true") clearAnswer(UNREACHABLE);
-    if (error.code === "unauthorized") return;
-  }
-  setTimeout(whenVisible, POLL_MS);
-}
-
-function whenVisible() {
-  if (document.hidden) document.addEventListener("visibilitychange", whenVisible, { once: true });
-  else followModels();
-}
-
+$("choose").onclick = () => $("file").click();
 for (const input of [$("file"), $("capture")]) {
   input.onchange = () => {
-    choose(input.files[0]);
+    choose({ file: input.files[0] });
     input.value = "";
   };
 }
-$("choose").onclick = () => $("file").click();
-$("model").onchange = () => {
-  history.replaceState(null, "", `?${new URLSearchParams({ model: $("model").value })}`);
-  resend();
-};
-region.onChange(classify);
-camera.onPicture(choose, clearAnswer);
-document.addEventListener("paste", (event) => choose(event.clipboardData.files[0]));
+document.addEventListener("paste", (event) => choose(handedOver(event.clipboardData)));
 for (const type of ["dragover", "dragleave", "drop"]) {
   document.addEventListener(type, (event) => {
     event.preventDefault();
     document.body.classList.toggle("dragging", type === "dragover");
-    if (type === "drop") choose(event.dataTransfer.files[0]);
+    if (type === "drop") choose(handedOver(event.dataTransfer));
   });
 }
-followModels();
+
+$("camera").onclick = () => {
+  const crop = cameraKeepsRegion() ? state.crop : "";
+  if (!navigator.mediaDevices) $("capture").click(); // a phone opens its own camera app
+  else if (!camera.isOpen) camera.open();
+  else camera.snap((file) => choose({ file }, crop));
+};
+$("camera-off").onclick = () => {
+  camera.close();
+  $("camera").focus();
+};
+
+$("crop").oninput = () => change({ draft: $("crop").value });
+$("crop").onchange = $("crop").onblur = () => {
+  if (state.draft !== null) setCrop(state.draft.trim());
+};
+$("draw").onclick = () => change({ armed: !state.armed });
+$("clear").onclick = (event) => {
+  setCrop("");
+  // A disabled button drops the focus. After a tap, the field would bring up the keyboard.
+  if (!event.detail) $("crop").focus();
+};
+$("copy").onclick = () => {
+  $("crop").select();
+  // navigator.clipboard is missing over plain HTTP, which is how a board on the LAN is reached.
+  if (document.execCommand("copy")) change({ copied: state.crop });
+  $("copy").focus();
+};
+
+followModels(takeModels, (outage) => change({ outage }));
