@@ -441,6 +441,44 @@ def test_the_ends_that_a_model_drops_are_marked(page):
     page.unroute_all(behavior="ignoreErrors")
 
 
+def test_a_models_own_region_is_drawn_and_named(site, page):
+    *_, models = site
+    manifest = tiny.write_folder(models / ".porch") / "model.toml"
+    manifest.write_text(text := manifest.read_text() + "crop = [60, 0, 30, 30]\n")
+    manifest = manifest.parent.rename(models / "porch") / "model.toml"
+    note, error = page.locator("#region-note"), page.locator("#error")
+    try:
+        page.select_option("#model", "porch")
+        show(page, STRIPES)
+        best(page).to_have_text("blue")
+        expect(page.locator("#box")).to_be_visible()
+        expect(note).to_contain_text("the model's own region, 60,0,30,30")
+        assert (place(page, "#box"), page.input_value("#crop")) == ([2 / 3, 0, 1 / 3, 1], "")
+
+        choose(page, "small.png", RED)
+        expect(error).to_contain_text("own region, 60,0,30,30, lies outside this photo of 40 x 30")
+        drag(page.locator("#photo"), (0.1, 0.1), (0.9, 0.9))
+        best(page).to_have_text("red")
+        expect(note).to_be_hidden()
+
+        manifest.write_text(text.replace("format = 1", "format = 2") + "crop_frame = [90, 30]\n")
+        page.tap("#clear")
+        expect(error).to_contain_text("shaped like 90 x 30, and does not fit this photo of 40 x 30")
+        expect(page.locator("#box")).to_be_hidden()
+        show(page, saved(Image.open(io.BytesIO(STRIPES)).resize((900, 306)), "PNG"))
+        expect(note).to_contain_text("own region, 600,0,300,306")
+        assert place(page, "#box") == [2 / 3, 0, 1 / 3, 1]
+    finally:
+        shutil.rmtree(models / "porch")
+
+
+def test_a_blank_photo_is_called_that(page):
+    show(page, tiny.picture("black"))
+    expect(page.locator("#answer")).to_contain_text("almost no detail", use_inner_text=True)
+    show(page, STRIPES)
+    expect(page.locator("#blank")).to_be_hidden()
+
+
 @pytest.mark.parametrize("orientation", [3, 6])
 def test_a_jpeg_that_only_xmp_turns_is_shown_as_the_server_sees_it(page, orientation):
     upright = Image.open(io.BytesIO(STRIPES))

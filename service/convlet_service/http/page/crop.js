@@ -2,7 +2,7 @@
 
 import { clippedBox, droppedShares, scaledBox } from "./region.js";
 
-const inWords = ([width, height]) => `${width} × ${height}`;
+const inWords = ([width, height]) => `${width} x ${height}`;
 
 // The width over the height of what the model keeps of a region. Null if it keeps all of it.
 export function keptAspect(details) {

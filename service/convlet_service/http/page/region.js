@@ -4,6 +4,7 @@
 import { element } from "./dom.js";
 
 const THINNEST = { mouse: 8, finger: 20 }; // pixels on the screen; less is a slip
+const SHAPE_TOLERANCE = 1.025; // the server's, in convlet/image/regions.py
 const AXES = [0, 1];
 
 // Reads "x,y,w,h" as the server does. Anything else gives null.
@@ -16,8 +17,10 @@ export function parseBox(text) {
 // A box that was chosen on a photo of one size, for another size. Null if their shapes differ.
 export function scaledBox(box, from, to) {
   const zooms = AXES.map((axis) => to[axis] / from[axis]);
-  if (Math.abs(zooms[0] / zooms[1] - 1) > 0.01) return null;
-  return box.map((value, at) => Math.round(value * zooms[at % 2]));
+  if (Math.max(...zooms) > SHAPE_TOLERANCE * Math.min(...zooms)) return null;
+  const corner = AXES.map((axis) => Math.round(box[axis] * zooms[axis]));
+  const ends = AXES.map((axis) => Math.round((box[axis] + box[axis + 2]) * zooms[axis]));
+  return [...corner, ...AXES.map((axis) => Math.max(1, ends[axis] - corner[axis]))];
 }
 
 // The part of a box that lies in the photo, or null.
