@@ -30,7 +30,7 @@ export function regionNote({ box, isOwn, size, aspect, armed }) {
   if (armed) return "Drag over the photo.";
   const visible = box && size && clippedBox(box, size);
   if (!visible) return "";
-  const sentences = isOwn ? [`This is the model's own region, ${box}. Draw to replace it.`] : [];
+  const sentences = isOwn ? [`This is the model's own region, ${box}.`] : [];
   if (droppedShares(visible, aspect).some(Boolean)) {
     sentences.push("The model does not see the hatched ends.");
   }
