@@ -417,11 +417,6 @@ def test_a_camera_that_is_refused_or_unplugged_gives_advice_and_loses_nothing(pa
 
 
 def test_the_ends_that_a_model_drops_are_marked(page):
-    def with_resize(route):
-        details = route.fetch(headers={"authorization": "Bearer key"}).json()
-        route.fulfill(json={"resize": "fill", **details})
-
-    page.route("**/models/odd*", with_resize)
     show(page, STRIPES)
     type_region(page, "0,0,90,30")
     expect(page.locator("#box")).to_be_visible()
@@ -438,7 +433,6 @@ def test_the_ends_that_a_model_drops_are_marked(page):
     assert place(page, ".dropped", 1) == [8 / 9, 2 / 3, 1 / 9, 1 / 3]
     type_region(page, "30,0,30,30")
     marks.to_have_count(0)
-    page.unroute_all(behavior="ignoreErrors")
 
 
 def test_a_models_own_region_is_drawn_and_named(site, page):

@@ -99,6 +99,9 @@ class ModelDetails(Model):
     crop_frame: list[int] | None = Field(
         None, description="The width and height of the photo that `crop` was chosen on."
     )
+    resize: int | tuple[int, int] | str | None = Field(
+        None, description="Its rule. All but `stretch` and `pad` keep only the middle of a region."
+    )
     made: dict[str, str | bool | int | float] = Field({}, description="By what, when and of what.")
     runs: int = Field(0, description="Images that this version has run.")
     steps: list[Step] = []

@@ -43,6 +43,7 @@ def routes(service: Service) -> APIRouter:
             runs, seconds = version.times.totals()
             details.runs, details.made = runs, version.prepared.made
             steps = version.prepared.recipe.require_preprocess()
+            details.resize = steps.resize
             details.crop = list(steps.crops[0]) if steps.crops else None
             details.crop_frame = list(steps.crop_frame) if steps.crop_frame else None
             details.steps = [
