@@ -49,7 +49,9 @@ RUN machine=$(cat /machine) \
 
 # HEIC=no leaves out pillow-heif, whose wheel holds code under the GPL.
 ARG HEIC=yes
-RUN bash deploy/images/install /wheel/*.whl "$(cat /machine)" /opt/convlet "$HEIC" /bytecode
+# As in EXTRAS=grpc,tracing
+ARG EXTRAS=
+RUN bash deploy/images/install /wheel/*.whl "$(cat /machine)" /opt/convlet "$HEIC" /bytecode "$EXTRAS"
 
 # `--target wheel --output dist` gives the wheel alone.
 FROM scratch AS wheel

@@ -29,6 +29,10 @@ def command(
     port: Annotated[
         int | None, typer.Option(min=0, max=65535, metavar="N", help="Default: 8000.")
     ] = None,
+    grpc_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="Also serve gRPC. Needs the extra grpc."),
+    ] = None,
     workers: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Default: one for each usable core.")
     ] = None,
@@ -42,5 +46,5 @@ def command(
     from convlet_service.server import serve
     from convlet_service.settings import Settings
 
-    where = {"host": host, "port": port, "workers": workers}
+    where = {"host": host, "port": port, "grpc_port": grpc_port, "workers": workers}
     serve(Settings.read(model=model or None, models=models, **where, **load_options.given()))

@@ -33,6 +33,7 @@ STATUS = {
     "overloaded": 503,
     "deadline_exceeded": 504,
 }
+UNEXPECTED = "The server failed. Its log has the cause."
 
 
 class Refusal(ConvletError):

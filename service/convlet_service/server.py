@@ -6,6 +6,7 @@ import os
 import resource
 import socket
 from contextlib import suppress
+from importlib.util import find_spec
 
 import uvloop
 
@@ -13,16 +14,21 @@ from convlet.errors import ConvletError
 from convlet_service import logs, system
 from convlet_service.logs import fields, log
 from convlet_service.settings import Settings
+from convlet_service.tracing.setup import tracer_if_wanted
 
-_HUB_TOKENS = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}
+_SECRETS = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"} | {
+    f"OTEL_EXPORTER_OTLP_{name}" for name in ("HEADERS", "TRACES_HEADERS")
+}
 
 
 def serve(settings: Settings) -> None:
     # NumPy's BLAS would start a spinning thread for each core in each process, and is never used.
     os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    if settings.grpc_port is not None:
+        _prepare_for_grpc()
     system.return_freed_memory()
     # A bad photo may take over a worker. With nothing to hide, profilers and `lsof` still work.
-    if settings.api_key or settings.tls_cert or os.environ.keys() & _HUB_TOKENS:
+    if settings.api_key or settings.tls_cert or os.environ.keys() & _SECRETS:
         system.hide_from_other_processes()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):
@@ -30,6 +36,13 @@ def serve(settings: Settings) -> None:
     logs.configure(settings.log_format)
     with _listen(settings.host, settings.port) as listening:
         uvloop.run(_serve(settings, listening))
+
+
+def _prepare_for_grpc() -> None:
+    if not find_spec("grpc"):
+        raise ConvletError("gRPC needs its extra. In Convlet's folder, run: pip install '.[grpc]'")
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # children are forked only to be replaced at once
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its lines are not in the log's format
 
 
 def _listen(host: str, port: int) -> socket.socket:
@@ -51,7 +64,11 @@ async def _serve(settings: Settings, listening: socket.socket) -> None:
         await asyncio.sleep(0)  # the children start now, and load while we import FastAPI
         from convlet_service.http.listener import Listener
 
-        listener = Listener(service)
+        listener, service.tracer = Listener(service), tracer_if_wanted()
+        if settings.grpc_port is not None:
+            from convlet_service.grpc.listener import start
+
+            listener.others.append((await start(service)).stop)
         gc.freeze()  # collections then skip the framework's objects
         serving = asyncio.create_task(listener.serve([listening]))
         host, port = listening.getsockname()[:2]
@@ -65,3 +82,5 @@ async def _serve(settings: Settings, listening: socket.socket) -> None:
         log.info("Stopped.")
     finally:
         await service.close()
+        if service.tracer:
+            service.tracer.close()

@@ -10,6 +10,7 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
+    ValidationInfo,
     create_model,
     field_validator,
     model_validator,
@@ -44,6 +45,7 @@ class Settings(_LoadSettings):
 
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    grpc_port: Annotated[int, Field(ge=0, le=65535)] | None = None
     workers: PositiveInt | None = None
 
     api_key: SecretStr | None = None
@@ -110,11 +112,12 @@ class Settings(_LoadSettings):
             raise ConvletError("CONVLET_API_KEY is blank. Give it a key, or leave it unset.")
         return value
 
-    @field_validator("port", mode="before")
+    @field_validator("port", "grpc_port", mode="before")
     @classmethod
-    def _ignore_service_link(cls, value: object) -> object:
+    def _ignore_service_link(cls, value: object, info: ValidationInfo) -> object:
         """Kubernetes sets CONVLET_PORT=tcp://... in every pod beside a Service named convlet."""
-        return cls.model_fields["port"].default if str(value).startswith("tcp://") else value
+        default = cls.model_fields[str(info.field_name)].default
+        return default if str(value).startswith("tcp://") else value
 
     @model_validator(mode="after")
     def _check_load_options(self) -> Self:

@@ -96,6 +96,21 @@ def test_documented_overlay_monitors_the_pods(tmp_path):
     assert pod["metadata"]["labels"][monitor["jobLabel"]] == "convlet"
 
 
+def test_kubernetes_options_for_grpc_and_tracing_are_valid(tmp_path):
+    shutil.copytree(DEPLOY / "kubernetes", tmp_path / "k")
+    overlay = "resources: [k/base]\ncomponents: [k/grpc, k/tracing]\n"
+    (tmp_path / "kustomization.yaml").write_text(overlay)
+    (manifests := tmp_path / "all.yaml").write_text(run("kustomize", "build", tmp_path))
+    assert run("kubernetes-validate", "--strict", manifests).count(" passed for ") == 4
+    objects = {item["kind"]: item for item in yaml.safe_load_all(manifests.read_text())}
+    [container] = objects["Deployment"]["spec"]["template"]["spec"]["containers"]
+    variables = {variable["name"]: variable["value"] for variable in container["env"]}
+    ports = {port["name"]: port["containerPort"] for port in container["ports"]}
+    assert {port["targetPort"] for port in objects["Service"]["spec"]["ports"]} == ports.keys()
+    assert int(variables["CONVLET_GRPC_PORT"]) == ports["grpc"]
+    assert {"CONVLET_LAME_DUCK", "OTEL_EXPORTER_OTLP_ENDPOINT"} <= variables.keys()
+
+
 def test_kubernetes_has_the_same_rules():
     files = [DEPLOY / "prometheus" / name for name in ("recording.yml", "alerts.yml")]
     groups = [group for file in files for group in yaml.safe_load(file.read_text())["groups"]]

@@ -1,3 +1,6 @@
+import shutil
+import subprocess
+
 import pytest
 
 from tests import tiny
@@ -8,6 +11,18 @@ from tests.service.harness import Server
 def models(tmp_path):
     """A folder of models that holds `tiny`."""
     return tiny.write_folder(tmp_path / "models" / "tiny").parent
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """For 127.0.0.1, and its key."""
+    if not shutil.which("openssl"):
+        pytest.skip("openssl is not installed")
+    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"
+    arguments = "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert
+    subprocess.run([*command.split(), *arguments], check=True, capture_output=True)
+    return cert, key
 
 
 @pytest.fixture(scope="module")

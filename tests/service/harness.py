@@ -80,6 +80,10 @@ class Server:
     def models(self) -> dict[str, Any]:
         return {model["id"]: model for model in self.client.get("/models").json()["models"]}
 
+    @property
+    def grpc_address(self) -> str:
+        return f"127.0.0.1:{next(line['grpc_port'] for line in self.log() if 'grpc_port' in line)}"
+
     def classify(self, image: bytes, **query: Any) -> httpx.Response:
         return self.client.post("/classify", content=image, params=query)
 

@@ -1,6 +1,4 @@
-import shutil
 import ssl
-import subprocess
 
 import httpx
 import pytest
@@ -51,12 +49,8 @@ def test_cors(stranger):
     assert refusal.headers["access-control-allow-origin"] == ORIGIN
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="openssl is not installed")
-def test_tls(models, tmp_path):
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"
-    arguments = "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert
-    subprocess.run([*command.split(), *arguments], check=True, capture_output=True)
+def test_tls(models, certificate):
+    cert, key = certificate
     with Server("--models", models, workers=1, tls_cert=cert, tls_key=key) as server:
         options = {"verify": ssl.create_default_context(cafile=cert), "trust_env": False}
         assert label(httpx.post(f"{server.url}/classify", content=RED, **options)) == "red"

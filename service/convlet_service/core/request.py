@@ -1,16 +1,25 @@
 """One request on its way through the core, and the budget for the bytes that requests hold."""
 
+import re
 import time
 from collections.abc import Mapping
+from random import getrandbits
 
 from convlet_service.core.pool.queue import Job
 from convlet_service.errors import Refusal, megabytes
 from convlet_service.system import MIB
+from convlet_service.tracing.record import Trace
+
+_SAFE_ID = re.compile(r"[\w.:/+=-]{1,128}", re.ASCII)
 
 
 class Request:
-    def __init__(self) -> None:
+    def __init__(self, id: str = "") -> None:
+        """The client's `id` is kept if it is safe to repeat."""
         self.arrival = time.monotonic()
+        self.id = id if _SAFE_ID.fullmatch(id) else f"{getrandbits(64):016x}"
+        self.refusal: Refusal | None = None
+        self.trace: Trace | None = None
         self.model = ""  # only ever the id of a known model, so that it is safe as a label
         self.stages: dict[str, float] = {}  # seconds
         self.held = 0  # bytes counted against the budget

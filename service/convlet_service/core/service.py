@@ -1,6 +1,7 @@
 """The front's state, and the way of one request through it."""
 
 import asyncio
+import time
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -13,8 +14,10 @@ from convlet_service.core.version import Version
 from convlet_service.errors import Refusal
 from convlet_service.ipc.messages import D, Task
 from convlet_service.ipc.wire import Payload
+from convlet_service.logs import log_request
 from convlet_service.metrics import STAGES, Metrics
 from convlet_service.settings import Settings
+from convlet_service.tracing.record import TimedJob, Tracer
 
 T = TypeVar("T")
 Sent = bytes | bytearray | memoryview
@@ -27,6 +30,7 @@ class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.draining = False
+        self.tracer: Tracer | None = None
         self.budget = Budget(settings.queue_bytes)
         self.metrics = Metrics(settings.sysfs)
         self.pool = Pool(settings)
@@ -34,6 +38,10 @@ class Service:
         self.metrics.registry.register(Gauges(self.pool, self.models, self.budget))
         # These end only with an error that the server cannot go on after.
         self.tasks = [*self.pool.supervisors(), asyncio.create_task(self.models.watch())]
+
+    @property
+    def ready(self) -> bool:
+        return not self.draining and self.models.ready
 
     def check_ready(self) -> None:
         if self.draining:
@@ -93,7 +101,7 @@ class Service:
     async def _run(
         self, request: Request, version: Version, task: Task[D], payload: Sent
     ) -> tuple[D, Payload]:
-        deadline = request.arrival + self.settings.deadline
+        deadline, made = request.arrival + self.settings.deadline, time.monotonic()
         request.jobs.add(job := Job(version, task, payload, version.slot, deadline))
         if request.abandoned:
             request.abandon()
@@ -106,10 +114,41 @@ class Service:
             timer.cancel()
             request.jobs.discard(job)
         assert isinstance(done, task.reply)
-        version.take_layer_times(answer, done.timed_images)
+        times = version.take_layer_times(answer, done.timed_images)
+        if request.trace and request.trace.sampled:
+            layers, ended = version.prepared.layers, time.monotonic()
+            request.trace.add(TimedJob(made, job.waited, ended, vars(done.stages), layers, times))
         # A batch's later jobs wait for its own earlier ones, which is no sign of a queue.
         request.spend({"queue": 0 if request.stages else job.waited, **vars(done.stages)})
         return done, answer
+
+    def record(
+        self, request: Request, status: int, client: str, method: str, path: str, counted: bool
+    ) -> None:
+        """Logs a request that has its answer. One that runs a model is `counted` and traced too.
+
+        `status` is HTTP's number on any transport, so that one set of alerts covers them all.
+        """
+        seconds, trace = request.elapsed(), request.trace
+        if counted:
+            self.metrics.count_request(
+                request.model, status, seconds, request.stages, request.images
+            )
+        values = {
+            "request_id": request.id,
+            **({"trace_id": f"{trace.id:032x}"} if trace else {}),
+            "client": client,
+            "method": method,
+            "path": path[:200],
+            "status": status,
+            "duration_ms": round(seconds * 1000, 3),
+            **({"model": request.model} if request.model else {}),
+            **(request.refusal.body() if request.refusal else {}),
+        }
+        if self.settings.log_requests:
+            log_request(values)
+        if trace and trace.sampled and self.tracer:
+            self.tracer.end(trace, request.arrival, seconds, values)
 
     def _expire(self, job: Job) -> None:
         sentence = f"There was no answer within the deadline of {self.settings.deadline:g} s."

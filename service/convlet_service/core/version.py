@@ -60,13 +60,15 @@ class Version:
         sentence = f"The model {self.prepared.id} is being compiled again. {self.damage}"
         return Refusal("not_ready", sentence)
 
-    def take_layer_times(self, payload: bytearray, images: int) -> None:
+    def take_layer_times(self, payload: bytearray, images: int) -> bytearray:
         """Counts the times that end a worker's payload, and cuts them off."""
-        if size := 8 * images * len(self.prepared.layers):
-            if not 0 < size <= len(payload):
-                raise Refusal("internal_error", "A worker sent layer times that make no sense.")
-            self.times.observe(payload[-size:])
-            del payload[-size:]
+        size = 8 * images * len(self.prepared.layers)
+        if not 0 <= size <= len(payload):
+            raise Refusal("internal_error", "A worker sent layer times that make no sense.")
+        times = payload[len(payload) - size :]
+        del payload[len(payload) - size :]
+        self.times.observe(times)
+        return times
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -10,7 +10,6 @@ from convlet_service.core.service import Service
 from convlet_service.errors import Refusal
 from convlet_service.http.call import Call
 
-UNEXPECTED = "The server failed. Its log has the cause."
 PIECE = 32 * 1024
 
 

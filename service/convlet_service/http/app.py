@@ -14,9 +14,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from convlet.system.version import convlet_version
 from convlet_service.core.service import Service
-from convlet_service.errors import Refusal, quote
+from convlet_service.errors import UNEXPECTED, Refusal, quote
 from convlet_service.http import classify, explain, oip, status
-from convlet_service.http.answers import UNEXPECTED, refuse
+from convlet_service.http.answers import refuse
 from convlet_service.http.call import Call
 from convlet_service.http.middleware import Accounting, RequireKey
 

@@ -1,33 +1,27 @@
 """A request with what HTTP adds to it, shared by the middleware and the handler."""
 
 import re
-from random import getrandbits
 
 from starlette.types import Message, Receive, Scope
 
 from convlet_service.core.request import Request
-from convlet_service.errors import Refusal
 from convlet_service.http.protocol import BoundedProtocol, body_length
 
-_SAFE_ID = re.compile(r"[\w.:/+=-]{1,128}", re.ASCII)
 _ZERO = re.compile(r"0(\.0*)?")
 
 
 class Call(Request):
     def __init__(self, scope: Scope, receive: Receive) -> None:
-        super().__init__()
+        self._headers: dict[bytes, bytes] = dict(scope["headers"])
+        super().__init__(self.header(b"x-request-id"))
         self.method: str = scope["method"]
         self.connection: BoundedProtocol = scope["convlet.connection"]
         self.connection.on_lost = self.abandon
-        self._headers: dict[bytes, bytes] = dict(scope["headers"])
         self._receive = receive
-        given = self.header(b"x-request-id")
-        self.id = given if _SAFE_ID.fullmatch(given) else f"{getrandbits(64):016x}"
         self.length = body_length(scope)
         self.more_body = self.length > 0 or b"transfer-encoding" in self._headers
         self.awaits_continue = self.more_body and self.header(b"expect").lower() == "100-continue"
         self.status = 0  # until the answer starts
-        self.refusal: Refusal | None = None
 
     @staticmethod
     def of(scope: Scope) -> "Call":

@@ -1,7 +1,10 @@
 """uvicorn, set up to drain: on SIGTERM it turns unready, serves on for a while, then finishes."""
 
+import asyncio
 import signal
+import socket
 import ssl
+from collections.abc import Awaitable, Callable
 from functools import partial
 from types import FrameType
 
@@ -15,6 +18,7 @@ from convlet_service.http.connections import Connections
 from convlet_service.http.middleware import has_key
 from convlet_service.http.protocol import BoundedProtocol
 
+Stop = Callable[[float], Awaitable[None]]
 _KEEP_ALIVE_SECONDS = 75  # longer than proxies keep theirs, so that they are the ones to close
 
 
@@ -49,6 +53,20 @@ class Listener(uvicorn.Server):
             files = f"{settings.tls_cert} and {settings.tls_key or 'its key'}"
             raise ConvletError(f"cannot use {files} for TLS: {error}") from None
         super().__init__(config)
+        # What stops each other server that drains with this one, given the seconds that it has.
+        self.others: list[Stop] = []
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        async def drain(stop: Stop) -> None:
+            await asyncio.sleep(self.config.timeout_lame_duck)
+            await stop(self._service.settings.drain_timeout)
+
+        draining = [asyncio.create_task(drain(stop)) for stop in self.others]
+        await super().shutdown(sockets)
+        while not (self.force_exit or all(task.done() for task in draining)):
+            await asyncio.sleep(0.05)
+        for stop in self.others:
+            await stop(0)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         """Unlike uvicorn's own, this does not raise the signal again: a drain is a clean exit."""

@@ -1,18 +1,17 @@
 """What every request passes through. Pure ASGI: Starlette's decorator would hide disconnects."""
 
 import asyncio
-import base64
-import hmac
 from contextlib import suppress
 from dataclasses import dataclass
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from convlet_service.core import access
 from convlet_service.core.service import Service
-from convlet_service.errors import Refusal
-from convlet_service.http.answers import UNEXPECTED, refuse
+from convlet_service.errors import UNEXPECTED, Refusal
+from convlet_service.http.answers import refuse
 from convlet_service.http.call import Call
-from convlet_service.logs import log, log_request
+from convlet_service.logs import log
 
 PROBES = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
 _COUNTED = frozenset({"/classify", "/classify/batch", "/embed", "/embed/batch", "/explain"})
@@ -29,6 +28,8 @@ class Accounting:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         call = scope["convlet.call"] = Call(scope, receive)
+        if (tracer := self.service.tracer) and _runs_a_model(scope):
+            call.trace = tracer.begin(lambda name: call.header(name.encode()))
         if call.method == "HEAD":  # uvicorn keeps the original, and so leaves the body out
             scope = {**scope, "method": "GET"}
 
@@ -76,23 +77,14 @@ class Accounting:
                         await call.receive()
 
     def _record(self, scope: Scope, call: Call) -> None:
-        seconds, method, path = call.elapsed(), call.method, scope["path"]
-        if method == "POST" and (path in _COUNTED or path.endswith("/infer")):
-            self.service.metrics.count_request(
-                call.model, call.status, seconds, call.stages, call.images
-            )
-        if self.service.settings.log_requests and path not in PROBES:
-            values = {
-                "request_id": call.id,
-                "client": (scope["client"] or [""])[0],
-                "method": method,
-                "path": path[:200],
-                "status": call.status,
-                "duration_ms": round(seconds * 1000, 3),
-                **({"model": call.model} if call.model else {}),
-                **(call.refusal.body() if call.refusal else {}),
-            }
-            log_request(values)
+        path, client = scope["path"], (scope["client"] or [""])[0]
+        if path not in PROBES:
+            self.service.record(call, call.status, client, call.method, path, _runs_a_model(scope))
+
+
+def _runs_a_model(scope: Scope) -> bool:
+    path = scope["path"]
+    return scope["method"] == "POST" and (path in _COUNTED or path.endswith("/infer"))
 
 
 def _marks(call: Call) -> list[tuple[bytes, bytes]]:
@@ -116,24 +108,11 @@ class RequireKey:
         # A browser sends a login that is in the address only once it is asked, for each file.
         for_page = scope["path"].startswith(("/page/", "/docs/"))
         browser = for_page or "text/html" in call.header(b"accept")
-        advice = _LOGIN_ADVICE if browser else "Send it as 'Authorization: Bearer <key>'."
-        response = refuse(
-            call, Refusal("unauthorized", f"The API key is missing or wrong. {advice}")
-        )
+        refusal = access.unauthorized(_LOGIN_ADVICE) if browser else access.unauthorized()
+        response = refuse(call, refusal)
         response.headers["www-authenticate"] = 'Basic realm="Convlet"' if browser else "Bearer"
         await response(scope, receive, send)
 
 
 def has_key(scope: Scope, key: str) -> bool:
-    offered = _offered(dict(scope["headers"]).get(b"authorization", b""))
-    return hmac.compare_digest(offered, key.encode(errors="surrogateescape"))
-
-
-def _offered(authorization: bytes) -> bytes:
-    scheme, _, token = authorization.partition(b" ")
-    if scheme.lower() == b"bearer":
-        return token.strip()
-    if scheme.lower() == b"basic":
-        with suppress(ValueError):
-            return base64.b64decode(token).partition(b":")[2]
-    return b""
+    return access.has_key(dict(scope["headers"]).get(b"authorization", b""), key)

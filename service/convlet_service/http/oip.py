@@ -1,32 +1,26 @@
-"""The Open Inference Protocol of KServe and Triton. A worker reads and writes the tensors."""
+"""The Open Inference Protocol of KServe and Triton, over HTTP."""
 
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, ValidationError
 from starlette.responses import Response
 
-from convlet.backends.interface import TensorInfo
-from convlet.system.version import convlet_version
-from convlet_service.core.service import Service
+from convlet_service.core import oip
+from convlet_service.core.oip import Object
+from convlet_service.core.service import Sent, Service
 from convlet_service.core.version import Version
 from convlet_service.errors import Refusal, quote
 from convlet_service.http.answers import answer
 from convlet_service.http.body import read_body
 from convlet_service.http.call import Call
 from convlet_service.http.schemas import RUN_ERRORS, errors
-from convlet_service.ipc.messages import Done, Infer, InferItem, Inferred, Respond, Split
-from convlet_service.ipc.tensors import datatype, dims
-from convlet_service.ipc.wire import Payload
+from convlet_service.ipc.messages import Infer
 
-Object = dict[str, Any]
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 _JSON_LENGTH = "inference-header-content-length"
-# Not "model_repository": it has the index, but models are loaded and unloaded by their folders.
-_EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration"]
 
 
 def _object(*required: str, **properties: Object) -> Object:
@@ -70,19 +64,12 @@ def routes(service: Service) -> APIRouter:
         return add
 
     def find(model: str, request: Request) -> Version:
-        entry = service.models.find(model)
-        Call.of(request.scope).model = entry.id
-        version = entry.serving()
-        current = version.prepared.version
-        # Many clients ask for "1", which is the usual name of an only version.
-        if (wanted := request.path_params.get("version", "1")) not in ("1", current):
-            sentence = f"{entry.id} has no version {quote(wanted)}. It serves {current}."
-            raise Refusal("unknown_model", sentence)
-        return version
+        wanted = request.path_params.get("version", "")
+        return oip.find(service, Call.of(request.scope), model, wanted)
 
     @router.get("")
     async def server_metadata() -> Object:
-        return {"name": "convlet", "version": convlet_version(), "extensions": _EXTENSIONS}
+        return oip.server_metadata()
 
     @router.get("/health/live")
     async def server_live() -> Object:
@@ -98,27 +85,11 @@ def routes(service: Service) -> APIRouter:
         """Every model or, for the body `{"ready": true}`, those that are ready."""
         body = bytearray()
         await read_body(service, Call.of(request.scope), body.extend)
-        only_ready = _wants_only_ready(body)
-        states = {"ready": "READY", "loading": "LOADING", "failed": "UNAVAILABLE"}
-        return [
-            {"name": entry.id, "state": states[entry.state], "reason": entry.error or ""}
-            | ({"version": entry.version.prepared.version} if entry.version else {})
-            for entry in service.models.entries
-            if entry.state == "ready" or not only_ready
-        ]
+        return oip.repository_index(service, _wants_only_ready(body))
 
     @for_model("GET", "")
     async def model_metadata(model: str, request: Request) -> Object:
-        prepared = find(model, request).prepared
-        inputs, outputs = (
-            [
-                {"name": info.name, "datatype": datatype(info), "shape": [-1, *dims(info)]}
-                for info in infos
-            ]
-            for infos in ([prepared.input], prepared.outputs)
-        )
-        names = {"name": model, "versions": [prepared.version], "platform": "convlet"}
-        return {**names, "inputs": inputs, "outputs": outputs}
+        return oip.model_metadata(find(model, request))
 
     @for_model("GET", "/ready")
     async def model_ready(model: str, request: Request) -> Object:
@@ -127,17 +98,7 @@ def routes(service: Service) -> APIRouter:
 
     @for_model("GET", "/config")
     async def model_config(model: str, request: Request) -> Object:
-        prepared = find(model, request).prepared
-        layout = prepared.recipe.require_preprocess().layout
-        form = f"FORMAT_{layout.upper() if len(prepared.input.shape) == 4 else 'NONE'}"
-        return {
-            "name": model,
-            "platform": "convlet",
-            "backend": "convlet",
-            "max_batch_size": service.settings.max_batch,
-            "input": [{**_configured(prepared.input), "format": form}],
-            "output": [_configured(info) for info in prepared.outputs],
-        }
+        return oip.model_config(service, find(model, request))
 
     @for_model("POST", "/infer", openapi_extra=_OPENAPI)
     async def infer(model: str, request: Request) -> Response:
@@ -148,14 +109,9 @@ def routes(service: Service) -> APIRouter:
         await read_body(service, call, body.extend)
         encoding = next(filter(call.accepts, ("gzip", "deflate")), "")
         task = Infer(_json_length(call, len(body)), encoding)
-        version = find(model, request)
-        with version.in_use():
-            done, response = await service.run(call, version, task, body)
-            if done.split:
-                del body
-                done, response = await _spread(
-                    service, call, version, done.split, response, encoding
-                )
+        bodies: list[Sent] = [body]
+        del body
+        done, response = await oip.infer(service, call, find(model, request), task, bodies)
         headers = {"content-encoding": encoding} if encoding else {}
         if done.json_length:
             headers[_JSON_LENGTH] = str(done.json_length)
@@ -163,36 +119,6 @@ def routes(service: Service) -> APIRouter:
         return answer(service, call, response, kind, headers)
 
     return router
-
-
-async def _spread(
-    service: Service, call: Call, version: Version, split: Split, payload: Payload, encoding: str
-) -> tuple[Inferred, Payload]:
-    """Runs the items of a batch on all workers. The protocol has one status for them all."""
-    if len(split.sizes) > service.settings.max_batch:
-        raise Refusal("internal_error", "A worker split a batch into too many items.")
-    service.budget.release(call)
-    service.budget.hold(call, len(payload))
-    ends = [0, *accumulate(split.sizes)]
-    tasks = [
-        (InferItem(split.encoded, split.outputs), payload[start:end])
-        for start, end in pairwise(ends)
-    ]
-    wish = payload[ends[-1] :]
-    payload.clear()
-
-    def keep(number: int, outcome: tuple[Done, Payload] | Refusal) -> Payload:
-        if isinstance(outcome, Refusal):
-            raise outcome
-        service.budget.hold(call, len(outcome[1]))
-        return outcome[1]
-
-    outputs = b"".join([*await service.run_each(call, version, tasks, keep), wish])
-    return await service.run(call, version, Respond(len(tasks), split.outputs, encoding), outputs)
-
-
-def _configured(info: TensorInfo) -> Object:
-    return {"name": info.name, "data_type": f"TYPE_{datatype(info)}", "dims": dims(info)}
 
 
 def _json_length(call: Call, size: int) -> int:

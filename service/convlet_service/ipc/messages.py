@@ -248,7 +248,7 @@ class Infer(Task[Inferred]):
 
     reply = Inferred
     json_length: int  # 0 for a raw binary request
-    encoding: str  # for the response: "gzip", "deflate" or ""
+    encoding: str  # "gzip", "deflate" or "" for the response, or "protobuf" for both ways
 
 
 @dataclass(frozen=True)

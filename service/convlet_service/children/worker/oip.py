@@ -1,6 +1,7 @@
 """The Open Inference Protocol's infer call.
 
-It is parsed here and not in the front, which a few megabytes of JSON numbers would stall.
+It is parsed here and not in the front, which a few megabytes of JSON numbers would stall. gRPC's
+messages take the JSON's form on their way in and out, and protobuf is imported only for them.
 """
 
 import base64
@@ -47,7 +48,11 @@ class _Wanted(NamedTuple):
 def infer(work: Execution, task: Infer, body: bytes) -> tuple[Inferred, bytes]:
     """Answers a request for one item. A batch goes back in pieces, for all workers to share."""
     prepared = work.runner.prepared
-    if body and not task.json_length:
+    if task.encoding == "protobuf":
+        from convlet_service.children.worker.protobuf import read_request
+
+        request, tail = read_request(work, body)
+    elif body and not task.json_length:
         request, tail = _raw_request(work, body)
     else:
         request, tail = _parse(work, body, task.json_length), memoryview(body)[task.json_length :]
@@ -98,6 +103,10 @@ def _response(
         response["id"] = id
     outputs = [_output(work.runner, *pair) for pair in zip(batches, wanted, strict=True)]
     response["outputs"] = [tensor for tensor, _ in outputs]
+    if encoding == "protobuf":
+        from convlet_service.children.worker.protobuf import write_response
+
+        return Inferred(*work.times(), 0), write_response(response, [data for _, data in outputs])
     head = json.dumps(response, separators=(",", ":")).encode()
     whole = b"".join([head, *(packed for _, packed in outputs)])
     if encoding:

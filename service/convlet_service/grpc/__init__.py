@@ -1,0 +1,1 @@
+"""The Open Inference Protocol over gRPC: a converter in front of `core/`."""

@@ -1,0 +1,33 @@
+"""Turns tracing on if OpenTelemetry's standard variables ask for it."""
+
+import os
+
+from convlet_service.logs import log
+from convlet_service.tracing.record import Tracer
+
+
+def _variable(*names: str) -> str:
+    return next(filter(None, (os.environ.get(f"OTEL_{name}", "").strip() for name in names)), "")
+
+
+def tracer_if_wanted() -> Tracer | None:
+    """Whatever stands in the way gives one warning: a cluster may set these for every pod."""
+    exporters = _variable("TRACES_EXPORTER").lower().replace(" ", "")
+    endpoint = _variable("EXPORTER_OTLP_TRACES_ENDPOINT", "EXPORTER_OTLP_ENDPOINT")
+    protocol = _variable("EXPORTER_OTLP_TRACES_PROTOCOL", "EXPORTER_OTLP_PROTOCOL")
+    off = _variable("SDK_DISABLED").lower() == "true" or exporters == "none"
+    if off or not (endpoint or exporters):
+        return None
+    if "otlp" not in (exporters or "otlp").split(",") or protocol not in ("", "http/protobuf"):
+        cause = "Convlet sends only OTLP over http/protobuf, whose usual port is 4318"
+    else:
+        try:
+            from convlet_service.tracing.exporting import OtlpTracer
+
+            return OtlpTracer()
+        except ImportError:
+            cause = "its extra is not installed. In Convlet's folder, run: pip install '.[tracing]'"
+        except ValueError as error:
+            cause = f"an OTEL_* variable is wrong: {str(error).rstrip('.')}"
+    log.warning("Tracing is off, because %s.", cause)
+    return None
