@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 from statistics import median
+from typing import Any
 
 import uvloop
 from PIL import Image
@@ -175,7 +176,11 @@ def main() -> None:
         with Server("--model", resnet, workers=2) as server:
             uvloop.run(overload(server, photo, max(2, 8 * scale)))
         print("With the budgets of a 1 GiB machine (not a real cap) and 3 s for an upload:")
-        budgets = {"decode_memory": GIB * 2 // 5, "queue_bytes": GIB // 8, "upload_timeout": 3}
+        budgets: dict[str, Any] = {
+            "decode_memory": GIB * 2 // 5,
+            "queue_bytes": GIB // 8,
+            "upload_timeout": 3,
+        }
         with Server("--model", resnet, workers=2, wait=True, **budgets) as server:
             uvloop.run(little_memory(server, photo))
 

@@ -167,8 +167,10 @@ class Model:
         if batch.shape == self.input_shape:
             return self._run_one(runner, batch)
         result = np.empty((len(batch), *info.shape), info.dtype)
-        for row, image in enumerate(batch):
-            result[row] = self._run_one(runner, image[None])
+        for first in range(0, len(batch), runner.group):
+            xs = np.asarray(batch[first : first + runner.group, None], self.input_dtype, order="C")
+            for row, each in enumerate(runner.run_many(list(xs), self._threads), first):
+                result[row] = each.outputs[0]
         return result[:, 0] if info.shape[:1] == (1,) else result
 
     def _run_one(self, runner: Runner, x: Array) -> Array:

@@ -1,5 +1,6 @@
 """The one way from a photo to outputs, layer times, predictions, features and heat maps."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
@@ -47,6 +48,17 @@ class Runner:
     def run(self, x: Array, threads: int = 1, keep: Keep = "outputs") -> Result:
         """Runs one image, of the shape and type of `prepared.input`."""
         return self._program.run(x, threads, outputs=self._kept[keep])
+
+    @property
+    def group(self) -> int:
+        """How many images gain from running together, because they share the reading of weights."""
+        return self._program.group
+
+    def run_many(
+        self, xs: Sequence[Array], threads: int = 1, keep: Keep = "outputs"
+    ) -> list[Result]:
+        """What `run` gives for each, bit for bit."""
+        return self._program.run_many(xs, threads, outputs=self._kept[keep])
 
     def features(self, result: Result) -> Array:
         """One vector of floats, from a run that kept them."""

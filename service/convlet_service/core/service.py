@@ -85,7 +85,7 @@ class Service:
                 else:
                     kept[number] = keep(number, outcome)
 
-        lanes = [asyncio.create_task(lane()) for _ in tasks[: self.pool.width]]
+        lanes = [asyncio.create_task(lane()) for _ in tasks[: self.pool.width(version)]]
         try:
             with version.in_use():
                 await asyncio.gather(*lanes)

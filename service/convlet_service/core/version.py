@@ -23,6 +23,7 @@ class Version:
         # The first worker owns the GPU, so that weights are uploaded and shaders compiled once.
         self.slot = 0 if prepared.device == "gpu" else None
         self.adapter: str | None = None
+        self.group = 1  # images that gain from running together, once a worker has said
         self.damage: str | None = None  # why a worker could not load the plan
         labels = (
             {

@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Scope
 
-from convlet_service.core.service import Service
+from convlet_service.core.service import Sent, Service
 from convlet_service.errors import Refusal
 from convlet_service.http.answers import answer
 from convlet_service.http.parameters import ClassifyParameters, EmbedParameters, openapi
@@ -22,11 +22,13 @@ from convlet_service.http.schemas import (
 )
 from convlet_service.http.upload import Upload, read_upload
 from convlet_service.ipc.messages import (
+    Classified,
     Classify,
     ClassifyEach,
     EachClassified,
     Failed,
     Finding,
+    Task,
     Wanted,
 )
 from convlet_service.ipc.wire import Payload
@@ -98,24 +100,27 @@ async def _answer_each(service: Service, upload: Upload[Any]) -> Response:
     reading, crops = upload.reading, upload.reading.crops
     upload.call.images = max(len(upload.images), len(crops))
     wanted = _wanted(upload, upload.call.images)
-    starts = range(0, len(crops), _REGIONS_PER_JOB)
-    groups = [crops[start : start + _REGIONS_PER_JOB] for start in starts] or [()]
-    tasks = [
-        (ClassifyEach(wanted, reading._replace(crops=group)), image)
-        for image in upload.images
-        for group in groups
-    ]
+    tasks: list[tuple[Task[Any], Sent]]
+    if len(crops) > 1:
+        parts = [crops[at : at + _REGIONS_PER_JOB] for at in range(0, len(crops), _REGIONS_PER_JOB)]
+        [photo] = upload.images
+        tasks = [(ClassifyEach(wanted, reading._replace(crops=part)), photo) for part in parts]
+        counts = list(map(len, parts))
+    else:
+        tasks = [(Classify(wanted, reading), image) for image in upload.images]
+        counts = [1] * len(tasks)
 
-    def keep(number: int, outcome: tuple[EachClassified, Payload] | Refusal) -> bytes:
+    def keep(number: int, outcome: tuple[Classified | EachClassified, Payload] | Refusal) -> bytes:
         """As JSON, which is a fraction of the results' size as objects, and can be counted."""
-        count = max(1, len(tasks[number][0].reading.crops))
         if isinstance(outcome, Refusal):
-            text = to_json([outcome.body()] * count)
-        elif len(outcome[0].results) != count:
-            raise Refusal("internal_error", "A worker gave the wrong number of results.")
+            results: list[Any] = [outcome.body()] * counts[number]
         else:
-            text = to_json([*_results(service, upload, wanted, outcome[0].results, outcome[1])])
-        service.budget.hold(upload.call, len(text))
+            done, vectors = outcome
+            found = [done.finding] if isinstance(done, Classified) else done.results
+            results = list(_results(service, upload, wanted, found, vectors))
+        if len(results) != counts[number]:
+            raise Refusal("internal_error", "A worker gave the wrong number of results.")
+        service.budget.hold(upload.call, len(text := to_json(results)))
         return text[1:-1]
 
     results = await service.run_each(upload.call, upload.version, tasks, keep)

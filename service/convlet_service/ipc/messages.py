@@ -91,6 +91,7 @@ class Load:
 @dataclass(frozen=True)
 class Loaded:
     adapter: str | None  # the GPU, if the model uses one
+    group: int  # how many images gain from running together
 
 
 @dataclass(frozen=True)
@@ -195,7 +196,7 @@ class EachClassified(Done):
 
 @dataclass(frozen=True)
 class ClassifyEach(Task[EachClassified]):
-    """Each of the reading's crops, or else the whole image."""
+    """Each of the reading's crops."""
 
     reply = EachClassified
     wanted: Wanted
@@ -268,6 +269,23 @@ class Respond(Task[Inferred]):
     items: int
     outputs: list[int]
     encoding: str
+
+
+@dataclass(frozen=True)
+class EachDone(Done):
+    """The payload is each member's own, in a row. None stands for one that must run alone."""
+
+    members: list[Classified | Done | None]
+    sizes: list[int]
+
+
+@dataclass(frozen=True)
+class Together(Task[EachDone]):
+    """Tasks of one image each, which were waiting at once. The payload is theirs, in a row."""
+
+    reply = EachDone
+    members: list[Classify | InferItem]
+    sizes: list[int]
 
 
 class Order(NamedTuple):

@@ -54,7 +54,7 @@ class Worker:
             runner = self._runners[load.key] = Runner(reopen(load.prepared, plan))
         finally:
             os.close(plan)
-        return Frame(Loaded(runner.adapter))
+        return Frame(Loaded(runner.adapter, runner.group))
 
     def _execute(self, order: Order, payload: bytes) -> Frame:
         if isinstance(order.task, Unload):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+import numpy as np
+
 from convlet import image
 from convlet.backends.interface import Result
 from convlet.graph.tensor import Array
@@ -95,8 +97,9 @@ class Execution:
     def run(self, x: Array, keep: Keep = "outputs") -> Result:
         with self._cores.up_to(self._order.threads) as threads:
             self._lap("decode")
-            result = self._infer(x, threads, keep)
+            result = self.runner.run(x, threads, keep)
             self._lap("inference")
+        self._count_layers(result)
         return result
 
     def heat(self, result: Result) -> Array:
@@ -104,40 +107,59 @@ class Execution:
         self._lap("inference")
         return heat
 
-    def run_regions(self, photo: Photo, keep: Keep) -> Iterator[Run | image.BadRegion]:
-        """The run of each crop, from one decoding. Idle cores each take a region."""
-        decoded, info = self.decode(photo), self.runner.prepared.input
-        count = max(1, len(photo.preprocess.crops))
+    def another(self) -> "Execution":
+        """For one of several tasks that run together, with its own times and memory."""
+        return Execution(self.runner, self._order, self.limits, self._cores, self._on_next)
 
-        def one(region: int, threads: int) -> tuple[Run | image.BadRegion, float, float]:
+    def run_together(self, inputs: dict["Execution", Array], keep: Keep) -> list[Result]:
+        """Each counts its own layers' times, and an equal share of the whole."""
+        with self._cores.up_to(self._order.threads) as threads:
             start = time.perf_counter()
-            try:
-                x = image.to_tensor(decoded, photo.preprocess, info, region)
-            except image.BadRegion as error:
-                return error, 0, 0
-            resized = time.perf_counter()
-            run = Run(x, self._infer(x, threads, keep))
-            return run, resized - start, time.perf_counter() - resized
+            results = self.runner.run_many(list(inputs.values()), threads, keep)
+            seconds = time.perf_counter() - start
+        for work, result in zip(inputs, results, strict=True):
+            work._seconds["inference"] += seconds / len(inputs)
+            work._count_layers(result)
+        return results
 
-        done = 0
-        while done < count:
-            if done:
+    def run_regions(self, photo: Photo, keep: Keep) -> Iterator[Run | image.BadRegion]:
+        """The run of each crop, from one decoding. Idle cores each take a group of regions."""
+        decoded, info = self.decode(photo), self.runner.prepared.input
+        left = range(len(photo.preprocess.crops))
+
+        def resized(region: int) -> Array | image.BadRegion:
+            try:
+                return image.to_tensor(decoded, photo.preprocess, info, region)
+            except image.BadRegion as error:
+                return error
+
+        def group(regions: range, threads: int) -> tuple[list[Run | image.BadRegion], float, float]:
+            start, xs = time.perf_counter(), list(map(resized, regions))
+            middle, good = time.perf_counter(), [x for x in xs if isinstance(x, np.ndarray)]
+            results = iter(self.runner.run_many(good, threads, keep))
+            runs = [Run(x, next(results)) if isinstance(x, np.ndarray) else x for x in xs]
+            return runs, middle - start, time.perf_counter() - middle
+
+        while left:
+            if left.start:
                 self._next_image()
             with self._cores.up_to(self._order.threads) as cores:
-                first, *others = range(done, min(done + cores, count))
-                beside = [_THREADS.submit(one, region, 1) for region in others]
-                results = [one(first, 1 if others else cores), *(each.result() for each in beside)]
-            done += len(results)
-            for run, resizing, running in results:
+                size = min(self.runner.group, -(-len(left) // cores))
+                now, left = left[: size * cores], left[size * cores :]
+                first, *others = (now[at : at + size] for at in range(0, len(now), size))
+                beside = [_THREADS.submit(group, regions, 1) for regions in others]
+                groups = [group(first, 1 if others else cores), *(each.result() for each in beside)]
+            for runs, resizing, running in groups:
                 self._seconds["preprocess"] += resizing
                 self._seconds["inference"] += running
-                yield run
+                for run in runs:
+                    if isinstance(run, Run):
+                        self._count_layers(run.result)
+                    yield run
 
-    def _infer(self, x: Array, threads: int, keep: Keep) -> Result:
-        result = self.runner.run(x, threads, keep)
+    def _count_layers(self, result: Result) -> None:
         if result.layer_seconds.size:
             self.layer_seconds.append(result.layer_seconds.tobytes())
-        return result
 
     def _next_image(self) -> None:
         """Starts the worker's time limit anew."""

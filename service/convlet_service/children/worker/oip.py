@@ -22,7 +22,7 @@ from convlet.image import format_of
 from convlet.runner import Runner
 from convlet_service.children.worker.execution import Execution
 from convlet_service.errors import Refusal, quote
-from convlet_service.ipc.messages import Done, Infer, InferItem, Inferred, Respond, Split
+from convlet_service.ipc.messages import Infer, Inferred, Respond, Split
 from convlet_service.ipc.tensors import datatype, dims
 
 T = TypeVar("T")
@@ -63,15 +63,19 @@ def infer(work: Execution, task: Infer, body: bytes) -> tuple[Inferred, bytes]:
     work.reserve(len(items) * _answer_memory(prepared.outputs, wanted))
     chosen = [each.output for each in wanted]
     if len(items) == 1:
-        batches = [output[None] for output in _run(work, items[0], encoded, chosen)]
-        return _response(work, batches, id, wanted, task.encoding)
+        outputs = work.run(item_input(work, encoded, items[0])).outputs
+        return _response(
+            work, [outputs[index][None] for index in chosen], id, wanted, task.encoding
+        )
     split = Split(list(map(len, items)), encoded, chosen)
     return Inferred(*work.times(), 0, split), b"".join([*items, json.dumps([id, wanted]).encode()])
 
 
-def infer_item(work: Execution, task: InferItem, item: bytes) -> tuple[Done, bytes]:
-    outputs = _run(work, item, task.encoded, task.outputs)
-    return Done(*work.times()), b"".join(output.tobytes() for output in outputs)
+def item_input(work: Execution, encoded: bool, item: bytes) -> Array:
+    if encoded:
+        return work.read(work.admit(item))
+    info = work.runner.prepared.input
+    return np.frombuffer(item, info.dtype).reshape(info.shape)
 
 
 def respond(work: Execution, task: Respond, payload: bytes) -> tuple[Inferred, bytes]:
@@ -82,16 +86,6 @@ def respond(work: Execution, task: Respond, payload: bytes) -> tuple[Inferred, b
     wanted = [_Wanted(*each) for each in fields]
     work.reserve(task.items * _answer_memory(infos, wanted))
     return _response(work, [items[str(i)] for i in task.outputs], id, wanted, task.encoding)
-
-
-def _run(work: Execution, item: bytes, encoded: bool, chosen: list[int]) -> list[Array]:
-    info = work.runner.prepared.input
-    if encoded:
-        x = work.read(work.admit(item))
-    else:
-        x = np.frombuffer(item, info.dtype).reshape(info.shape)
-    outputs = work.run(x).outputs
-    return [outputs[index] for index in chosen]
 
 
 def _response(

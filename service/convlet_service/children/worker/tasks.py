@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from convlet import image
+from convlet.errors import ConvletError
+from convlet.graph.tensor import Array
 from convlet.runner import Keep
 from convlet.scores import embedding
 from convlet_service.children.worker import oip
-from convlet_service.children.worker.execution import Execution, Run
+from convlet_service.children.worker.execution import Execution, OutOfAllowance, Run
 from convlet_service.children.worker.failures import failed
 from convlet_service.ipc.messages import (
     Classified,
@@ -21,12 +25,14 @@ from convlet_service.ipc.messages import (
     Drawn,
     DrawWhole,
     EachClassified,
+    EachDone,
     Failed,
     Finding,
     Infer,
     InferItem,
     Prediction,
     Respond,
+    Together,
     Wanted,
     Warm,
 )
@@ -35,14 +41,45 @@ _WHOLE_SIDE = 768  # pixels
 _DRAWING_BYTES = 100  # for each pixel, since it is done in float64
 
 
-def classify(work: Execution, task: Classify, payload: bytes) -> tuple[Done, bytes]:
-    x = work.read(work.admit(payload, task.reading))
-    finding, vector = _finding(work, task.wanted, Run(x, work.run(x, _keep(task.wanted))))
+def one_image(work: Execution, task: Classify | InferItem, payload: bytes) -> tuple[Done, bytes]:
+    x = _input(work, task, payload)
+    return _reply(work, task, Run(x, work.run(x, _keep(task))))
+
+
+def together(work: Execution, task: Together, payload: bytes) -> tuple[Done, bytes]:
+    """`one_image` for each. A member that fails gets its error when the front sends it alone."""
+    inputs: dict[Execution, Array] = {}
+    places: list[int] = []
+    for place, (start, end) in enumerate(pairwise([0, *accumulate(task.sizes)])):
+        with suppress(ConvletError, OutOfAllowance):
+            own = work.another()
+            inputs[own] = _input(own, task.members[place], payload[start:end])
+            places.append(place)
+    keep: Keep = "features" if "features" in map(_keep, task.members) else "outputs"
+    replies: list[Done | None] = [None] * len(task.members)
+    payloads = [b""] * len(task.members)
+    for place, own, result in zip(places, inputs, work.run_together(inputs, keep), strict=True):
+        with suppress(ConvletError):
+            replies[place], answer = _reply(own, task.members[place], Run(inputs[own], result))
+            payloads[place] = b"".join([answer, *own.layer_seconds])
+    return EachDone(*work.times(), replies, list(map(len, payloads))), b"".join(payloads)
+
+
+def _input(work: Execution, task: Classify | InferItem, payload: bytes) -> Array:
+    if isinstance(task, InferItem):
+        return oip.item_input(work, task.encoded, payload)
+    return work.read(work.admit(payload, task.reading))
+
+
+def _reply(work: Execution, task: Classify | InferItem, run: Run) -> tuple[Done, bytes]:
+    if isinstance(task, InferItem):
+        return Done(*work.times()), b"".join(run.result.outputs[i].tobytes() for i in task.outputs)
+    finding, vector = _finding(work, task.wanted, run)
     return Classified(*work.times(), finding), vector
 
 
 def classify_each(work: Execution, task: ClassifyEach, payload: bytes) -> tuple[Done, bytes]:
-    runs = work.run_regions(work.admit(payload, task.reading), _keep(task.wanted))
+    runs = work.run_regions(work.admit(payload, task.reading), _keep(task))
     found: list[tuple[Finding | Failed, bytes]] = [
         _finding(work, task.wanted, run) if isinstance(run, Run) else (failed(run), b"")
         for run in runs
@@ -51,8 +88,8 @@ def classify_each(work: Execution, task: ClassifyEach, payload: bytes) -> tuple[
     return EachClassified(*work.times(), list(results)), b"".join(vectors)
 
 
-def _keep(wanted: Wanted) -> Keep:
-    return "features" if wanted.embedding else "outputs"
+def _keep(task: Classify | ClassifyEach | InferItem) -> Keep:
+    return "outputs" if isinstance(task, InferItem) or not task.wanted.embedding else "features"
 
 
 def _finding(work: Execution, wanted: Wanted, run: Run) -> tuple[Finding, bytes]:
@@ -104,12 +141,13 @@ def warm(work: Execution, task: Warm, payload: bytes) -> tuple[Done, bytes]:
 
 
 TASKS: dict[type, Callable[[Execution, Any, bytes], tuple[Done, bytes]]] = {
-    Classify: classify,
+    Classify: one_image,
     ClassifyEach: classify_each,
     Draw: draw,
     DrawWhole: draw_whole,
     Infer: oip.infer,
-    InferItem: oip.infer_item,
+    InferItem: one_image,
     Respond: oip.respond,
+    Together: together,
     Warm: warm,
 }

@@ -5,7 +5,7 @@ import itertools
 import math
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,8 @@ class Job:
     made: int = field(default_factory=itertools.count().__next__)  # the order of arrival
     borrows: int = 0  # of the budget's shared part
     lost_workers: int = 0
+    requests: int = 1  # more in a job that `grouping.py` has made of several
+    alone: bool = False  # it has failed in such a group
     waited: float = 0.0
     queued_at: float = 0.0
     reply: asyncio.Future[tuple[Done, Payload] | Refusal] = field(default_factory=asyncio.Future)
@@ -52,7 +54,13 @@ class Queue:
         self._jobs: deque[Job] = deque()
 
     def __len__(self) -> int:
-        return len(self._jobs)
+        return sum(job.requests for job in list(self._jobs))  # a scrape's thread asks too
+
+    def __bool__(self) -> bool:
+        return bool(self._jobs)
+
+    def __iter__(self) -> Iterator[Job]:
+        return iter(self._jobs)
 
     def add(self, job: Job, first: bool = False) -> None:
         job.queued_at = time.monotonic()

@@ -8,6 +8,7 @@ from convlet.errors import ConvletError
 from convlet.system.cores import choose_cores
 from convlet.system.memory import usable_memory
 from convlet_service import system
+from convlet_service.core.pool.grouping import group_first
 from convlet_service.core.pool.queue import Job, Queue
 from convlet_service.core.pool.worker import Outcome, Worker
 from convlet_service.core.version import Version
@@ -46,7 +47,8 @@ class Pool:
 
     @property
     def waiting(self) -> int:
-        return len(self.queue) + sum(1 for w in list(self._workers.values()) if w.next_job)
+        sent_ahead = [worker.next_job for worker in list(self._workers.values())]
+        return len(self.queue) + sum(job.requests for job in sent_ahead if job)
 
     def pids(self) -> list[int]:
         return [worker.child.pid for worker in list(self._workers.values())]
@@ -54,10 +56,10 @@ class Pool:
     def supervisors(self) -> list[asyncio.Task[None]]:
         return [asyncio.create_task(self._supervise(slot)) for slot in range(self.size)]
 
-    @property
-    def width(self) -> int:
-        """How many jobs of one batch may run or wait: one for each worker, and its next."""
-        return self.size + min(self.size, self._settings.queue_length // 4)
+    def width(self, version: Version) -> int:
+        """How many jobs of one batch may run or wait: a group for each worker, and its next."""
+        waiting = self.size * (2 * version.group - 1)
+        return self.size + min(waiting, self._settings.queue_length // 4)
 
     def check_room(self) -> None:
         if self.waiting + self.busy >= self._settings.queue_length + self.size:
@@ -71,12 +73,7 @@ class Pool:
         try:
             outcome = await job.reply
         finally:
-            job.payload = b""
-            self.queue.discard(job)
-            for worker in self._workers.values():
-                if worker.next_job is job:
-                    worker.take_back()
-            self._dispatch()
+            self._forget(job)
         if isinstance(outcome, Refusal):
             raise Refusal(outcome.code, outcome.sentence)  # a new one leaves no cycle with the job
         return outcome
@@ -99,20 +96,33 @@ class Pool:
         self._retiring.add(task := asyncio.create_task(unload()))
         task.add_done_callback(self._retiring.discard)
 
+    def _forget(self, job: Job) -> None:
+        """For one that has ended, wherever it may still wait."""
+        job.payload = b""
+        self.queue.discard(job)
+        for worker in self._workers.values():
+            if worker.next_job is job:
+                worker.take_back()
+        self._dispatch()
+
     def _dispatch(self) -> None:
         """Gives idle workers a job, and then busy ones their next."""
         if self._idle:
             for worker in self._workers.values():
                 if self._take_back(worker):
                     break
-        while self._idle and self.queue and (taken := self.queue.take(list(self._idle))):
+        while self._idle and self.queue:
+            group_first(self.queue, self.size, self._forget)
+            if not (taken := self.queue.take(list(self._idle))):
+                break
             job, slot = taken
             self.busy += 1
             self._idle.pop(slot).set_result(job)
-        for worker in self._workers.values():
+        for worker in (worker for worker in self._workers.values() if worker.takes_next):
+            group_first(self.queue, self.size, self._forget)
             if not (ahead := self.queue.first_plain()):
                 return
-            suits = worker.takes_next and ahead.slot in (None, worker.slot)
+            suits = ahead.slot in (None, worker.slot)
             if suits and worker.send_ahead(ahead, self._threads(), self.queue.allowance):
                 self.queue.discard(ahead)
 

@@ -9,6 +9,7 @@ from convlet_service.core.version import Version
 from convlet_service.errors import Refusal
 from convlet_service.ipc.child import Child, ChildLost
 from convlet_service.ipc.messages import (
+    ClassifyEach,
     Done,
     Failed,
     Load,
@@ -25,6 +26,7 @@ from convlet_service.ipc.tickets import Tickets
 from convlet_service.ipc.wire import Frame, Payload
 
 Outcome = tuple[Done, Payload] | NeedsMemory | Refusal
+_LARGEST_GROUP = 16
 _START_SECONDS = 120  # a board's first start, from a slow card and without bytecode
 
 
@@ -60,8 +62,9 @@ class Worker:
             stamp, self._last_sent = version.plan_stamp(), job.made
             self.child.send(Frame(Load(version.key, version.prepared), descriptors=[version.plan]))
             match (await self._receive(Loaded, PlanDamaged, Failed))[0]:
-                case Loaded(adapter):
+                case Loaded(adapter, group):
                     self._loaded[version.key], version.adapter = stamp, adapter
+                    version.group = min(max(group, 1), _LARGEST_GROUP)
                 case PlanDamaged(sentence):
                     version.damage = sentence
                 case Failed(code, sentence):
@@ -94,8 +97,10 @@ class Worker:
         return job
 
     async def outcome(self, job: Job) -> Outcome:
+        images = job.version.group if isinstance(job.task, ClassifyEach) else job.requests
         for _ in range(self._start.max_batch):
-            message, payload = await self._receive(job.task.reply, NextImage, NeedsMemory, Failed)
+            expected = job.task.reply, NextImage, NeedsMemory, Failed
+            message, payload = await self._receive(*expected, images=images)
             match message:
                 case Done():
                     return message, payload
@@ -105,6 +110,6 @@ class Worker:
                     return Refusal(code, sentence)
         raise ChildLost("went on past the end of its batch")
 
-    async def _receive(self, *expected: type) -> tuple[Any, Payload]:
-        async with asyncio.timeout(self._timeout):
+    async def _receive(self, *expected: type, images: int = 1) -> tuple[Any, Payload]:
+        async with asyncio.timeout(self._timeout * images):
             return await self.child.receive(*expected)
