@@ -13,6 +13,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as s
 
 from tests.data import ROOT
+from tests.formats import keras_files
 from tests.formats.peers import noise
 from tests.formats.small import TFLiteModel, caffe_model, ncnn_model
 
@@ -115,6 +116,15 @@ def small_ncnn(folder):
 def test_small_model(make, target, tmp_path):
     files = make(tmp_path)
     check(ROUNDS, files[target], *files)
+
+
+@pytest.mark.parametrize(
+    ("write", "share"), [(keras_files.h5, 5), (keras_files.archive, 10), (keras_files.tfjs, 1)]
+)
+def test_small_keras_model(write, share, tmp_path):
+    """Reading HDF5 starts a process, so it gets a share of the rounds."""
+    path = write(tmp_path, keras_files.functional(keras_files.SMALL), keras_files.WEIGHTS)
+    check(ROUNDS // share, path, path)
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ KEYS = {"author": "Ultralytics", "task": "classify", "imgsz": [6, 8]}
 KEYS["names"] = dict(reversed(list(enumerate(NAMES))))
 ULTRALYTICS = Metadata(
     NAMES, (0,), (255,), "fill", "bilinear", "rgb", (6, 8), "classify", "Ultralytics' metadata"
-)
+).revised(resize="stretch")
 
 
 def onnx_file(folder, keys, body="y = GlobalAveragePool(x)", shape="n, 3, h, w"):
@@ -59,6 +59,11 @@ def test_ultralytics(export, tmp_path):
 
 
 @EXPORTS
+def test_ultralytics_crops_only_for_a_square(export, tmp_path):
+    assert formats.read(export(tmp_path, KEYS | {"imgsz": [6, 6]})).metadata.resize == "fill"
+
+
+@EXPORTS
 def test_a_detector_says_so(export, tmp_path):
     assert formats.read(export(tmp_path, KEYS | {"task": "detect"})).metadata.task == "detect"
 
@@ -67,7 +72,9 @@ def test_a_detector_says_so(export, tmp_path):
 @pytest.mark.parametrize("names", ["{0: ", {0: "ant", 2: "fly"}, {0: "ant", 1: [[]]}, None])
 def test_names_that_make_no_sense_count_as_absent(export, names, tmp_path):
     graph = formats.read(export(tmp_path, KEYS | {"names": names}))
-    assert graph.metadata == replace(ULTRALYTICS, labels=None)
+    assert replace(graph.metadata, format_1=None) == replace(
+        ULTRALYTICS, labels=None, format_1=None
+    )
 
 
 def test_names_alone_imply_no_preprocessing(tmp_path):

@@ -169,7 +169,14 @@ def test_weights_that_do_not_fit(layer, message, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "layers", [["InnerProduct 0=7 2=5040"], ["Reshape 0=90 1=8"], ["Pooling 1=9 5=1"]]
+    "layers",
+    [
+        ["InnerProduct 0=7 2=5040"],
+        ["Reshape 0=90 1=8"],
+        ["Pooling 1=9 5=1"],
+        ["Convolution 0=1 1=7 6=392"],
+        ["MemoryData > m : 0=10 1=9 2=8", "BinaryOp in m > y : 0=0"],
+    ],
 )
 def test_a_stale_size_is_named(layers, tmp_path):
     param, _, _ = ncnn_model(tmp_path, layers)

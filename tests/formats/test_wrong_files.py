@@ -26,6 +26,13 @@ def archive(*names):
     return content.getvalue()
 
 
+def pickled(*modules):
+    """As torch.save writes an object that is made of classes from those modules."""
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as file:
+        file.writestr("best/data.pkl", "".join(f"c{module}\nSome\n" for module in modules))
+    return content.getvalue()
+
+
 def image():
     Image.new("RGB", (4, 4)).save(content := io.BytesIO(), "JPEG")
     return content.getvalue()
@@ -36,8 +43,15 @@ MISTAKES = {
     "html": (b"\n\n<!DOCTYPE html>\n<html><title>404</title>", "HTML page"),
     "pytorch": (archive("model/data.pkl", "model/data/0"), "PyTorch checkpoint.*onnx.export"),
     "old pytorch": (pickle.dumps(0x1950A86A20F9469CFC6C, 2), "PyTorch checkpoint.*onnx.export"),
-    "keras": (archive("config.json", "model.weights.h5"), "Keras file.*TFLiteConverter"),
-    "hdf5": (b"\x89HDF\r\n\x1a\n" + bytes(99), "Keras file.*TFLiteConverter"),
+    "ultralytics": (
+        pickled("ultralytics.nn.tasks", "torch.nn.modules.conv"),
+        "yolo export model=a",
+    ),
+    "yolov5": (pickled("models.yolo", "torch.nn.modules.conv"), "export.py --weights a"),
+    "fastai": (pickled("fastai.learner", "torch.nn.modules.conv"), "load_learner"),
+    "torchscript": (pickled("__torch__.torchvision.models.resnet"), "TorchScript"),
+    "whole model": (pickled("torch.nn.modules.conv"), "never opens.*model.state_dict"),
+    "openvino": (b'<?xml version="1.0"?>\n<net name="model" version="11">', "OpenVINO"),
     "safetensors": (save({"w": np.zeros(3)}), "safetensors"),
     "zip": (archive("model.tflite", "labels.txt"), "Unpack"),
     "gzip": (gzip.compress(b"model"), "Unpack"),

@@ -14,7 +14,10 @@ from convlet.formats.limits import check_limits
 from convlet.graph import Graph
 
 # What parsers, and arithmetic on the numbers they give, raise on a damaged file.
-_DAMAGE = (ArithmeticError, LookupError, RecursionError, TypeError, ValueError, struct.error)
+_DAMAGE = (
+    *(ArithmeticError, AttributeError, LookupError, RecursionError),
+    *(StopIteration, TypeError, ValueError, struct.error),
+)
 
 
 def read(path: Path, weights: Path | None = None, size: tuple[int, int] | None = None) -> Graph:
@@ -32,16 +35,20 @@ def companions(path: Path, weights: Path | None = None) -> list[Path]:
     kind = identify(path)
     if second := weights_file(path, kind, weights):
         return [second, *filter(None, [metadata_file(path, kind)])]
-    if kind != "ONNX":
-        return []
-    from convlet.formats import onnx
-
     with _blame(path, kind):
-        return onnx.companions(path)
+        if kind == "ONNX":
+            from convlet.formats import onnx
+
+            return onnx.companions(path)
+        if kind == "TensorFlow.js":
+            from convlet.formats.keras.containers import tfjs_companions
+
+            return tfjs_companions(path)
+    return []
 
 
 def _import(kind: Format, path: Path, weights: Path | None, size: tuple[int, int] | None) -> Graph:
-    importer = import_module(f"{__name__}.{kind.lower()}")
+    importer = import_module(f"{__name__}.{'keras' if kind == 'TensorFlow.js' else kind.lower()}")
     two_files = kind in ("Caffe", "ncnn")
     graph: Graph = importer.read(path, weights, size) if two_files else importer.read(path, size)
     return graph

@@ -92,6 +92,12 @@ def relu(graph: Builder, x: Value, slope: float = 0.0) -> Value:
     return graph.unary(x, "leaky_relu", slope) if slope else graph.clamp(x, 0)
 
 
+def log_softmax(graph: Builder, x: Value) -> Value:
+    x = graph.binary("sub", x, graph.reduce(x, "max", [-1]))
+    total = graph.reduce(graph.unary(x, "exp"), "sum", [-1])
+    return graph.binary("sub", x, graph.unary(total, "log"))
+
+
 def resample(graph: Builder, x: Value, axis: int, positions: Array) -> Value:
     """Reads `x` at positions along one axis, linearly between elements and flat past the ends."""
     positions = np.clip(positions, 0, x.shape[axis] - 1)

@@ -6,30 +6,30 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from convlet.errors import ConvletError
+from convlet.formats import pytorch_files
 
-Format: TypeAlias = Literal["ONNX", "TFLite", "Caffe", "ncnn"]
+Format: TypeAlias = Literal["ONNX", "TFLite", "Keras", "TensorFlow.js", "Caffe", "ncnn"]
 
 NCNN_MAGIC = 7767517
 _HEAD_BYTES = 1 << 16
-_SUFFIXES: dict[str, Format] = {
+_ZIP = b"PK\x03\x04"
+SUFFIXES: dict[str, Format] = {
     ".onnx": "ONNX",
     ".tflite": "TFLite",
     ".prototxt": "Caffe",
     ".param": "ncnn",
+    ".keras": "Keras",
+    ".h5": "Keras",
+    ".hdf5": "Keras",
 }
+_KERAS_JSON = rb'[\s\xbb-\xff]*\{.*"(modelTopology|weightsManifest|class_name)"'
 _WEIGHTS_SUFFIXES = {"Caffe": ".caffemodel", "ncnn": ".bin"}
 
-_TO_TFLITE = "tf.lite.TFLiteConverter.{}.convert(), and save the bytes as model.tflite"
-_PYTORCH = (
-    "a PyTorch checkpoint. Load it in PyTorch and export it to ONNX: "
-    'torch.onnx.export(model.eval(), (torch.zeros(1, 3, 224, 224),), "model.onnx")'
+_TENSORFLOW = (
+    "a TensorFlow graph. Export it to TFLite: "
+    "tf.lite.TFLiteConverter.from_saved_model(folder).convert(), and save the bytes as model.tflite"
 )
-_KERAS = "a Keras file. Load it in Keras and export it to TFLite: " + _TO_TFLITE.format(
-    "from_keras_model(model)"
-)
-_TENSORFLOW = "a TensorFlow graph. Export it to TFLite: " + _TO_TFLITE.format(
-    "from_saved_model(folder)"
-)
+_OPENVINO = "in OpenVINO's own format, IR. Pass the model that it was converted from"
 _ORT = "in ONNX Runtime's own format. Pass the .onnx file that it was converted from"
 _ARCHIVE = "an archive. Unpack it and pass the model file inside"
 
@@ -43,8 +43,7 @@ _MISTAKES = {
         "an HTML page, probably an error or login page saved by a failed download. "
         "Download it again, from the link to the raw file"
     ),
-    rb"\x89HDF\r\n": _KERAS,
-    rb"\x80[\x02-\x05](\x95.{8})?\x8a\x0a\x6c\xfc\x9c\x46": _PYTORCH,  # torch.save before 1.6
+    rb"(<\?xml[^>]*>)?\s*<net\s": _OPENVINO,
     rb"\x1f\x8b\x08|\xfd7zXZ|7z\xbc\xaf|.{257}ustar": _ARCHIVE,
     rb'.{4}\0{4}\{\s*"': (
         "a safetensors file, which holds weights but no graph. "
@@ -55,11 +54,13 @@ _MISTAKES = {
 }
 _MISTAKEN_SUFFIXES = {
     ".caffemodel": "the weights of a Caffe model. Pass the .prototxt, and this file as --weights",
-    ".bin": "weights without a graph. For ncnn, pass the .param, and this file as --weights",
+    ".bin": (
+        "weights without a graph. For ncnn, pass the .param, and this file as --weights. "
+        "For TensorFlow.js, pass model.json"
+    ),
     ".ort": _ORT,
     ".pb": _TENSORFLOW,
-    **dict.fromkeys((".pt", ".pth"), _PYTORCH),
-    **dict.fromkeys((".h5", ".keras"), _KERAS),
+    **dict.fromkeys((".pt", ".pth"), "a damaged PyTorch checkpoint. Download it again"),
 }
 
 
@@ -70,6 +71,11 @@ def identify(path: Path) -> Format:
         raise ConvletError(f"{path} is empty. Download or export it again")
     if head[4:8] == b"TFL3":
         return "TFLite"
+    if head.startswith((b"\x89HDF\r\n", _ZIP)):
+        return "Keras"
+    # Without its zeros, UTF-16 reads as ASCII does.
+    if re.match(_KERAS_JSON, head.replace(b"\0", b""), re.DOTALL):
+        return "TensorFlow.js"
     if re.match(rb"(\xef\xbb\xbf)?\s*%d\s" % NCNN_MAGIC, head):
         return "ncnn"
     if head.startswith(NCNN_MAGIC.to_bytes(4, "little")):
@@ -77,12 +83,14 @@ def identify(path: Path) -> Format:
     if b"\0" not in head and re.search(rb"(?m)^[ \t]*layers?[\s:]{0,99}\{", head):
         return "Caffe"
     suffix = path.suffix.lower()
-    if suffix in _SUFFIXES:
-        return _SUFFIXES[suffix]
+    if suffix in SUFFIXES:
+        return SUFFIXES[suffix]
     # ONNX has no magic number, but starts with its version. So does TensorFlow's SavedModel, at 1.
     if re.match(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", head):
         return "ONNX"
-    mistake = _MISTAKEN_SUFFIXES.get(suffix, "not an ONNX, TFLite, Caffe or ncnn model")
+    if suffix == ".bin" and path.with_suffix(".xml").is_file():
+        raise ConvletError(f"{path} is {_OPENVINO}")
+    mistake = _MISTAKEN_SUFFIXES.get(suffix, "not an ONNX, TFLite, Keras, Caffe or ncnn model")
     raise ConvletError(f"{path} is {mistake}")
 
 
@@ -114,20 +122,19 @@ def _checked_head(path: Path) -> bytes:
             head = file.read(_HEAD_BYTES)
     except OSError as error:
         raise ConvletError(f"cannot read {path}: {error.strerror}") from None
-    if head.startswith(b"PK\x03\x04"):
-        raise ConvletError(f"{path} is {_zip_content(path)}")
+    if mistake := pytorch_files.describe(path):
+        raise ConvletError(f"{path} is {mistake}")
+    if head.startswith(_ZIP) and not _is_keras_archive(path):
+        raise ConvletError(f"{path} is {_ARCHIVE}")
     for pattern, mistake in _MISTAKES.items():
         if re.match(pattern, head, re.DOTALL):
             raise ConvletError(f"{path} is {mistake}")
     return head
 
 
-def _zip_content(path: Path) -> str:
+def _is_keras_archive(path: Path) -> bool:
     try:
         with zipfile.ZipFile(path) as archive:
-            names = {name.rpartition("/")[2] for name in archive.namelist()}
+            return {"config.json", "model.weights.h5"} <= set(archive.namelist())
     except (zipfile.BadZipFile, NotImplementedError, OSError, ValueError):
-        return "a damaged ZIP archive. Download it again"
-    if names & {"data.pkl", "archive_format"}:
-        return _PYTORCH
-    return _KERAS if "model.weights.h5" in names else _ARCHIVE
+        raise ConvletError(f"{path} is a damaged ZIP archive. Download it again") from None

@@ -49,7 +49,7 @@ def _describe(keys: Any) -> Metadata | None:
     if not (isinstance(task, str) and task.isidentifier() and size):
         # YOLOv5 writes only the names, and preprocesses in another way.
         return Metadata(labels, origin="the model's metadata") if labels else None
-    return Metadata(
+    found = Metadata(
         labels,
         mean=(0.0,),
         std=(255.0,),
@@ -60,6 +60,7 @@ def _describe(keys: Any) -> Metadata | None:
         task=task,
         origin="Ultralytics' metadata",
     )
+    return found.revised(resize="stretch") if task == "classify" and size[0] != size[1] else found
 
 
 def _labels(names: Any) -> tuple[str, ...] | None:

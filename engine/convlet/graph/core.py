@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from dataclasses import dataclass, field
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from convlet.graph.operators import Binary, Conv, MatMul, Operator, Pool, Reduce, Unary
 from convlet.graph.tensor import Shape, Tensor
@@ -80,6 +80,25 @@ class Metadata:
     origin: str | None = None  # where all this was read, as in "taken from ..."
     squash: tuple[int, int] | None = None  # what "stretch" goes to, before a centre crop
     unfollowed: str | None = None  # a step that is asked for and that Convlet cannot do
+    # The kind of output, where the graph does not show it. "sigmoid" is multi-label.
+    output: Literal["sigmoid", "regression"] | None = None
+    scores: str | None = None  # the output that the model's author put first, if another is here
+    tool: str | None = None  # what made the model, such as "Keras"
+    # What was read while model folders had format 1, if that differs. They keep their answers.
+    format_1: "Metadata | None" = None
+
+    def revised(self, **changes: Any) -> "Metadata":
+        """With changes that are not for folders of format 1."""
+        new = replace(self, **changes)
+        return self if new == self else replace(new, format_1=self.format_1 or self)
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "Metadata":
+        """The inverse of `dataclasses.asdict` and a trip through JSON."""
+        kept: dict[str, Any] = {
+            k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()
+        }
+        return cls(**kept | {"format_1": kept["format_1"] and cls.from_dict(kept["format_1"])})
 
 
 @dataclass

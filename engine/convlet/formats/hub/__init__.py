@@ -44,8 +44,8 @@ def read(weights: Path, config_path: Path, size: tuple[int, int] | None = None) 
         image = network.image((1, channels, *(size or metadata.size or own_size)))
         name, output = "logits", family.build(network, settings, image)
         if not network.has_head:
-            name, metadata = "embedding", replace(metadata, labels=None)
-        elif config.get("problem_type") == "multi_label_classification":
+            name, metadata = "embedding", replace(metadata, labels=None, output=None)
+        elif metadata.output == "sigmoid":
             name, output = "scores", network.activation("sigmoid", output, "sigmoid")
         if metadata.labels == "imagenet" and output.shape[-1] != 1000:
             metadata = replace(metadata, labels=None)  # a new head keeps its base's tag

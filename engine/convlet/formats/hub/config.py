@@ -15,6 +15,10 @@ Config: TypeAlias = dict[str, Any]
 # What reading a value of the wrong type or range raises.
 NONSENSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
+_PROBLEMS: dict[str, Literal["sigmoid", "regression"]] = {
+    "multi_label_classification": "sigmoid",
+    "regression": "regression",
+}
 _IMAGENET_TAG = re.compile(r"in1k(_\d+)?$")  # the last data set, and perhaps the size
 
 
@@ -60,7 +64,8 @@ def timm_keys(config: Config) -> Config:
 def has_head(config: Config) -> bool:
     """Whether the configuration promises a classifier. An older one may not say."""
     if is_timm(config):
-        return bool(timm_keys(config).get("num_classes"))
+        wrapped_backbone = "TimmWrapperModel" in config.get("architectures", ())
+        return bool(timm_keys(config).get("num_classes")) and not wrapped_backbone
     classifier = any("ForImageClassification" in name for name in config.get("architectures", ()))
     return classifier and config.get("id2label") != {}
 
@@ -79,7 +84,14 @@ def input_shape(config: Config) -> tuple[int, int, int]:
         return config.get("num_channels", 3), *pair(config.get("image_size", 224))
     channels, *size = timm_keys(config).get("input_size", (3, 224, 224))
     arguments = config.get("model_args", {})
-    return arguments.get("in_chans", channels), *pair(arguments.get("img_size", size))
+    if timm_keys(config).get("fixed_input_size") or not arguments.get("dynamic_img_size"):
+        size = arguments.get("img_size", size)  # which otherwise is only its table of positions
+    return arguments.get("in_chans", channels), *pair(size)
+
+
+def output(config: Config) -> Literal["sigmoid", "regression"] | None:
+    """The kind of output, unless that is one class among several."""
+    return _PROBLEMS.get(str(config.get("problem_type")))
 
 
 def labels(config: Config) -> tuple[str, ...] | Literal["imagenet"] | None:

@@ -24,6 +24,7 @@ def read_metadata(folder: Path, size: Pair | None = None) -> Metadata:
     )
     try:
         metadata = Metadata(configs.labels(config or {}), origin=CONFIG if config else None)
+        metadata = replace(metadata, output=configs.output(config or {}))
         if config and configs.is_timm(config):
             return _with_photo(metadata, photos.of_timm(config), size)
         if processor is None:
@@ -50,6 +51,9 @@ def _with_photo(metadata: Metadata, photo: photos.Photo, size: Pair | None) -> M
     if photo.unfollowed or not size:
         return replace(metadata, unfollowed=photo.unfollowed)
     rows, columns = (math.floor(side / photo.kept + 1e-6) for side in size)
+    if photo.fit == "crop" and photo.kept > 1:  # the libraries then add a black border
+        cropped = replace(metadata, resize=max(rows, columns))
+        return cropped.revised(resize=None, unfollowed=f"crop_pct = {photo.kept}")
     if photo.fit == "crop":
         return replace(metadata, resize=max(rows, columns))
     return replace(metadata, resize=photo.fit, squash=(rows, columns) if photo.kept < 1 else None)

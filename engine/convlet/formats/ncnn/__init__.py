@@ -1,6 +1,7 @@
 """ncnn models, as pnnx and the older converters write them, and as ncnn2int8 quantises them."""
 
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from convlet.formats.ncnn.weights import WeightStream
 from convlet.graph import Builder, Graph, Metadata
 
 _SHAPE_HINT = 30  # the number of axes, then their sizes from the innermost
+_ABOUT_SIZES = re.compile(r"\bfit\b|shape|its input")
 
 
 def read(path: Path, weights: Path | None, size: tuple[int, int] | None = None) -> Graph:
@@ -29,13 +31,21 @@ def read(path: Path, weights: Path | None, size: tuple[int, int] | None = None) 
     if len(inputs) != 1:
         raise ConvletError(f"the graph has {len(inputs)} inputs; a classifier has one image")
     graph, blobs, names = Builder(), Blobs(), inputs[0].outputs
-    blobs.write(names, graph.input(names[0], _input_shape(inputs[0], steps, size or metadata.size)))
+    shape = _input_shape(inputs[0], steps, size or metadata.size)
+    blobs.write(names, graph.input(names[0], shape))
     by_layer = {}
     for layer in steps:
-        with layer_scope(graph, layer.name, layer.kind):
-            blobs.write(
-                layer.outputs, operator[layer.kind](graph, layer, *blobs.read(layer.inputs))
-            )
+        try:
+            with layer_scope(graph, layer.name, layer.kind):
+                results = operator[layer.kind](graph, layer, *blobs.read(layer.inputs))
+                blobs.write(layer.outputs, results)
+        except ConvletError as error:
+            if size or not _ABOUT_SIZES.search(str(error)):
+                raise
+            raise ConvletError(
+                f"{error}. The graph declares an input of {shape[2]} x {shape[3]}, which ncnn "
+                "ignores and which may be stale: give the size that it was trained for with --size"
+            ) from None
         by_layer[layer.name] = blobs.named[layer.outputs[0]]
     stream.close()
     return graph.finish(blobs.outputs(), by_layer | blobs.named, metadata)

@@ -11,11 +11,6 @@ from convlet.formats.ncnn.weights import WeightStream
 
 operator = Operators()
 
-STALE_SIZE = (
-    "ncnn ignores the input size that a graph declares, so it may be wrong. "
-    "Give the size that the model was trained for with --size"
-)
-
 
 @dataclass(frozen=True)
 class Layer(Spec):

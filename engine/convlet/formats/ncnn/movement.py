@@ -9,7 +9,7 @@ from convlet.errors import ConvletError
 from convlet.formats import channels_first, composite
 from convlet.formats.importing import Choices
 from convlet.formats.ncnn import expression
-from convlet.formats.ncnn.layer import STALE_SIZE, Layer, operator
+from convlet.formats.ncnn.layer import Layer, operator
 from convlet.formats.ncnn.param import UNSET
 from convlet.graph import Builder, Value
 
@@ -41,10 +41,7 @@ def reshape(graph: Builder, layer: Layer, x: Value, *references: Value) -> Value
     batch = layer.integer(13, _NO_BATCH)  # newer files may list the batch among the sizes
     if batch != _NO_BATCH and sizes.pop(batch) not in (1, -1):
         raise ConvletError("it moves data into the batch axis")
-    try:
-        return composite.reshape(graph, x, [1, *sizes])
-    except ConvletError as error:
-        raise ConvletError(f"{error}. {STALE_SIZE}") from None
+    return composite.reshape(graph, x, [1, *sizes])
 
 
 @operator("Squeeze")

@@ -11,7 +11,7 @@ from convlet.formats import channels_first, composite
 from convlet.formats.importing import Choices
 from convlet.formats.ncnn import int8
 from convlet.formats.ncnn.elementwise import fused_activation
-from convlet.formats.ncnn.layer import STALE_SIZE, Layer, operator
+from convlet.formats.ncnn.layer import Layer, operator
 from convlet.formats.ncnn.param import UNSET
 from convlet.graph import Array, Builder, Value
 from convlet.graph import operators as ops
@@ -85,7 +85,7 @@ def pooling(graph: Builder, layer: Layer, x: Value) -> Value:
             replace(window, padding=padding).padded_size(*size), window.kernel, strict=True
         )
     ):
-        raise ConvletError(f"its window {window.kernel} is larger than its input. {STALE_SIZE}")
+        raise ConvletError(f"its window {window.kernel} is larger than its input")
     counted = padding if count_padding else ops.NO_PADDING
     return channels_first.pool(graph, x, kind, replace(window, padding=padding), counted)
 
@@ -143,7 +143,7 @@ def softmax(graph: Builder, layer: Layer, x: Value) -> Value:
 
 def _weights(layer: Layer, declared: int, *shape: int) -> Array:
     if math.prod(shape) != declared:
-        raise ConvletError(f"it has {declared} weights but its input needs {shape}. {STALE_SIZE}")
+        raise ConvletError(f"it has {declared} weights but its input needs {shape}")
     return layer.weights.tagged(*shape)
 
 

@@ -67,6 +67,8 @@ class OnnxBuilder(Builder):
         self.opset = opset
         self.batch = batch
         self.results = 1  # how many outputs the current node has
+        # Activations quantised to 16 bits, with their scale and zero point: the real values.
+        self.unrounded: dict[tuple[Value, float, float], Value] = {}
         self._allowance = FOLDING_BYTES + FOLDING_PER_STORED_BYTE * stored_bytes
 
     def spend(self, shape: Sequence[int], itemsize: int = 8) -> None:

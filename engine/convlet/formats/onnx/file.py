@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -15,6 +16,8 @@ from convlet.errors import ConvletError
 from convlet.graph import Array
 
 MAX_NODES = 200_000  # most of an exporter's nodes can be shape arithmetic, which folds away
+
+_NIBBLES = {"int4": np.int8, "uint4": np.uint8}
 
 
 def parse(path: Path) -> onnx.ModelProto:
@@ -73,7 +76,8 @@ def dtype_of(code: int) -> np.dtype[np.generic]:
 
 
 def to_array(tensor: TensorProto, model: Path) -> Array:
-    dtype = dtype_of(tensor.data_type)
+    name = type_name(tensor.data_type)
+    dtype = np.dtype(name) if name in _NIBBLES else dtype_of(tensor.data_type)
     try:
         if min(tensor.dims, default=0) < 0:
             raise ValueError("a dimension is negative")
@@ -83,6 +87,12 @@ def to_array(tensor: TensorProto, model: Path) -> Array:
         return np.asarray(numpy_helper.to_array(tensor), dtype)
     except (ValueError, TypeError, OverflowError) as error:
         raise ConvletError(f"tensor {tensor.name!r} is damaged: {error}") from None
+
+
+def widened(x: Any) -> Any:
+    """4-bit weights as bytes. No operator takes them as they are."""
+    narrow = isinstance(x, np.ndarray) and x.dtype.name in _NIBBLES
+    return x.astype(_NIBBLES[x.dtype.name]) if narrow else x
 
 
 def _extent(tensor: TensorProto, model: Path) -> tuple[Path, dict[str, str]]:
@@ -113,6 +123,7 @@ def _hub_stores(model: Path) -> list[Path]:
 def _read_external(tensor: TensorProto, model: Path) -> bytes:
     path, fields = _extent(tensor, model)
     size = math.prod(tensor.dims) * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    size = (size + 1) // 2 if type_name(tensor.data_type) in _NIBBLES else size
     offset, length = int(fields.get("offset", 0)), int(fields.get("length", size))
     try:
         if length != size:

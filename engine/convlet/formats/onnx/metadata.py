@@ -1,20 +1,13 @@
-"""Labels and preprocessing from an ONNX file's properties, and from its ZipMap."""
+"""Labels and preprocessing from an ONNX file's properties, and from its lists of names."""
 
 from dataclasses import replace
-from typing import Literal
 
 import onnx
 
-from convlet.formats import ultralytics
+from convlet.formats import image_properties, ultralytics
 from convlet.graph import Metadata
 
-_CHANNELS: dict[str, Literal["rgb", "bgr"]] = {"rgb8": "rgb", "bgr8": "bgr"}
-_RANGES = {  # the least and greatest values
-    "nominalrange_0_255": (0, 255),
-    "nominalrange_16_235": (16, 235),
-    "normalized_0_1": (0, 1),
-    "normalized_1_1": (-1, 1),
-}
+_KERAS_CONVERTERS = ("keras2onnx", "tf2onnx")
 
 
 def read_metadata(model: onnx.ModelProto) -> Metadata:
@@ -22,14 +15,15 @@ def read_metadata(model: onnx.ModelProto) -> Metadata:
     found = ultralytics.from_properties(properties) or Metadata()
     if found.task:
         return found
-    # The standard's own keys, which it says are not case-sensitive.
-    image = {str(key).lower(): value.lower() for key, value in properties.items()}
-    channels = _CHANNELS.get(image.get("image.bitmappixelformat", ""))
-    found = replace(found, labels=_zipped_names(model.graph) or found.labels, channels=channels)
-    if limits := _RANGES.get(image.get("image.nominalpixelrange", "")):
-        std = 255 / (limits[1] - limits[0])
-        found = replace(found, mean=(-limits[0] * std,), std=(std,))
-    return found if found == Metadata() else replace(found, origin="the model's metadata")
+    labels = _zipped_names(model.graph) or _constant_names(model.graph) or found.labels
+    found = replace(found, labels=labels, origin="the model's metadata")
+    found = image_properties.describe(found, properties)
+    if found == Metadata(origin=found.origin):
+        found = Metadata()
+    # Custom Vision's older exports, which went through Core ML, do not name it.
+    if found.mean and {port.name for port in model.graph.output} == {"classLabel", "loss"}:
+        return replace(found, tool="Custom Vision")
+    return replace(found, tool="Keras") if model.producer_name in _KERAS_CONVERTERS else found
 
 
 def unzip_outputs(graph: onnx.GraphProto) -> None:
@@ -54,3 +48,10 @@ def _zipped_names(graph: onnx.GraphProto) -> tuple[str, ...] | None:
         if labels := (*names, *map(str, attribute.ints)):
             return labels
     return None
+
+
+def _constant_names(graph: onnx.GraphProto) -> tuple[str, ...] | None:
+    """The one table of strings, in which a side output looks up the best class."""
+    tensors = [a.t for node in graph.node if node.op_type == "Constant" for a in node.attribute]
+    tables = [t.string_data for t in (*tensors, *graph.initializer) if len(t.string_data) > 1]
+    return tuple(name.decode(errors="replace") for name in tables[0]) if len(tables) == 1 else None

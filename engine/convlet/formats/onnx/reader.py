@@ -99,7 +99,8 @@ class _Reader:
 
     def run(self, source: onnx.GraphProto, nodes: Sequence[onnx.NodeProto], scope: _Scope) -> None:
         """Builds those nodes of a graph or a branch."""
-        scope.update({tensor.name: self.array(tensor) for tensor in source.initializer})
+        numbers = (t for t in source.initializer if t.data_type != onnx.TensorProto.STRING)
+        scope.update({tensor.name: self.array(tensor) for tensor in numbers})
         for node in nodes:
             layer = str(node.name or next(iter(node.output), "") or node.op_type)
             try:
@@ -119,6 +120,8 @@ class _Reader:
             return [_find(inner, port.name) for port in branch.output]
         if key(node) not in OPERATORS:
             return evaluator.evaluate(self.graph, node, inputs)
+        if node.op_type == "DequantizeLinear" and not isinstance(inputs[0], Value):
+            inputs = [*map(file.widened, inputs)]
         while inputs and inputs[-1] is None:
             inputs.pop()
         attributes = {

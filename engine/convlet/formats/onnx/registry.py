@@ -124,4 +124,4 @@ def _argument(graph: OnnxBuilder, parameter: inspect.Parameter, given: Any) -> A
             return tuple(map(int if Ints in kinds else float, array.flat))
         if kinds & {int, float} and array.size == 1:
             return (int if int in kinds else float)(array.item())
-    raise ConvletError(f"its {name!r} has the wrong type or size")
+    raise ConvletError(f"its {name!r} has the wrong type or size: {array.dtype}, {array.shape}")

@@ -46,6 +46,9 @@ def select(
     lost = side_outputs.droppable(steps, [port.name for port in graph.output]) - {""}
     kept = [index for index, node in enumerate(nodes) if lost.isdisjoint(node.output)]
     outputs = [port for port in graph.output if port.name not in lost]
+    if lost:  # and so are their constants, which may be of any type
+        read = {port.name for port in outputs}.union(*(steps[index].reads for index in kept))
+        kept = [i for i in kept if nodes[i].input or not read.isdisjoint(nodes[i].output)]
     return [nodes[i] for i in kept], outputs, sorted({name for i in kept for name in lacking[i]})
 
 

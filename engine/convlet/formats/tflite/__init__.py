@@ -53,6 +53,10 @@ def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
                 named[output.name] = result
                 named.setdefault(name, result)
     results_by_name = {file.tensor_name(i): value(graph, operand(i)) for i in wanted}
+    signature = {name: index for name, index in file.signature().items() if index in wanted}
+    named = {name: value(graph, operand(index)) for name, index in signature.items()} | named
+    if (first := next(iter(signature.values()), wanted[0])) != wanted[0]:
+        metadata = metadata.revised(scores=file.tensor_name(first))
     float_type = "float16" if source.dtype == "float16" else "float32"
     return graph.finish(results_by_name, named, metadata, float_type)
 
@@ -73,6 +77,11 @@ def _check_operators(calls: Sequence[Call], metadata: Metadata) -> None:
         raise ConvletError(
             "the model was compiled for the Edge TPU (operator edgetpu-custom-op) and runs only "
             "there. Use the file that it was compiled from, whose name usually lacks `_edgetpu`"
+        )
+    if "DENSIFY" in kinds:
+        raise ConvletError(
+            "the model has sparse weights (operator DENSIFY), which are not supported. "
+            "Convert it again without tf.lite.Optimize.EXPERIMENTAL_SPARSITY"
         )
     operator.require(kinds, other_task(metadata) or "docs/formats.md lists the supported ones")
 
@@ -136,7 +145,8 @@ def _apply(
 
 
 def _encode(graph: Builder, y: Value, output: Declaration) -> Value:
-    if output.quant or output.dtype in ("float16", "float32"):
+    wide = output.scaled and output.dtype == "int16"  # which run in float
+    if output.quant or wide or output.dtype in ("float16", "float32"):
         return graph.convert(y, output.quant)
     if y.tensor.dtype == output.dtype:  # plain bytes, moved about before their CAST
         return y
@@ -146,4 +156,5 @@ def _encode(graph: Builder, y: Value, output: Declaration) -> Value:
 def _as_declared(real: Array, output: Declaration) -> Constant:
     if quant := output.quant:
         return Constant(quant.encode(real), np.array([quant.scale]), np.array([quant.zero]))
-    return Constant(real.astype(np.int64 if "int" in output.dtype else np.float32))
+    whole = "int" in output.dtype and not (output.scaled and output.dtype == "int16")
+    return Constant(real.astype(np.int64 if whole else np.float32))

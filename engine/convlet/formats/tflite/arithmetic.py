@@ -23,6 +23,7 @@ FUNCTIONS: dict[str, Callable[[Builder, Value], Value]] = {
     "EXP": lambda graph, x: graph.unary(x, "exp"),
     "HARD_SWISH": lambda graph, x: graph.unary(x, "hard_swish"),
     "LOG": lambda graph, x: graph.unary(x, "log"),
+    "LOG_SOFTMAX": composite.log_softmax,
     "LOGISTIC": lambda graph, x: graph.unary(x, "sigmoid"),
     "NEG": lambda graph, x: composite.affine(graph, x, -1),
     "RELU": lambda graph, x: graph.clamp(x, 0),
@@ -137,13 +138,6 @@ def gelu(graph: Builder, options: Options, x: Value) -> Value:
 @operator("SOFTMAX")
 def softmax(graph: Builder, options: Options, x: Value) -> Value:
     return graph.softmax(composite.affine(graph, x, options["Beta"]))
-
-
-@operator("LOG_SOFTMAX")
-def log_softmax(graph: Builder, _: Options, x: Value) -> Value:
-    x = graph.binary("sub", x, graph.reduce(x, "max", [-1]))
-    total = graph.reduce(graph.unary(x, "exp"), "sum", [-1])
-    return graph.binary("sub", x, graph.unary(total, "log"))
 
 
 @operator("L2_NORMALIZATION")

@@ -59,6 +59,7 @@ class Declaration:
     dtype: str
     quant: Quant | None
     constant: Constant | None
+    scaled: bool  # whether its integers stand for real numbers
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,18 @@ class File:
                 raise ConvletError(f"{form} weights are not supported; convert to float or int8")
             axis = encoding.QuantizedDimension() if encoding else 0
             constant = Constant(np.frombuffer(stored, dtype).reshape(shape), scale, zero, axis)
-        return Declaration(name, shape, signature, dtype, quant, constant)
+        return Declaration(name, shape, signature, dtype, quant, constant, scale is not None)
 
     def tensor_name(self, index: int) -> str:
         return _text(_entry(self._graph, "Tensors", index).Name())
+
+    def signature(self) -> dict[str, int]:
+        """The outputs in the order and with the names that the converter was given."""
+        signatures = map(self._model.SignatureDefs, range(self._model.SignatureDefsLength()))
+        if not (first := next(signatures, None)) or first.SubgraphIndex():
+            return {}
+        entries = map(first.Outputs, range(min(first.OutputsLength(), len(self.outputs))))
+        return {_text(entry.Name()): entry.TensorIndex() for entry in entries}
 
     def metadata(self, name: str) -> bytes | None:
         for i in range(self._model.MetadataLength()):

@@ -6,15 +6,19 @@ Metadata that cannot be read counts as absent, and the user is then asked for wh
 import io
 import lzma
 import math
+import re
 import struct
 import zipfile
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from typing import TypeAlias
 
 from flatbuffers import number_types
 from flatbuffers.table import Table
 
-from convlet.formats import ultralytics
+from convlet.formats import teachable, ultralytics
 from convlet.formats.tflite.file import File
 from convlet.graph import Metadata
 
@@ -24,7 +28,12 @@ _SUBGRAPH_INPUTS, _SUBGRAPH_OUTPUTS = 2, 3
 _TENSOR_PROCESS_UNITS, _TENSOR_FILES = 4, 6
 _UNIT_KIND, _UNIT_OPTIONS, _NORMALISATION = 0, 1, 1
 _MEAN, _STD = 0, 1
-_FILE_NAME, _FILE_KIND, _AXIS_LABELS = 0, 2, 2
+_FILE_NAME, _FILE_KIND, _FILE_LOCALE, _AXIS_LABELS = 0, 2, 3, 2
+
+_Names: TypeAlias = tuple[str, ...]
+
+# What TensorFlow 2's converter calls a Keras model's output. Edge Impulse's models are such too.
+_FROM_KERAS = re.compile(r"StatefulPartitionedCall(_\d+)?:\d+$|Identity(_\d+|_int8)?$")
 
 _MAX_LABEL_BYTES = 16 << 20
 _BAD_TABLE = (IndexError, StopIteration, TypeError, ValueError, struct.error)
@@ -37,6 +46,16 @@ _BAD_ARCHIVE = (
 def read_metadata(file: File) -> Metadata:
     if exported := _ultralytics(file.content):
         return exported
+    found = _stated(file)
+    names = [*map(file.tensor_name, [*file.inputs, *(i for c in file.calls for i in c.outputs)])]
+    if not found.mean and (known := teachable.recognise(names)):
+        return found.revised(**vars(known) | {"labels": found.labels})
+    if not found.tool and any(_FROM_KERAS.match(file.tensor_name(i)) for i in file.outputs):
+        return replace(found, tool="Keras")
+    return found
+
+
+def _stated(file: File) -> Metadata:
     try:
         content = file.metadata("TFLITE_METADATA") or b""
         model = Table(content, struct.unpack_from("<I", content)[0])
@@ -44,8 +63,11 @@ def read_metadata(file: File) -> Metadata:
     except _BAD_TABLE:
         return Metadata()
     mean, std = _normalisation(subgraph) or (None, None)
-    labels = _labels(subgraph, file.content)
-    return Metadata(labels, mean, std, origin="the model's metadata" if labels or mean else None)
+    first, readable = _labels(subgraph, file.content)
+    origin = "the model's metadata" if first or mean else None
+    return Metadata(first, mean, std, origin=origin, tool="the Task Library").revised(
+        labels=readable
+    )
 
 
 def _ultralytics(content: bytes) -> Metadata | None:
@@ -70,17 +92,35 @@ def _normalisation(subgraph: Table) -> tuple[tuple[float, ...], tuple[float, ...
     return (mean, std) if usable else None
 
 
-def _labels(subgraph: Table, content: bytes) -> tuple[str, ...] | None:
-    """From the first label file. Any others are translations."""
+def _labels(subgraph: Table, content: bytes) -> tuple[_Names | None, _Names | None]:
+    """The first label file, and the one for people. A first one without a language may hold ids."""
     try:
         files = _tables(next(_tables(subgraph, _SUBGRAPH_OUTPUTS)), _TENSOR_FILES)
-        entry = next(entry for entry in files if _byte(entry, _FILE_KIND) == _AXIS_LABELS)
-        name = entry.String(entry.Pos + _offset(entry, _FILE_NAME)).decode()
+        first, *others = (f for f in islice(files, 100) if _byte(f, _FILE_KIND) == _AXIS_LABELS)
+        names = _label_file(first, content)
+        if names and not _string(first, _FILE_LOCALE):
+            english = (each for each in others if _string(each, _FILE_LOCALE).startswith("en"))
+            for entry in islice(english, 1):
+                if (readable := _label_file(entry, content)) and len(readable) == len(names):
+                    return names, tuple(r or name for r, name in zip(readable, names, strict=True))
+        return names, names
+    except _BAD_TABLE:
+        return None, None
+
+
+def _label_file(entry: Table, content: bytes) -> _Names | None:
+    try:
+        name = _string(entry, _FILE_NAME)
         with zipfile.ZipFile(io.BytesIO(content)) as archive, archive.open(name) as labels:
             lines = labels.read(_MAX_LABEL_BYTES).rstrip().splitlines()
         return tuple(line.decode("utf-8-sig").strip() for line in lines) or None
     except _BAD_TABLE + _BAD_ARCHIVE:
         return None
+
+
+def _string(table: Table, field: int) -> str:
+    offset = _offset(table, field)
+    return str(table.String(table.Pos + offset).decode()) if offset else ""
 
 
 def _offset(table: Table, field: int) -> int:

@@ -18,7 +18,7 @@ def _quant(scale: Array, zero: Array | None, dtype: str = "uint8") -> Quant:
     zero = np.zeros((), dtype) if zero is None else zero
     if zero.dtype not in (np.uint8, np.int8) or scale.size != 1 or zero.size != 1:
         raise ConvletError(
-            "only weights may be quantised to other than 8 bits, or here per channel"
+            f"it takes one scale and one 8-bit zero point, not {scale.size} and {zero.dtype}"
         )
     quant = Quant(float(np.float32(scale.item())), int(zero.item()), zero.dtype.name)
     if not 1e-30 < quant.scale < 1e30:
@@ -72,6 +72,8 @@ def quantize_linear(
 ) -> Operand:
     if zero is None:
         zero = np.zeros((), file.dtype_of(output_dtype) if output_dtype else np.uint8)
+    if isinstance(x, Value) and scale.size == 1 and zero.itemsize == 2:
+        return _sixteen_bits(graph, graph.real(x), scale.item(), zero)
     if isinstance(x, Value) and scale.size == 1:
         return graph.convert(graph.real(x), _quant(scale, zero))
     graph.spend(graph.shape(x), 8 * bool(block_size))
@@ -82,6 +84,15 @@ def quantize_linear(
     steps = np.rint(x / scale) + zero
     limits = np.iinfo(zero.dtype)
     return np.asarray(np.clip(steps, limits.min, limits.max), zero.dtype)
+
+
+def _sixteen_bits(graph: OnnxBuilder, x: Value, scale: float, zero: Array) -> Value:
+    """Saturates, which may stand for a ReLU, and stays in float without rounding."""
+    limits, offset = np.iinfo(zero.dtype), zero.item()
+    real = graph.clamp(x, (limits.min - offset) * scale, (limits.max - offset) * scale)
+    steps = graph.binary("add", graph.binary("div", real, scale), offset)
+    graph.unrounded[steps, scale, offset] = real
+    return steps
 
 
 @operator("DequantizeLinear", "com.microsoft.DequantizeLinear")
@@ -97,6 +108,10 @@ def dequantize_linear(
 ) -> Operand | Encoded:
     if not isinstance(x, Value):
         return _encoded(x, scale, zero, axis, block_size)
+    if scale.size == 1 and not x.tensor.quant:
+        offset = 0 if zero is None else zero.item()
+        known = graph.unrounded.get((x, scale.item(), offset))
+        return known or graph.binary("mul", graph.binary("sub", x, offset), scale.item())
     if scale.size == 1:
         return _decode(graph, x, scale, zero)
     graph.spend(graph.shape(x), 8 * bool(block_size))
@@ -130,6 +145,32 @@ def qlinear_matmul(
     left = _decode(graph, a, a_scale, a_zero)
     right = dequantize_linear(graph, b, b_scale, b_zero, axis=-1)
     return _encode(graph, layers.matmul(graph, left, right), y_scale, y_zero, a)
+
+
+@operator("com.microsoft.MatMulNBits")
+def matmul_n_bits(
+    graph: OnnxBuilder,
+    a: Operand, b: Array, scales: Array,
+    zeros: Array | None = None, groups: Array | None = None, bias: Array | None = None,
+    *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
+) -> Value:  # fmt: skip
+    """In float. Each output's weights come in blocks, with a scale and a zero point for each."""
+    if bits not in (2, 4, 8) or groups is not None:
+        raise ConvletError("only 2, 4 and 8 bits are supported, and without g_idx")
+    graph.spend(b.shape, 16 * 8 // bits)
+
+    def unpacked(packed: Array) -> Array:
+        shifts = np.arange(0, 8, bits, dtype=np.uint8)
+        return ((packed[..., None] >> shifts) & (2**bits - 1)).reshape(N, -1).astype(np.float32)
+
+    scales = scales.reshape(N, -1, 1)
+    if zeros is None:
+        zeros = np.full(scales.shape, 2 ** (bits - 1), np.float32)
+    elif zeros.dtype == np.uint8:
+        zeros = unpacked(zeros)[:, : scales.shape[1]]
+    weights = (unpacked(b).reshape(N, -1, block_size) - zeros.reshape(scales.shape)) * scales
+    y = layers.matmul(graph, a, weights.reshape(N, -1)[:, :K].T)
+    return y if bias is None else graph.combine("add", y, bias)
 
 
 @operator("com.microsoft.QGemm")
