@@ -1,6 +1,7 @@
 """`convlet add`"""
 
 import shlex
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 from convlet.errors import ConvletError
 from convlet.loading.options import LoadOptions
+from convlet.system.text import printable
 from convlet.tools.folders.terms import Replacing
 from convlet_cli import options
 from convlet_cli.progress import reporting
@@ -16,6 +18,7 @@ from convlet_cli.terminal import print_columns, print_error, print_lines
 
 if TYPE_CHECKING:
     from convlet.tools.add import Added
+    from convlet.tools.add.inference import RangeUnknown
     from convlet.tools.add.trial import Trial
 
 _WORTHWHILE = 1.05  # a brief timing cannot show a smaller gain
@@ -29,6 +32,14 @@ def command(
     models: Annotated[Path, typer.Option(metavar="DIR", help="The folder of models to add to.")],
     name: Annotated[
         str | None, typer.Option("--id", metavar="ID", help="Default: the source's name.")
+    ] = None,
+    architecture: Annotated[
+        str | None,
+        typer.Option(
+            "--arch",
+            metavar="NAME",
+            help="A PyTorch state dict's architecture in torchvision or timm. Default: what fits.",
+        ),
     ] = None,
     images: Annotated[
         Path | None,
@@ -44,6 +55,7 @@ def command(
     """Write a model folder, and check that it loads."""
     from convlet.loading import manifest
     from convlet.tools.add import add
+    from convlet.tools.add.inference import RangeUnknown
     from convlet.tools.folders.replacing import is_kept
     from convlet.tools.folders.writing import restore
 
@@ -51,27 +63,51 @@ def command(
         notes = restore(Path(source), models / name, replacing).notes
         print_lines(f"Brought back {models / name}.")
     else:
-        with reporting() as progress:
-            added = add(
-                source,
-                models,
-                name,
-                load_options,
-                images=images,
-                copy=copy,
-                replacing=replacing,
-                progress=progress,
-            )
+        try:
+            with reporting() as progress:
+                added = add(
+                    source,
+                    models,
+                    name,
+                    load_options,
+                    architecture=architecture,
+                    images=images,
+                    copy=copy,
+                    replacing=replacing,
+                    progress=progress,
+                )
+        except RangeUnknown as error:
+            words = [source, "--models", str(models), *(["--id", name] if name else [])]
+            _print_likely(error, [*words, *["--force"] * replacing.force], load_options)
+            raise typer.Exit(1) from None
         if added.trial:
             _print_trial(added.trial)
         print_lines(f"Wrote {added.folder / manifest.FILE_NAME}:", "")
         print_columns(("Key", "Value", "From"), *added.choices)
         print()
-        if not added.classifies:
+        if added.recipe.output == "regression":
+            print_lines(added.recipe.no_labels)
+        elif not added.recipe.labels:
             print("It embeds, and does not classify. If its outputs are classes, give --labels.")
+        print_lines(*added.doubts)
         _print_gain(added)
         notes = added.notes
     print_lines(*notes, f"Serve it with: convlet serve --models {shlex.quote(str(models))}")
+
+
+def _print_likely(error: "RangeUnknown", words: list[str], given: LoadOptions) -> None:
+    """The same command again, with each likely range."""
+    from convlet.tools.add.origins import text
+
+    for key, value in given.given().items():
+        words += [f"--{key.replace('_', '-')}", text(value, ",")]
+    again = shlex.join(["convlet", "add", *words])
+    print_error(str(error))
+    lines = ["Run the one that it was trained with:"]
+    for likely in error.likely:
+        lines += ["", f"  # {likely.users}", f"  {again} {likely.flags}"]
+    lines += ["", "Or add --images DIR, with a folder of photos for each class, to measure it."]
+    print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
 def _print_trial(trial: "Trial") -> None:
@@ -125,6 +161,10 @@ def _print_gain(added: "Added") -> None:
     verb = "is" if chosen.get("precision") == "fast" else "would be"
     print(
         f"--precision fast {verb} {gain.exact / gain.fast:.1f} times as fast on this CPU: "
-        f"{gain.fast * 1e3:.3g} ms in {gain.arithmetic} "
-        f"against {gain.exact * 1e3:.3g} ms, on one core."
+        f"{_milliseconds(gain.fast)} in {gain.arithmetic} "
+        f"against {_milliseconds(gain.exact)}, on one core."
     )
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.0f} ms" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"

@@ -9,6 +9,7 @@ some as TFLite too. `check` compares the outputs, and the steps that both format
 
 import sys
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -103,7 +104,8 @@ def save(folder, *names):
             model = rare_layers(keras) if name == "rare" else application(keras, name)
             stem = f"{folder}/{name}-keras{version}"
             np.save(f"{stem}.npy", model(images(model.input_shape[1:]), training=False))
-            model.save(f"{stem}.keras")
+            with suppress(TypeError):  # Keras 2 cannot put Caffe's preprocessing in this container
+                model.save(f"{stem}.keras")
             model.save(f"{stem}.h5")
             if name in AS_TFLITE and version == 3:
                 converted = tf.lite.TFLiteConverter.from_keras_model(model).convert()

@@ -2,12 +2,13 @@
 
 PyTorch is too heavy for every test run, so this is a script, for when either changes:
 
-    pip install ".[export]"
+    pip install ".[export,test]"
     python -m tests.library.against_pytorch [PATTERN]
 
 Each case is a seeded model that the library itself saves. PATTERN picks cases by their titles.
 """
 
+import argparse
 import json
 import os
 import re
@@ -18,8 +19,10 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
+import pytest
 import timm
 import torch
+import torchvision
 import transformers as hf
 from PIL import Image
 from timm.models._hub import save_for_hf
@@ -28,6 +31,7 @@ import convlet
 from convlet.formats.hub import families
 from convlet.loading.options import LoadOptions
 from convlet.tools import export
+from convlet.tools.add import add
 from tests.data import assert_close
 from tests.library import checkpoints
 
@@ -128,6 +132,19 @@ PROCESSING = [
     ("ViT", {"size": {"shortest_edge": 256}, "do_center_crop": True, "crop_size": 224}),
     ("ViT", {"do_rescale": False, "image_mean": [120, 110, 100], "image_std": [60, 50, 40]}),
 ]
+STATE_DICTS = [
+    *(
+        (f"torchvision/{name}", form)
+        for name in ("resnet18", "mobilenet_v2", "efficientnet_b0")
+        for form in ("plain", "training")
+    ),
+    *(("timm/convnext_atto", form) for form in ("plain", "training")),
+    ("timm/tf_efficientnet_lite0", "ambiguous"),
+    ("torchvision/regnet_y_400mf", "plain"),
+    ("torchvision/googlenet", "plain"),
+    ("torchvision/resnet18", "dropout"),
+]
+WRAPPED = [(name, head) for name in ("resnet18", "resnet10t") for head in (True, False)]
 PROCESSORS = {"ResNet": "ConvNext", "RegNet": "ConvNext", "Dinov2": "Bit", "Swin": "ViT"}
 NAMES = [f"kind {i}" for i in range(12)]
 NOISE = np.random.default_rng(0).integers(0, 256, (30, 41, 3), np.uint8)
@@ -213,6 +230,58 @@ def check_transformers(folder, dtype, name, arguments, processing, exported=Fals
     return compare(folder, x, run, headless, None, exported)
 
 
+def check_state_dict(folder, _, name, form):
+    """Fine-tuned as the tutorials do it, and saved bare or as a training script saves it."""
+    library, short = name.split("/")
+    if library == "timm":
+        model = timm.create_model(short, num_classes=len(NAMES))
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    else:
+        pretrained = (
+            {"transform_input": True, "init_weights": False} if short == "googlenet" else {}
+        )
+        model = torchvision.models.get_model(short, **pretrained)
+        transform = torchvision.models.get_model_weights(short)["IMAGENET1K_V1"].transforms()
+        key, last = [*model.named_modules()][-1] if short != "googlenet" else ("fc", model.fc)
+        head = torch.nn.Linear(last.in_features, len(NAMES))
+        dropped = torch.nn.Sequential(torch.nn.Dropout(), head)
+        model.set_submodule(key, dropped if form == "dropout" else head)
+    x = transform(PHOTO)[None]
+    content = seed(model, model, x, torch.float32).state_dict()
+    folder.mkdir()
+    if form == "training":
+        content = {
+            "epoch": 3,
+            "best": np.float64(0.9),
+            "args": argparse.Namespace(lr=0.1, data=Path("photos")),
+            "state_dict": {f"module.{key}": tensor for key, tensor in content.items()},
+            "optimizer": torch.optim.Adam(model.parameters()).state_dict(),
+            "class_to_idx": {name: index for index, name in enumerate(NAMES)},
+        }
+    else:
+        (folder / "classes.txt").write_text("\n".join(NAMES))
+    torch.save(content, path := folder / "best.pth")
+    if form == "ambiguous":
+        with pytest.raises(convlet.ConvletError, match=f"timm/efficientnet_lite0, .*{name}"):
+            add(path, folder / "models")
+    added = add(path, folder / "models", architecture=short if form == "ambiguous" else None)
+    return f"{compare(added.folder, x, model, False, None, False)}. {added.doubts[0]:.150}"
+
+
+def check_wrapped(folder, _, name, head):
+    """A model of timm's, saved by transformers for several labels at once."""
+    settings = timm.get_pretrained_cfg(name).to_dict()
+    config = hf.TimmWrapperConfig(architecture=name, id2label=dict(enumerate(NAMES)))
+    config.pretrained_cfg, config.problem_type = settings, "multi_label_classification"
+    model = (hf.TimmWrapperForImageClassification if head else hf.TimmWrapperModel)(config)
+    x = timm.data.create_transform(**timm.data.resolve_data_config(settings))(PHOTO)[None]
+    seed(model, model, x, torch.float32).save_pretrained(folder)
+    added = add(folder, folder / "models")
+    assert added.recipe.output == ("sigmoid" if head else "logits")
+    run = (lambda x: model(x).logits.sigmoid()) if head else (lambda x: model(x).pooler_output)
+    return compare(added.folder, x, run, not head, None, False)
+
+
 def check_recorded(folder, _, kind):
     config = json.loads((checkpoints.write(folder, kind) / "config.json").read_text())
     if "architecture" in config:
@@ -272,6 +341,8 @@ CASES = [
     *(("transformers", check_transformers, case) for case in TRANSFORMERS),
     *(("exported", partial(check_timm, exported=True), case) for case in EXPORTED_TIMM),
     *(("exported", partial(check_transformers, exported=True), c) for c in EXPORTED_TRANSFORMERS),
+    *(("state dict", check_state_dict, case) for case in STATE_DICTS),
+    *(("wrapped", check_wrapped, case) for case in WRAPPED),
 ]
 
 

@@ -1,5 +1,9 @@
+import shutil
+import tomllib
+
 import pytest
 
+import convlet
 from convlet_cli import main
 from tests import tiny
 
@@ -24,5 +28,23 @@ def cli(capsys):
         with pytest.raises(SystemExit) as stop:
             main([str(argument) for argument in arguments])
         return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def add(cli, tmp_path):
+    """Gives what was printed, with single spaces, and the manifest as one table, if it is there."""
+
+    def run(*arguments):
+        status, out, err = cli("add", *arguments, "--models", tmp_path / "all", "--id", "m")
+        said = " ".join((out + err).split())
+        if status:
+            assert not (tmp_path / "all/m").exists()
+            return said, None
+        table = tomllib.loads((tmp_path / "all/m/model.toml").read_text())
+        shutil.rmtree(tmp_path / "added", ignore_errors=True)
+        run.model = convlet.load((tmp_path / "all/m").rename(tmp_path / "added"))
+        return said, table | table["preprocess"]
 
     return run

@@ -3,57 +3,19 @@
 import hashlib
 import json
 import shutil
-import tomllib
 
 import numpy as np
-import onnx
 import pytest
 import yaml
-from onnx import helper
 
 import convlet
 from convlet import ConvletError
 from convlet.labels import imagenet
 from convlet.loading import recipe
-from tests import tiny
 from tests.formats.small import ncnn_model
 from tests.library import checkpoints
+from tests.library.exports import NAMES, SOFTMAX, ULTRALYTICS, WHITE, export
 from tests.onnx_format.helpers import noise, peer, save
-
-NAMES = ("ant", "bee", "fly")
-ULTRALYTICS = {"task": "classify", "imgsz": [8, 8], "names": dict(enumerate(NAMES))}
-TRUNK = "p = GlobalAveragePool(x) m = Flatten(p) features = MatMul(m, v) z = MatMul(features, w)"
-WHITE = tiny.picture("white")
-SOFTMAX = "y = Softmax(z)"
-
-
-def export(path, ending=SOFTMAX, keys=None, outputs=("y",), shape="1, 3, 8, 8", **constants):
-    path.parent.mkdir(exist_ok=True)
-    weights = {"v": noise(3, 8), "w": noise(8, 3)}
-    model = onnx.load(save(path, f"float[{shape}]", f"{TRUNK} {ending}", **weights, **constants))
-    helper.set_model_props(model, {key: str(value) for key, value in (keys or {}).items()})
-    del model.graph.output[:]
-    model.graph.output.extend(helper.make_tensor_value_info(name, 1, None) for name in outputs)
-    onnx.save(model, path)
-    return path
-
-
-@pytest.fixture
-def add(cli, tmp_path):
-    """Gives what was printed, with single spaces, and the manifest as one table, if it is there."""
-
-    def run(*arguments):
-        status, out, err = cli("add", *arguments, "--models", tmp_path / "all", "--id", "m")
-        said = " ".join((out + err).split())
-        if status:
-            assert not (tmp_path / "all/m").exists()
-            return said, None
-        table = tomllib.loads((tmp_path / "all/m/model.toml").read_text())
-        shutil.rmtree(tmp_path / "added", ignore_errors=True)
-        run.model = convlet.load((tmp_path / "all/m").rename(tmp_path / "added"))
-        return said, table | table["preprocess"]
-
-    return run
 
 
 def test_ultralytics_needs_no_option(add, tmp_path):

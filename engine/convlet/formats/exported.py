@@ -1,5 +1,6 @@
 """The folders that exporters write: a model file, with what describes it lying beside it."""
 
+import re
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -8,16 +9,19 @@ from convlet import formats
 from convlet.errors import ConvletError
 from convlet.formats.checkpoint_files import CONFIG, PREPROCESSOR
 from convlet.formats.identify import metadata_file
-from convlet.graph import Graph, Metadata
+from convlet.graph import Graph
 from convlet.system.text import read_text
 
-_GRAPHS = (".onnx", ".tflite", ".prototxt", ".param")
+# Of these kinds, a folder's model is of the first that it has: an export, or else its original.
+_GRAPHS = (r".*\.(onnx|tflite|prototxt|param)", r".*\.(keras|h5|hdf5)", r"model\.json")
 _HUB_KEYS = ('"model_type"', '"id2label"', '"pretrained_cfg"')
 
 
 def model_files(folder: Path) -> list[Path]:
     """The graphs in a folder. Optimum's model.onnx stands for its variants."""
-    found = sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in _GRAPHS and p.is_file())
+    files = sorted(filter(Path.is_file, folder.glob("[!.]*")))
+    kinds = ([p for p in files if re.fullmatch(kind, p.name.lower())] for kind in _GRAPHS)
+    found = next(filter(None, kinds), [])
     main = folder / "model.onnx"
     return [main] if main in found and configuration(main) else found
 
@@ -45,4 +49,7 @@ def read(model: Path, config: Path, size: tuple[int, int] | None) -> Graph:
 
     metadata = hub.read_metadata(config.parent, size)
     graph = formats.read(model, None, size or metadata.size)
-    return replace(graph, metadata=metadata) if graph.metadata == Metadata() else graph
+    own = graph.metadata.origin
+    return replace(
+        graph, metadata=replace(graph.metadata, output=metadata.output) if own else metadata
+    )

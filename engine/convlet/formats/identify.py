@@ -13,7 +13,7 @@ Format: TypeAlias = Literal["ONNX", "TFLite", "Keras", "TensorFlow.js", "Caffe",
 NCNN_MAGIC = 7767517
 _HEAD_BYTES = 1 << 16
 _ZIP = b"PK\x03\x04"
-SUFFIXES: dict[str, Format] = {
+_SUFFIXES: dict[str, Format] = {
     ".onnx": "ONNX",
     ".tflite": "TFLite",
     ".prototxt": "Caffe",
@@ -83,8 +83,8 @@ def identify(path: Path) -> Format:
     if b"\0" not in head and re.search(rb"(?m)^[ \t]*layers?[\s:]{0,99}\{", head):
         return "Caffe"
     suffix = path.suffix.lower()
-    if suffix in SUFFIXES:
-        return SUFFIXES[suffix]
+    if suffix in _SUFFIXES:
+        return _SUFFIXES[suffix]
     # ONNX has no magic number, but starts with its version. So does TensorFlow's SavedModel, at 1.
     if re.match(rb"\x08[\x03-\x1f][\x12\x1a\x22\x28\x32\x3a\x42]", head):
         return "ONNX"
@@ -124,12 +124,22 @@ def _checked_head(path: Path) -> bytes:
         raise ConvletError(f"cannot read {path}: {error.strerror}") from None
     if mistake := pytorch_files.describe(path):
         raise ConvletError(f"{path} is {mistake}")
-    if head.startswith(_ZIP) and not _is_keras_archive(path):
-        raise ConvletError(f"{path} is {_ARCHIVE}")
+    if is_plain_archive(path):
+        raise ConvletError(f"{path} is {_ARCHIVE}, or give it to `convlet add`")
     for pattern, mistake in _MISTAKES.items():
         if re.match(pattern, head, re.DOTALL):
             raise ConvletError(f"{path} is {mistake}")
     return head
+
+
+def is_plain_archive(path: Path) -> bool:
+    """Whether it is a ZIP archive, and not one that is a model file itself."""
+    try:
+        with path.open("rb") as file:
+            zipped = file.read(len(_ZIP)) == _ZIP
+    except OSError:
+        return False
+    return zipped and not pytorch_files.describe(path) and not _is_keras_archive(path)
 
 
 def _is_keras_archive(path: Path) -> bool:

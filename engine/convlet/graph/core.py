@@ -98,7 +98,8 @@ class Metadata:
         kept: dict[str, Any] = {
             k: tuple(v) if isinstance(v, list) else v for k, v in fields.items()
         }
-        return cls(**kept | {"format_1": kept["format_1"] and cls.from_dict(kept["format_1"])})
+        kept["format_1"] = kept["format_1"] and cls.from_dict(kept["format_1"])
+        return cls(**kept)
 
 
 @dataclass

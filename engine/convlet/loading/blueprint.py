@@ -17,6 +17,7 @@ class Blueprint:
     class_counts: tuple[int, ...] | None  # of the labels that were given, which can choose too
     features: str | None
     features_may_lack: bool  # whether a model without that tensor is compiled all the same
+    format_1: bool  # whether its metadata is read as it was for that format
     tensors: tuple[str, ...]  # to give instead of all else, as `Model.extract` asks
 
     @classmethod
@@ -31,6 +32,7 @@ class Blueprint:
             class_counts=source.class_counts if options.labels else None,
             features=options.features,
             features_may_lack=unchecked is not None and unchecked == options.features,
+            format_1=source.manifest.format_1,
             tensors=tensors,
         )
 

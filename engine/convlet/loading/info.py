@@ -22,7 +22,7 @@ class CannotClassify(ConvletError):
 class Recipe:
     """How a model classifies. One that lacks labels or preprocessing still runs tensors."""
 
-    output: str  # as in the manifest: "logits", "probabilities" or "sigmoid"
+    output: str  # as in the manifest: "logits", "probabilities", "sigmoid" or "regression"
     activation: Literal["softmax", "sigmoid", "none"]  # what turns the output into scores
     labels: tuple[str, ...] | None
     preprocess: Preprocess | None

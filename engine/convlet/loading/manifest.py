@@ -60,6 +60,7 @@ class Manifest:
     made: Made = field(default_factory=dict)
     bare: bool = False  # there is no model.toml: the model was named by its own file or folder
     # What format 1 folders need to give the answers that they always gave:
+    format_1: bool = False
     plain_labels: Path | None = None  # a label file whose lines are whole names
     unchecked_features: str | None = None  # a name that was written without looking for its tensor
 
@@ -92,6 +93,7 @@ def read(path: Path) -> Manifest:
         source if source.startswith(HUB_PREFIX) else path.parent / source,
         options.with_paths(path.parent.joinpath),
         {k: v.isoformat() if isinstance(v, datetime.date) else v for k, v in made},
+        format_1=table.get("format", 1) == 1,
         plain_labels=path.with_name("labels.txt") if plain else None,
         unchecked_features=options.features if writer == "second" else None,
     )

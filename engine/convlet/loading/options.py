@@ -205,8 +205,8 @@ class LoadOptions:
         str | None,
         Option(
             "KIND",
-            "What the model gives: logits, probabilities or sigmoid. Default: read from the graph.",
-            one_of("logits", "probabilities", "sigmoid"),
+            "logits, probabilities, sigmoid or regression. Default: read from the model.",
+            one_of("logits", "probabilities", "sigmoid", "regression"),
         ),
     ] = None
     scores: Annotated[

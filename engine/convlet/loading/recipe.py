@@ -16,12 +16,17 @@ from convlet.labels import imagenet
 from convlet.labels.beside import label_files_beside
 from convlet.labels.files import fit
 from convlet.loading.info import Recipe
-from convlet.loading.options import PRESETS, LoadOptions
+from convlet.loading.options import PRESETS
 from convlet.loading.source import Source
 
 CROP_FRACTION = 0.875
+NO_RANGE = "does not say which range of pixel values it takes"
 
 _TASKS = {"detect": "a detector", "obb": "a detector", "segment": "a segmenter"}
+_REGRESSION = (
+    "is a regression model: it gives values, not scores of classes. Model.run and the server's "
+    "/v2 routes give them. If they are scores after all, give --output logits."
+)
 
 
 @dataclass(frozen=True)
@@ -47,13 +52,10 @@ class Facts:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "Facts":
         """The inverse of `dataclasses.asdict` and a trip through JSON."""
-        metadata: dict[str, Any] = {
-            key: tuple(value) if isinstance(value, list) else value
-            for key, value in fields["metadata"].items()
-        }
+        metadata = Metadata.from_dict(fields["metadata"])
         info = TensorInfo.from_dict(fields["input"])
         shapes = {name: tuple(shape) for name, shape in fields["shapes"].items()}
-        return cls(info, fields["output_size"], fields["ending"], Metadata(**metadata), shapes)
+        return cls(info, fields["output_size"], fields["ending"], metadata, shapes)
 
 
 class _Missing(Exception):
@@ -66,17 +68,18 @@ def resolve(source: Source, facts: Facts) -> Recipe:
     labels, no_labels, preprocess, no_preprocess = None, "", None, ""
     if other := other_task(name, facts):
         return Recipe("logits", "none", None, None, other, other)
+    output = options.output or (facts.ending == "logits" and facts.metadata.output) or facts.ending
     try:
-        labels = _labels(source, facts)
+        labels = None if output == "regression" else _labels(source, facts)
+        no_labels = "" if labels else f"{name} {_REGRESSION}"
     except _Missing as reason:
         no_labels = other_task(name, facts, by_shape=True) or (
             f"{name} {reason}. {_labels_advice(source, facts)}"
         )
     try:
-        preprocess = _preprocess(options, facts)
+        preprocess = _preprocess(source, facts)
     except _Missing as reason:
         no_preprocess = f"{name} {reason}."
-    output = options.output or facts.ending
     activation: Literal["softmax", "sigmoid", "none"] = "none"
     if output == "logits":
         activation = "softmax" if facts.output_size > 1 else "sigmoid"
@@ -145,13 +148,16 @@ def _labels(source: Source, facts: Facts) -> tuple[str, ...]:
     )
 
 
-def _preprocess(options: LoadOptions, facts: Facts) -> Preprocess:
+def _preprocess(source: Source, facts: Facts) -> Preprocess:
+    options = source.options
     if options.crop_frame and not options.crop:
         raise ConvletError("crop_frame is given, but there is no crop. Add one, or leave it out.")
     given = options.given(lambda option: option.preprocess)
     layout, size, count = _image_shape(facts.input, given.get("size"))
     preset = given.pop("preset", None)
     implied = PRESETS[preset] if preset else vars(facts.metadata)
+    if preset and not source.manifest.format_1:
+        implied = _with_stated(implied, facts.metadata, "channels" not in given)
     if "resize" in given:
         implied = {**implied, "squash": None}
     elif step := implied.get("unfollowed"):
@@ -175,8 +181,8 @@ def _preprocess(options: LoadOptions, facts: Facts) -> Preprocess:
         mean, std = (_per_channel(k, keys.get(k, n), count) for k, n in (("mean", 0), ("std", 1)))
     elif facts.input.dtype != "uint8":
         raise _Missing(
-            "does not say which range of pixel values it takes. Give --preset "
-            f"({', '.join(PRESETS)}) or --mean and --std, or those keys in model.toml. "
+            f"{NO_RANGE}. Give --mean 0 --std 255 for 0 to 1, --mean 127.5 --std 127.5 for -1 to "
+            f"1, or --preset ({', '.join(PRESETS)}), or those keys in model.toml. "
             "`convlet add --images` finds it from labelled photos"
         )
     return Preprocess(
@@ -192,6 +198,15 @@ def _preprocess(options: LoadOptions, facts: Facts) -> Preprocess:
         crop_frame=options.crop_frame,
         squash=keys.get("squash") if keys.get("resize") == "stretch" else None,
     )
+
+
+def _with_stated(preset: dict[str, Any], stated: Metadata, order: bool) -> dict[str, Any]:
+    """Where a preset is silent, the model keeps its tool's rule and, with `order`, its channels."""
+    kept: dict[str, Any] = {"resize": stated.resize} if stated.tool else {}
+    if order and stated.channels == "bgr" and "channels" not in preset:
+        turned = {key: value[::-1] for key, value in preset.items() if isinstance(value, tuple)}
+        return kept | preset | turned | {"channels": "bgr"}
+    return kept | preset
 
 
 @functools.cache  # once is enough

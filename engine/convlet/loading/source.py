@@ -91,8 +91,13 @@ class Source:
     def graph(self) -> Graph:
         """A new Graph, with the scores as its first output."""
         graph = self._imported()
+        if self.manifest.format_1:
+            graph.metadata = graph.metadata.format_1 or graph.metadata
         counts = self.class_counts if self.options.labels else _counts(graph.metadata.labels)
-        scores.put_first(graph, self.options.scores, counts)
+        stated = [port for port in graph.outputs if port.name == graph.metadata.scores]
+        fitting = (p.name for p in stated if any(label_files.fit(n, p.tensor.size) for n in counts))
+        first = graph.metadata.scores if self.options.labels == "index" else next(fitting, None)
+        scores.put_first(graph, self.options.scores or first, counts)
         return graph
 
     def _imported(self) -> Graph:
@@ -116,7 +121,7 @@ def locate(
 ) -> Source:
     """Finds a built-in id, a model folder, a model file, a hub name or a checkpoint's folder."""
     name, manifest = _manifest(model)
-    manifest = replace(manifest, options=manifest.options.under(options.with_paths(_absolute)))
+    manifest = replace(manifest, options=manifest.options.under(options.with_paths(absolute)))
     if isinstance(manifest.source, Path):
         path = _model_file(manifest.source)
         beside = exported.configuration(path) if manifest.bare else []
@@ -141,7 +146,7 @@ def _manifest(model: str | os.PathLike[str]) -> tuple[str, Manifest]:
         return hub_files.HubName.parse(model).repository.split("/")[1], Manifest(model)
     if not is_name(model):
         raise ConvletError(f"the model must be a name or a path, not {model!r:.60}")
-    path = _absolute(model)
+    path = absolute(model)
     if os.path.isfile(path / FILE_NAME):
         path /= FILE_NAME
     elif isinstance(model, str) and model in built_in():
@@ -182,5 +187,5 @@ def _model_file(path: Path) -> Path:
     return path
 
 
-def _absolute(path: str | os.PathLike[str]) -> Path:
+def absolute(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.abspath(os.path.expanduser(path)))

@@ -22,6 +22,13 @@ def read_metadata(folder: Path, size: Pair | None = None) -> Metadata:
         configs.read_json(path) if path.is_file() else None
         for path in (folder / CONFIG, folder / PREPROCESSOR)
     )
+    return describe(folder, config, processor, size)
+
+
+def describe(
+    folder: Path, config: configs.Config | None, processor: configs.Config | None, size: Pair | None
+) -> Metadata:
+    """From the content of those two files."""
     try:
         metadata = Metadata(configs.labels(config or {}), origin=CONFIG if config else None)
         metadata = replace(metadata, output=configs.output(config or {}))

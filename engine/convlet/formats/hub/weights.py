@@ -13,16 +13,18 @@ from convlet.errors import ConvletError
 from convlet.formats.checkpoint_files import shards
 from convlet.graph import Array
 
+WRAPPER = "timm_model."  # before each name, where transformers has saved a model of timm's
+
 
 class Weights:
     """A file is open only while a tensor is read. It is mapped, and if it stayed so, the process
     would hold each weight twice."""
 
     def __init__(self, path: Path) -> None:
-        self._files: dict[str, Path] = {}
+        self._files: dict[str, tuple[Path, str]] = {}  # with the tensor's name there
         for shard in shards(path):
             with _opened(shard) as file:
-                self._files |= dict.fromkeys(file.keys(), shard)
+                self._files |= {key.removeprefix(WRAPPER): (shard, key) for key in [*file.keys()]}
         self._known = {
             name.rsplit(".", parts)[0]
             for name in self._files
@@ -41,8 +43,9 @@ class Weights:
     def read(self, name: str, rank: int) -> Array:
         if name not in self._files:
             raise ConvletError(f"there is no tensor {name!r}, which config.json's model needs")
-        with _opened(self._files[name]) as file:
-            stored = file.get_slice(name)
+        shard, key = self._files[name]
+        with _opened(shard) as file:
+            stored = file.get_slice(key)
             dtype, shape = stored.get_dtype(), stored.get_shape()
             if dtype not in ("F16", "BF16", "F32", "F64") or len(shape) != rank:
                 raise ConvletError(
@@ -50,7 +53,7 @@ class Weights:
                     f"where floats on {rank} axes are expected"
                 )
             self.unused.discard(name)
-            return np.asarray(file.get_tensor(name), np.float32)
+            return np.asarray(file.get_tensor(key), np.float32)
 
 
 @contextmanager

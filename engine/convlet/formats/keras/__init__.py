@@ -34,7 +34,9 @@ def read(path: Path, size: tuple[int, int] | None = None) -> Graph:
     found = dict(leaves(saved.model))
     operator.require(map(kind_of, found.values()), _ADVICE)
     builder, first = Builder(), next(iter(found.values()))
-    framing = next((each["config"] for each in found.values() if kind_of(each) == "Resizing"), {})
+    framing: Config = next(
+        (each["config"] for each in found.values() if kind_of(each) == "Resizing"), {}
+    )
     dtype = "uint8" if first["config"].get("dtype") == "uint8" else "float32"
     x = builder.input("image", _input_shape(saved.model, framing, size), dtype)
     network = Network(builder, saved)

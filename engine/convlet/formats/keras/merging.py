@@ -7,8 +7,6 @@ which are named like layers. A layer is called with one list, and an operation w
 from functools import partial, reduce
 from typing import Any
 
-import numpy as np
-
 from convlet.errors import ConvletError
 from convlet.formats import composite
 from convlet.formats.keras.network import Layer, operator
@@ -38,7 +36,7 @@ def binary(kind: BinaryKind, graph: Builder, layer: Layer, *args: Any, **kwargs:
         operands = [graph.reshape(x, (1,) * (rank - x.rank) + x.shape) for x in args[0]]
     for position, constant in layer.get("constants", {}).items():  # up to TensorFlow 2.3
         operands.insert(int(position), constant)
-    values = [x if isinstance(x, Value) else graph.constant(np.float32(x)) for x in operands]
+    values = [x if isinstance(x, Value) else graph.constant(x) for x in operands]
     if kind == "div" and (divisor := values[-1].tensor.data) is not None:  # a product is quicker
         return graph.binary("mul", values[0], 1 / divisor)
     return reduce(partial(graph.binary, kind), values)

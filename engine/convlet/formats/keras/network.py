@@ -186,7 +186,7 @@ def _position(layer: Config, call: int) -> int:
     if layer["class_name"] not in _MODELS or isinstance(calls[0], dict):
         return call
     defined = layer["class_name"] != "Sequential" or members(layer)[0]["class_name"] == "InputLayer"
-    return call - defined
+    return call - int(defined)
 
 
 def _ports(listed: Any, layers: dict[str, Any] | None = None) -> list[_Output]:

@@ -1,21 +1,22 @@
 """Makes a model folder from a model as its tool exported it, with every choice written down."""
 
 import os
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convlet.errors import ConvletError
-from convlet.formats import exported
 from convlet.formats.checkpoint_files import CONFIG
 from convlet.heads import features
 from convlet.labels.beside import label_files_beside
-from convlet.loading.info import CannotClassify
+from convlet.loading.info import CannotClassify, Recipe
 from convlet.loading.manifest import FILE_NAME
 from convlet.loading.options import NO_OPTIONS, LoadOptions
 from convlet.loading.prepare import Prepared, prepare_source
-from convlet.loading.recipe import Facts, other_task, resolve
-from convlet.loading.source import Source, built_in
+from convlet.loading.recipe import NO_RANGE, Facts, other_task, resolve
+from convlet.loading.source import Source
 from convlet.tools import export
+from convlet.tools.add import finding, inference
 from convlet.tools.add.copying import write_folder
 from convlet.tools.add.origins import Choice, choices
 from convlet.tools.add.trial import Trial, try_preprocessing
@@ -29,8 +30,9 @@ from convlet.tools.progress import Progress, silent
 class Added:
     folder: Path
     choices: list[Choice]
-    classifies: bool  # or else it only embeds
+    recipe: Recipe
     trial: Trial | None  # if there were photos
+    doubts: list[str]  # what was guessed
     notes: list[str]  # about the model that it replaced
 
 
@@ -40,6 +42,7 @@ def add(
     name: str | None = None,
     options: LoadOptions = NO_OPTIONS,
     *,
+    architecture: str | None = None,
     images: Path | None = None,
     copy: bool = False,
     replacing: Replacing = NEVER,
@@ -48,59 +51,87 @@ def add(
     """Writes `models/name`. The preprocessing is tried on `images`, a folder for each class."""
     if name is not None:
         check_free(place(models, name), replacing)  # before any long download
-    file = _sole_file(model)
-    with export.located(file or model, options, progress) as source:
-        out = place(models, name or id_like(file.parent.name if file else source.id))
+    with ExitStack() as stack:
+        found = stack.enter_context(finding.found(model))
+        source, home, doubts = _open(stack, found, architecture, options, progress)
+        out = place(models, name or id_like(found.id or source.id))
         check_free(out, replacing)
-        origins = {key: f"--{key.replace('_', '-')}" for key in options.given()}
-        if names := _labels_beside(source):
-            source, origins["labels"] = source.with_options(labels=names), "found beside the model"
+        source, origins = _completed(source, home)
+        origins |= {key: f"--{key.replace('_', '-')}" for key in options.given()}
         prepared = prepare_source(source)
         _check_purpose(source, prepared, bool(images))
         trial = None
         if images:
-            trial = try_preprocessing(source, prepared, images, options, progress)
+            stated = prepared.facts.metadata
+            framed = "resize" in origins or bool(stated.tool and stated.resize)
+            trial = try_preprocessing(source, prepared, images, options, framed, progress)
             source = source.with_options(**trial.winner.options)
-            origins = dict.fromkeys(trial.winner.options, "measured on the photos") | origins
+            measured = trial.winner.options.keys() - options.given().keys()
+            origins |= dict.fromkeys(measured, "measured on the photos")
             prepared = prepare_source(source)
+        if source.manifest.bare:
+            doubts += inference.doubts(source, prepared, options)
         copied = replace(source, pinned=None) if copy else source
         written = write_folder(copied, prepared, out, replacing)
         # An export comes with a manifest that the user has never seen.
-        chosen = choices(source, prepared, origins, FILE_NAME if _has_manifest(model) else CONFIG)
-    return Added(out, chosen, bool(prepared.recipe.labels), trial, written.notes)
+        unseen = "its architecture's usual" if export.is_state_dict(found.model) else CONFIG
+        chosen = choices(source, prepared, origins, FILE_NAME if found.has_manifest else unseen)
+    return Added(out, chosen, prepared.recipe, trial, doubts, written.notes)
 
 
-def _has_manifest(model: str | os.PathLike[str]) -> bool:
-    path = Path(os.path.expanduser(model))
-    return model in built_in() or path.suffix == ".toml" or os.path.exists(path / FILE_NAME)
+def _open(
+    stack: ExitStack,
+    found: finding.Found,
+    architecture: str | None,
+    options: LoadOptions,
+    progress: Progress,
+) -> tuple[Source, Path, list[str]]:
+    """The model, the file beside which its labels may lie, and what was guessed to build it."""
+    if export.is_state_dict(found.model):
+        path = Path(found.model)
+        exporting = export.from_state_dict(path, architecture, options, progress)
+        source, guesses = stack.enter_context(exporting)
+        return source, path, guesses
+    source = stack.enter_context(export.located(found.model, options, progress))
+    if architecture:
+        raise ConvletError(f"--arch is for a PyTorch state dict. Leave it out for {source.id}.")
+    return source, source.path, []
 
 
-def _sole_file(model: str | os.PathLike[str]) -> Path | None:
-    """The one model file in a plain folder, which `locate` would not take for a model."""
-    path = Path(os.path.abspath(os.path.expanduser(model)))
-    if _has_manifest(model) or not os.path.isdir(path):
-        return None
-    files = [] if any(path.glob("*.safetensors")) else exported.model_files(path)
-    return files[0] if len(files) == 1 else None
+def _completed(source: Source, home: Path) -> tuple[Source, dict[str, str]]:
+    """With what the model's graph and the files beside it show, and where each key came from.
 
-
-def _labels_beside(source: Source) -> Path | None:
-    """Before compiling, since the labels can choose among the outputs."""
-    if source.pinned or source.options.labels or source.options.features:
-        return None
-    facts = Facts.of(source.graph())
-    found = label_files_beside(source.path, facts.score_counts())
-    return found[0] if len(found) == 1 and not resolve(source, facts).labels else None
+    It comes before compiling, since the labels can choose among the outputs.
+    """
+    if source.pinned:
+        return source, {}
+    graph, inferred = source.graph(), []
+    if not (source.options.labels or source.options.features):
+        facts = Facts.of(graph)
+        files, recipe = label_files_beside(home, facts.score_counts()), resolve(source, facts)
+        if len(files) == 1 and not recipe.labels and recipe.output != "regression":
+            inferred.append(inference.Inferred("labels", files[0], "found beside the model"))
+    if source.manifest.bare:
+        inferred += inference.infer(source, graph)
+    source = source.with_options(**{each.key: each.value for each in inferred})
+    return source, {each.key: each.origin for each in inferred}
 
 
 def _check_purpose(source: Source, prepared: Prepared, measuring: bool) -> None:
-    """A model folder classifies, unless its model has no head and so is there to embed."""
+    """A model folder classifies, unless its model has no head, or is for regression."""
     recipe, facts = prepared.recipe, prepared.facts
     named = recipe.labels and source.options.labels != "index"
     if (other := other_task(source.id, facts, by_shape=not named)) and not source.options.features:
         raise ConvletError(other)
-    embeds = not (recipe.labels or measuring) and _only_embeds(source, facts)
-    lacking = ("" if measuring else recipe.no_preprocess, "" if embeds else recipe.no_labels)
+    excused = not (recipe.labels or measuring) and (
+        recipe.output == "regression" or _only_embeds(source, facts)
+    )
+    lacking = ("" if measuring else recipe.no_preprocess, "" if excused else recipe.no_labels)
+    if NO_RANGE in lacking[0]:
+        message = f"{source.id} {NO_RANGE}, and needs --mean and --std, or --preset. {lacking[1]}"
+        raise inference.RangeUnknown(
+            message.strip(), inference.likely_ranges(source, source.graph())
+        )
     if any(lacking):
         raise CannotClassify(" ".join(dict.fromkeys(filter(None, lacking))))
 

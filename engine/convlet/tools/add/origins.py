@@ -28,9 +28,12 @@ def choices(
         return known.get(key) or (written if key in given else otherwise)
 
     def implied(key: str) -> str:
-        if preset:
-            return f"the preset {preset}" if key in PRESETS[preset] else _DEFAULT
-        return own if getattr(metadata, key) is not None else _DEFAULT
+        if preset and key in PRESETS[preset]:
+            return f"the preset {preset}"
+        stated = getattr(metadata, key)
+        if stated is not None and (not preset or stated == getattr(recipe.preprocess, key)):
+            return own
+        return "a guess" if key == "resize" and source.manifest.bare else _DEFAULT
 
     rows = []
     if names := recipe.labels:
@@ -42,9 +45,12 @@ def choices(
         value = f"{len(names)}, from {first!r} to {last!r}"
         rows.append(Choice("labels", value, place + origin("labels", own)))
         if len(prepared.outputs) > 1 or source.options.scores:
-            fitting = origin("scores", "the output that fits the labels")
-            rows.append(Choice("scores", prepared.outputs[0].name, fitting))
-        rows.append(Choice("output", recipe.output, origin("output", "the model's last layers")))
+            rows.append(
+                Choice("scores", prepared.outputs[0].name, origin("scores", _why(prepared)))
+            )
+    if names or recipe.output == "regression":
+        kind = own if recipe.output == metadata.output else "the model's last layers"
+        rows.append(Choice("output", recipe.output, origin("output", kind)))
     if steps := recipe.preprocess:
         size = origin("size", own if metadata.size == steps.size else "the model's input")
         rows.append(Choice("size", text(steps.size, "x"), size))
@@ -66,9 +72,17 @@ def choices(
     return rows
 
 
+def _why(prepared: Prepared) -> str:
+    first, *others = prepared.outputs
+    alike = 1 + sum(other.shape == first.shape for other in others)
+    if alike == 1:
+        return "the output that fits the labels"
+    return f"the model's first of {alike} outputs that fit the labels; --scores takes another"
+
+
 def text(value: object, separator: str) -> str:
     """As a flag takes it."""
     if not isinstance(value, tuple):
         return str(value)
-    numbers = [f"{number:g}" for number in value]
+    numbers = [f"{number:.7g}" for number in value]
     return numbers[0] if numbers == numbers[:1] * 3 else separator.join(numbers)

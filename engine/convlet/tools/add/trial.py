@@ -60,21 +60,32 @@ class Trial:
 
 
 def try_preprocessing(
-    source: Source, prepared: Prepared, images: Path, given: LoadOptions, progress: Progress
+    source: Source,
+    prepared: Prepared,
+    images: Path,
+    given: LoadOptions,
+    framed: bool,
+    progress: Progress,
 ) -> Trial:
-    """First the values and channel order, then the crop. What was `given` is not varied."""
+    """First the values and channel order, then the crop. What was `given` is not varied.
+
+    With `framed`, the model's tool has a rule for resizing, which stands unless it is beaten.
+    """
     labels, file = prepared.recipe.labels or (), source.options.labels
     examples = read_examples(images, labels, file if isinstance(file, Path) else None)
     if len(examples) > MOST_PHOTOS:
         examples = [examples[n * len(examples) // MOST_PHOTOS] for n in range(MOST_PHOTOS)]
     fixed = {*given.given(), *(("resize", "channels", "mean", "std") if given.preset else ())}
+    at_first = fixed | {"resize"} if framed else fixed
     if own := prepared.recipe.preprocess:
         start = Candidate("as given" if own.mean else "raw pixels", own)
     else:
         raw = prepare_source(source.with_options(mean=0, std=1)).recipe.require_preprocess()
-        start = Candidate("0 to 255", raw if "resize" in fixed else replace(raw, resize="stretch"))
+        start = Candidate(
+            "0 to 255", raw if "resize" in at_first else replace(raw, resize="stretch")
+        )
     bench = _Bench(Runner(prepared), examples, progress)
-    results = bench.run(colourings(start, prepared.input, fixed), "Trying values and channels")
+    results = bench.run(colourings(start, prepared.input, at_first), "Trying values and channels")
     if not bench.examples:
         raise ConvletError(f"no photo in {images} can be read. {bench.unreadable[0].error}")
     # What the model says about itself, and then the usual crop, stand unless they are beaten.

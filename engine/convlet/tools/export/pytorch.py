@@ -1,4 +1,4 @@
-"""A checkpoint as timm or transformers builds it. No other module imports PyTorch.
+"""A checkpoint as timm or transformers builds it. Only the export imports PyTorch.
 
 Neither library is given the checkpoint's folder, where it would also find pickles and code. Each
 gets the configuration's values and the tensors.
@@ -21,12 +21,14 @@ from PIL.Image import Image
 from safetensors.torch import load_file
 
 from convlet.errors import ConvletError
-from convlet.formats.checkpoint_files import CONFIG, PREPROCESSOR, shards
+from convlet.formats.checkpoint_files import CONFIG, PREPROCESSOR, is_checkpoint, shards
 from convlet.formats.hub import config as configs
 from convlet.formats.hub import photos
 from convlet.formats.hub.config import Config
+from convlet.formats.hub.weights import WRAPPER
 from convlet.graph import Array, Shape
 from convlet.system.text import read_text
+from convlet.tools.export import state_dicts
 
 # Arguments of timm's factory, as opposed to the model's. Some name other files to load.
 _FACTORY_ARGUMENTS = re.compile(r"pretrained.*|checkpoint_path|cache_dir|features_only")
@@ -40,11 +42,11 @@ class Original:
     preprocess: Callable[[Image], Array]
 
     def run(self, x: Array) -> Array:
-        with _quietly("run the model"), torch.no_grad():
+        with quietly("run the model"), torch.no_grad():
             return np.asarray(self.module(torch.from_numpy(x)))
 
     def export(self, path: Path) -> None:
-        with _quietly("export the model"), torch.no_grad():
+        with quietly("export the model"), torch.no_grad():
             torch.onnx.export(
                 self.module,
                 (torch.zeros(self.shape),),
@@ -74,8 +76,11 @@ def load(weights: Path, shape: Shape) -> Original:
             f"{weights.with_name(CONFIG)} has {key}, so the model needs code from outside timm and "
             "transformers, which Convlet never runs. Export it to ONNX yourself, and add that file."
         )
-    with _quietly(f"load {weights}"):
-        tensors = {name: t for shard in shards(weights) for name, t in load_file(shard).items()}
+    with quietly(f"load {weights}"):
+        if is_checkpoint(weights):
+            tensors = {key: t for shard in shards(weights) for key, t in load_file(shard).items()}
+        else:
+            tensors = state_dicts.load(weights)
         if configs.is_timm(config):
             return _timm(config, tensors, shape)
         return _transformers(weights.parent, tensors, shape)
@@ -89,6 +94,8 @@ def _timm(config: Config, tensors: dict[str, Any], shape: Shape) -> Original:
         raise ConvletError(f"timm {timm.__version__} has no architecture {name!r}. Upgrade timm.")
     arguments: Config = {key: keys[key] for key in ("num_classes", "global_pool") if key in keys}
     arguments |= config.get("model_args", {})
+    if "num_classes" in keys and not configs.has_head(config):
+        arguments["num_classes"] = 0
     for key in filter(_FACTORY_ARGUMENTS.fullmatch, arguments):
         raise ConvletError(
             f"{CONFIG} has {key} among its model_args, which Convlet does not follow"
@@ -96,18 +103,26 @@ def _timm(config: Config, tensors: dict[str, Any], shape: Shape) -> Original:
     if "img_size" in arguments:
         arguments["img_size"] = shape[2:]
     source = {
-        "state_dict": tensors,
+        "state_dict": {key.removeprefix(WRAPPER): tensor for key, tensor in tensors.items()},
         "input_size": shape[1:],
         "num_classes": arguments.get("num_classes", 1000),
         "label_offset": 0,
     }
     model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=source, **arguments)
+    return with_timms_transform(model, config, shape, model.num_classes > 0)
+
+
+def with_timms_transform(model: Any, config: Config, shape: Shape, has_head: bool) -> Original:
+    import timm
+
+    keys, several = configs.timm_keys(config), has_head and configs.output(config) == "sigmoid"
 
     def preprocess(picture: Image) -> Array:
         settings = timm.data.resolve_data_config(pretrained_cfg=keys | {"input_size": shape[1:]})
         return np.asarray(timm.data.create_transform(**settings)(picture)[None])
 
-    return Original(_OneOutput(model, lambda m, x: m(x)), shape, model.num_classes > 0, preprocess)
+    module = _OneOutput(model, lambda m, x: m(x).sigmoid() if several else m(x))
+    return Original(module, shape, has_head, preprocess)
 
 
 def _transformers(folder: Path, tensors: dict[str, Any], shape: Shape) -> Original:
@@ -165,7 +180,7 @@ def _model_class(transformers: Any, config: Any) -> tuple[Any, bool]:
 
 
 @contextmanager
-def _quietly(task: str) -> Iterator[None]:
+def quietly(task: str) -> Iterator[None]:
     """These libraries warn about their own insides, and fail with pages of any type of error."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)

@@ -161,7 +161,7 @@ def matmul_n_bits(
 
     def unpacked(packed: Array) -> Array:
         shifts = np.arange(0, 8, bits, dtype=np.uint8)
-        return ((packed[..., None] >> shifts) & (2**bits - 1)).reshape(N, -1).astype(np.float32)
+        return np.asarray((packed[..., None] >> shifts) & (2**bits - 1), np.float32).reshape(N, -1)
 
     scales = scales.reshape(N, -1, 1)
     if zeros is None:
