@@ -21,4 +21,4 @@ def test_operator_list(title, table):
 def test_keras_layer_list():
     section = (ROOT / "docs" / "formats.md").read_text().split("\n### Keras layers\n")[1]
     listed = set(re.findall(r"`([A-Z]\w+)`", section.partition("\n\n- ")[0]))
-    assert listed == {name for name in keras if not re.match(r"tf\.|Random|.*V\d$", name)}
+    assert listed == {name for name in keras if not re.match(r"tf\.|Random|Custom>|.*V\d$", name)}

@@ -2,6 +2,7 @@
 LiteRT. `against_keras.py` has the checks that need TensorFlow."""
 
 import json
+import random
 import subprocess
 import sys
 from functools import partial
@@ -15,6 +16,7 @@ import convlet
 from convlet import ConvletError, formats
 from convlet.graph import reference
 from convlet.loading.prepare import prepare
+from convlet.passes import optimize
 from tests.data import assert_close, assert_each_close
 from tests.formats.keras_files import (
     SHAPE,
@@ -31,6 +33,7 @@ from tests.formats.keras_files import (
 )
 from tests.formats.peers import LiteRT, noise
 from tests.formats.small import TFLiteModel
+from tests.formats.test_damaged_files import ROUNDS
 
 X = noise(1, *SHAPE[1:])
 
@@ -314,3 +317,34 @@ def test_h5py_is_never_imported_by_the_program(tmp_path):
     path = h5(tmp_path, sequential(SMALL), WEIGHTS)
     code = f"import sys, convlet; convlet.load({str(path)!r}); sys.exit('h5py' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_weights_that_tensorflow_1_numbered(converted, tmp_path):
+    with h5py.File(path := h5(tmp_path, nested(2), WEIGHTS), "a") as file:
+        file.move("model_weights/base/conv", "model_weights/base/conv_1")
+    assert_close(run(path), LiteRT(converted).run(X))
+
+
+def test_any_value_in_the_configuration_may_be_wrong(tmp_path):
+    """Changed bytes seldom leave valid JSON, so these changes are made to its values."""
+    wrong = [None, True, -1, 0, 3, 1.5, 1 << 40, "", "conv", [], [[]], [1, 2, 3], {}]
+    inside = [*PREPROCESSING["Caffe's in Keras 3"], *SMALL]
+    dice, refused = random.Random(0), 0
+    for model in nested(2), functional(inside, 3):
+        text = (path := tfjs(tmp_path, model, WEIGHTS)).read_text()
+        for _ in range(ROUNDS):
+            holder, key = dice.choice([*slots(content := json.loads(text))])
+            holder[key] = dice.choice(wrong)
+            path.write_text(json.dumps(content))
+            try:
+                optimize(formats.read(path))
+            except ConvletError:
+                refused += 1
+    assert refused > ROUNDS / 2
+
+
+def slots(holder):
+    for key, value in holder.items() if isinstance(holder, dict) else enumerate(holder):
+        yield holder, key
+        if isinstance(value, dict | list):
+            yield from slots(value)

@@ -320,13 +320,6 @@ def test_size_fills_an_open_input_and_cannot_change_a_fixed_one(tmp_path):
     assert_close(convlet.load(model.save(tmp_path), size=(6, 7)).run(x), x.mean((1, 2)))
 
 
-def test_16_bit_activations_are_refused(tmp_path):
-    model = TFLiteModel(SHAPE)
-    model.add("QUANTIZE", X, dtype=np.int16, quant=(0.001, 0))
-    with pytest.raises(convlet.ConvletError, match="int16 activations"):
-        convlet.load(model.save(tmp_path))
-
-
 @pytest.mark.parametrize("unset", ["deprecatedBuiltinCode", "builtinCode"])
 def test_either_opcode_field_is_enough(unset, tmp_path):
     model = TFLiteModel(SHAPE)

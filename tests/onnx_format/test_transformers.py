@@ -1,9 +1,12 @@
 """Whole transformers and hybrids against ONNX Runtime, on every instruction set."""
 
+import os
 import subprocess
 import sys
 from collections import Counter
+from functools import cache, partial
 
+import numpy as np
 import pytest
 
 from convlet import formats
@@ -13,8 +16,10 @@ from convlet.passes import optimize
 from convlet.passes.moves import is_slice
 from convlet.system import native
 from tests.data import assert_close
-from tests.onnx_format import transformer
+from tests.onnx_format import float64, transformer
 from tests.onnx_format.helpers import noise, peer
+
+SEED = int(os.environ.get("CONVLET_TEST_SEED", "0"))
 
 # Each model's steps of attention, and the most copies that it may need besides its input's.
 ZOO = {
@@ -29,13 +34,23 @@ ZOO = {
 }
 
 
-def check(path, monkeypatch, tolerance=1e-4):
+def error(actual, expected):
+    return np.abs(actual - expected).max() / np.abs(expected).max()
+
+
+def check(path, monkeypatch):
+    """Seeded weights can amplify rounding. Where the engines differ, float64 judges them both."""
     graph = optimize(formats.read(path))
-    x = noise(*graph.input.tensor.shape, seed=2)
-    expected = peer(path, x)[0]
+    x = noise(*graph.input.tensor.shape, seed=SEED)
+    expected, exact = peer(path, x)[0], cache(partial(float64.run, path, x))
     for isa in native.available_isas():
         monkeypatch.setenv("CONVLET_ISA", isa)
-        assert_close(Context().run(compile_in_memory(graph), x, 2).outputs[0], expected, tolerance)
+        actual = Context().run(compile_in_memory(graph), x, 2).outputs[0]
+        if not error(actual, expected) <= 1e-4:
+            theirs = error(expected, exact())
+            print(f"{isa}: {error(actual, exact()):.1e} from float64, ONNX Runtime {theirs:.1e}")
+            assert theirs < 1e-2
+            assert_close(actual, exact(), max(1e-4, 10 * theirs))
     return Counter(node.kind for node in graph.nodes if not is_slice(node))
 
 
@@ -49,13 +64,10 @@ def test_no_file_of_the_zoo_is_left_out(data):
 
 @pytest.mark.parametrize("name", ZOO)
 def test_zoo(name, data, tmp_path, monkeypatch):
-    """With seeded weights, two of these amplify rounding on some inputs. ONNX Runtime itself is
-    1e-3 from float64 on mobilenet_v4_hybrid with the noise of seed 0, and 2e-4 on efficientvit_m0
-    with that of seed 1."""
     skeleton, path = data / "zoo" / "attention" / f"{name}.skeleton", tmp_path / f"{name}.onnx"
     command = [sys.executable, data / "zoo" / "fill.py", tmp_path, skeleton]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    kinds = check(path, monkeypatch, 1e-3 if name == "efficientvit_m0" else 1e-4)
+    kinds = check(path, monkeypatch)
     path.unlink()
     steps, copies = ZOO[name]
     assert kinds["attention"] == steps

@@ -181,8 +181,8 @@ def _preprocess(source: Source, facts: Facts) -> Preprocess:
         mean, std = (_per_channel(k, keys.get(k, n), count) for k, n in (("mean", 0), ("std", 1)))
     elif facts.input.dtype != "uint8":
         raise _Missing(
-            f"{NO_RANGE}. Give --mean 0 --std 255 for 0 to 1, --mean 127.5 --std 127.5 for -1 to "
-            f"1, or --preset ({', '.join(PRESETS)}), or those keys in model.toml. "
+            f"{NO_RANGE}. Give --preset ({', '.join(PRESETS)}), or --mean and --std (0 and 255 "
+            "for 0 to 1, 127.5 and 127.5 for -1 to 1), or those keys in model.toml. "
             "`convlet add --images` finds it from labelled photos"
         )
     return Preprocess(

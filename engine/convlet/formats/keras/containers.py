@@ -39,6 +39,8 @@ def read_h5(path: Path) -> Saved:
     attributes, arrays = hdf5.read(path)
     if "model_config" not in attributes:
         raise ConvletError(f"it holds only weights, and no layers. {_SAVE_WHOLE}")
+    if attributes.get("backend") == "theano" or attributes.get("keras_version", "")[:2] == "1.":
+        raise ConvletError("it is from Keras 1 or Theano. Load it in Keras 2, and save it again")
     prefix = "model_weights/"
     own = {key.removeprefix(prefix): a for key, a in arrays.items() if key.startswith(prefix)}
     return Saved(

@@ -17,7 +17,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-ATTRIBUTES = ("model_config", "training_config", "keras_version")
+ATTRIBUTES = ("model_config", "training_config", "keras_version", "backend")
 
 
 def main(path: str, member: str | None = None) -> None:

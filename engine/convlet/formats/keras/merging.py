@@ -50,7 +50,7 @@ def average(graph: Builder, layer: Layer, parts: list[Value]) -> Value:
     return graph.binary("mul", binary("add", graph, layer, parts), 1 / len(parts))
 
 
-@operator("CustomScaleLayer")
+@operator("CustomScaleLayer", "Custom>CustomScaleLayer")
 def scaled_residual(graph: Builder, layer: Layer, parts: list[Value]) -> Value:
     """Keras's own, in InceptionResNetV2."""
     x, residual = parts

@@ -30,13 +30,17 @@ class ByName:
 
     def __init__(self, arrays: Mapping[str, Array], grouped: bool) -> None:
         self._grouped = grouped
+        self._taken: dict[str, str] = {}  # by which layer
         self._owners: defaultdict[str, dict[str, Array]] = defaultdict(dict)
         for key, array in arrays.items():
             owner, _, name = key.rpartition("/")
             self._owners[f"/{owner}"][name.partition(":")[0]] = array
 
     def find(self, places: Sequence[Place], names: Sequence[str]) -> list[Array]:
-        found = self._owners[self._owner([place.name for place in places])]
+        owner = self._owner([place.name for place in places])
+        if self._taken.setdefault(owner, places[-1].name) != places[-1].name:
+            raise _not_found(0)
+        found = self._owners[owner]
         if "depthwise_kernel" in names and "depthwise_kernel" not in found:
             names = ["kernel", *names[1:]]  # as Keras 3 calls it
         return [found[name] for name in names]

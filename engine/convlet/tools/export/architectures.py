@@ -3,7 +3,6 @@
 A name is `torchvision/resnet18` or `timm/resnet18`. Nothing is downloaded.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -21,6 +20,7 @@ NAMES = [*(f"torchvision/{n}" for n in _TORCHVISION), *(f"timm/{n}" for n in tim
 # As torchvision sets them up for its pretrained weights, less the heads that only training uses.
 _INCEPTIONS = ("googlenet", "inception_v3")
 _AS_PRETRAINED = {"aux_logits": False, "transform_input": True, "init_weights": False}
+_THROWAWAY_SHAPES = 4  # some models make layers that they then replace
 
 
 def named(name: str) -> list[str]:
@@ -117,18 +117,18 @@ class _WithoutWeights(torch.overrides.TorchFunctionMode):  # type: ignore[misc, 
     ) -> Any:
         if getattr(function, "__module__", None) == "torch.nn.init":
             return kwargs["tensor"]
-        placed = {"device": "meta"} if function is torch.empty else {}
+        placed = {"device": "meta"} if function in (torch.empty, torch.ones, torch.zeros) else {}
         return function(*args, **(kwargs or {}) | placed)
 
 
 @contextmanager
 def _giving_up(shapes: set[Any], most: int) -> Iterator[None]:
     """Stops building a model once it clearly is another. Building all would take minutes."""
-    seen: Counter[bool] = Counter()
+    made: list[Any] = []
 
     def check(module: Any, name: str, parameter: Any) -> None:
-        seen[parameter is None or parameter.shape in shapes] += 1
-        if seen[False] > 2 or seen[True] > 2 * most:  # a few are made and then replaced
+        made.extend([] if parameter is None else [parameter.shape])
+        if len(set(made) - shapes) > _THROWAWAY_SHAPES or len(made) > 2 * most:
             raise LookupError
 
     with torch.nn.modules.module.register_module_parameter_registration_hook(check):
