@@ -118,6 +118,9 @@ def test_a_state_dict_needs_the_extra_and_a_whole_model_its_tool(add, tmp_path, 
     monkeypatch.setitem(sys.modules, "timm", None)
     (path := tmp_path / "best.pt").write_bytes(pickled("collections", "torch._utils"))
     assert 'pip install ".[export]"' in add(path, "--arch", "resnet18")[0]
+    for name in "config.json", "pytorch_model.bin", "tf_model.h5":
+        (tmp_path / name).write_bytes(path.read_bytes())
+    assert "pytorch_model.bin is a PyTorch checkpoint" in add(tmp_path)[0]
     path.write_bytes(pickled("ultralytics.nn.tasks"))
     assert "yolo export model=best.pt" in add(path)[0]
     assert "--arch is for a PyTorch state dict" in add(as_tflite(tmp_path), "--arch", "vgg16")[0]

@@ -167,6 +167,11 @@ def test_add_says_where_it_guessed(add, tmp_path, unknown):
     assert "a guess" not in add(path, *INDEX, "--resize", "fill")[0]
 
 
+def test_pytorchs_tflite_is_not_taken_for_keras(add, tmp_path):
+    (model := classifier()).graph.tensors[0].name = "serving_default_args_0:0"
+    assert "a guess" in add(model.save(tmp_path), *INDEX, "--preset", "inception")[0]
+
+
 def test_ultralytics_stretches_to_an_oblong(add, tmp_path):
     path = export(tmp_path / "m.onnx", keys=ULTRALYTICS | {"imgsz": [6, 8]}, shape="1, 3, 6, 8")
     assert add(path)[1]["resize"] == "stretch"

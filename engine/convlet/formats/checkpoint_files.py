@@ -16,6 +16,12 @@ def is_checkpoint(path: Path) -> bool:
     return path.name.endswith((".safetensors", ".safetensors.index.json"))
 
 
+def pickled_weights_in(folder: Path) -> Path | None:
+    """Those of a checkpoint from before safetensors, which only PyTorch reads."""
+    weights = folder / "pytorch_model.bin"
+    return weights if weights.is_file() and (folder / CONFIG).is_file() else None
+
+
 def weights_in(folder: Path) -> Path | None:
     """The weights or their index, unless the folder has none or leaves a choice."""
     found = [*folder.glob(WEIGHTS)] or [*folder.glob(INDEX)] or [*folder.glob("*.safetensors")]

@@ -34,6 +34,7 @@ _Names: TypeAlias = tuple[str, ...]
 
 # What TensorFlow 2's converter calls a Keras model's output. Edge Impulse's models are such too.
 _FROM_KERAS = re.compile(r"StatefulPartitionedCall(_\d+)?:\d+$|Identity(_\d+|_int8)?$")
+_FROM_PYTORCH = re.compile(r"(args|inputs)_0")  # the input, as its converters to TFLite call it
 
 _MAX_LABEL_BYTES = 16 << 20
 _BAD_TABLE = (IndexError, StopIteration, TypeError, ValueError, struct.error)
@@ -50,7 +51,8 @@ def read_metadata(file: File) -> Metadata:
     names = [*map(file.tensor_name, [*file.inputs, *(i for c in file.calls for i in c.outputs)])]
     if not found.mean and (known := teachable.recognise(names)):
         return found.revised(**vars(known) | {"labels": found.labels})
-    if not found.tool and any(_FROM_KERAS.match(file.tensor_name(i)) for i in file.outputs):
+    converted = any(_FROM_KERAS.match(file.tensor_name(index)) for index in file.outputs)
+    if converted and not found.tool and not any(map(_FROM_PYTORCH.search, names[:1])):
         return replace(found, tool="Keras")
     return found
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from convlet.errors import ConvletError
-from convlet.formats.checkpoint_files import CONFIG
+from convlet.formats.checkpoint_files import CONFIG, pickled_weights_in
 from convlet.heads import features
 from convlet.labels.beside import label_files_beside
 from convlet.loading.info import CannotClassify, Recipe
@@ -74,7 +74,8 @@ def add(
         copied = replace(source, pinned=None) if copy else source
         written = write_folder(copied, prepared, out, replacing)
         # An export comes with a manifest that the user has never seen.
-        unseen = "its architecture's usual" if export.is_state_dict(found.model) else CONFIG
+        bare = export.is_state_dict(home) and home != pickled_weights_in(home.parent)
+        unseen = "the state dict and its architecture" if bare else CONFIG
         chosen = choices(source, prepared, origins, FILE_NAME if found.has_manifest else unseen)
     return Added(out, chosen, prepared.recipe, trial, doubts, written.notes)
 

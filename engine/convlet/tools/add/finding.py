@@ -12,6 +12,7 @@ from pathlib import Path
 
 from convlet.errors import ConvletError
 from convlet.formats import exported, pytorch_files
+from convlet.formats.checkpoint_files import pickled_weights_in
 from convlet.formats.identify import is_plain_archive
 from convlet.loading.manifest import FILE_NAME
 from convlet.loading.source import absolute, built_in
@@ -51,13 +52,15 @@ def _sole_file(folder: Path) -> Path | None:
     """The one model file in a plain folder, which `locate` would not take for a model."""
     if any(folder.glob("*.safetensors")):
         return None
-    files = exported.model_files(folder) or [
-        path
-        for path in folder.glob("[!.]*")
-        if path.suffix in (".bin", ".pt", ".pth") and path.name != "training_args.bin"
-        if path.is_file() and pytorch_files.describe(path)
-    ]
+    files = exported.model_files(folder)
+    if (pickled := pickled_weights_in(folder)) and not any(map(exported.configuration, files)):
+        return pickled  # and not the tf_model.h5 beside it
+    files = files or [path for path in folder.glob("[!.]*.pt*") if _is_pytorchs(path)]
     return files[0] if len(files) == 1 else None
+
+
+def _is_pytorchs(path: Path) -> bool:
+    return path.is_file() and bool(pytorch_files.describe(path))
 
 
 def _in_archive(path: Path, folder: Path) -> Found:

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING
 from convlet import formats
 from convlet.errors import ConvletError
 from convlet.formats import hub, pytorch_files
-from convlet.formats.checkpoint_files import CONFIG
+from convlet.formats.checkpoint_files import CONFIG, pickled_weights_in
 from convlet.formats.hub.config import input_shape, read_json
 from convlet.graph import Metadata
 from convlet.loading import download
@@ -86,7 +86,7 @@ def from_state_dict(
             'that has the export extra: `pip install ".[export]"` in a clone of Convlet.'
         )
     with tempfile.TemporaryDirectory(prefix="convlet-export-") as scratch:
-        if path.name == "pytorch_model.bin" and path.with_name(CONFIG).is_file():
+        if path == pickled_weights_in(path.parent):
             source = Source(path.parent.name, Manifest(path, options), path)
             exported, guesses = _export_checkpoint(source, Path(scratch), progress), list[str]()
         else:
