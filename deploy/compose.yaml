@@ -17,6 +17,9 @@ services:
     ports: ["8000:8000"]
     environment:
       CONVLET_API_KEY: ${CONVLET_API_KEY:-}
+      # On a Raspberry Pi 5, set this to fast: half the arithmetic and the memory traffic, and
+      # nearly the same scores. Unset, each model has its folder's precision, or else exact.
+      CONVLET_PRECISION: ${CONVLET_PRECISION:-}
     read_only: true
     volumes: ["plans:/var/cache/convlet", "hub:/var/lib/convlet"] # hub starts with the image's model
     stop_grace_period: 30s # longer than the lame-duck time and the drain together

@@ -89,7 +89,8 @@ def command(
             print_lines(added.recipe.no_labels)
         elif not added.recipe.labels:
             print("It embeds, and does not classify. If its outputs are classes, give --labels.")
-        print_lines(*added.doubts)
+        for doubt in added.doubts:
+            print_lines(doubt)
         _print_gain(added)
         notes = added.notes
     print_lines(*notes, f"Serve it with: convlet serve --models {shlex.quote(str(models))}")
