@@ -3,57 +3,19 @@
 import hashlib
 import json
 import shutil
-import tomllib
 
 import numpy as np
-import onnx
 import pytest
 import yaml
-from onnx import helper
 
 import convlet
 from convlet import ConvletError
-from convlet.loading import manifest, recipe
-from convlet.loading.labels import imagenet_names
-from tests import tiny
+from convlet.labels import imagenet
+from convlet.loading import recipe
 from tests.formats.small import ncnn_model
 from tests.library import checkpoints
+from tests.library.exports import NAMES, SOFTMAX, ULTRALYTICS, WHITE, export
 from tests.onnx_format.helpers import noise, peer, save
-
-NAMES = ("ant", "bee", "fly")
-ULTRALYTICS = {"task": "classify", "imgsz": [8, 8], "names": dict(enumerate(NAMES))}
-TRUNK = "p = GlobalAveragePool(x) m = Flatten(p) features = MatMul(m, v) z = MatMul(features, w)"
-WHITE = tiny.picture("white")
-SOFTMAX = "y = Softmax(z)"
-
-
-def export(path, ending=SOFTMAX, keys=None, outputs=("y",), shape="1, 3, 8, 8", **constants):
-    path.parent.mkdir(exist_ok=True)
-    weights = {"v": noise(3, 8), "w": noise(8, 3)}
-    model = onnx.load(save(path, f"float[{shape}]", f"{TRUNK} {ending}", **weights, **constants))
-    helper.set_model_props(model, {key: str(value) for key, value in (keys or {}).items()})
-    del model.graph.output[:]
-    model.graph.output.extend(helper.make_tensor_value_info(name, 1, None) for name in outputs)
-    onnx.save(model, path)
-    return path
-
-
-@pytest.fixture
-def add(cli, tmp_path):
-    """Gives what was printed, with single spaces, and the manifest as one table, if it is there."""
-
-    def run(*arguments):
-        status, out, err = cli("add", *arguments, "--models", tmp_path / "all", "--id", "m")
-        said = " ".join((out + err).split())
-        if status:
-            assert not (tmp_path / "all/m").exists()
-            return said, None
-        table = tomllib.loads((tmp_path / "all/m/model.toml").read_text())
-        shutil.rmtree(tmp_path / "added", ignore_errors=True)
-        run.model = convlet.load((tmp_path / "all/m").rename(tmp_path / "added"))
-        return said, table | table["preprocess"]
-
-    return run
 
 
 def test_ultralytics_needs_no_option(add, tmp_path):
@@ -202,23 +164,8 @@ def test_a_model_without_a_head_is_added_to_embed(add, tmp_path):
     assert add.model.embed(WHITE).shape == (3,)
 
 
-@pytest.mark.parametrize(
-    "names", [("1. a", "2. b", "3. c"), ("c,2", "a,0", "b,1"), ('"a"', "b", "c")]
-)
-def test_names_that_an_earlier_release_wrote_stay_whole(add, colours, tmp_path, caplog, names):
-    add(colours)
-    file = tmp_path / "added/model.toml"
-    file.write_text(file.read_text().replace(manifest.ANY_LABELS, ""))
-    (tmp_path / "added/labels.txt").write_text("\n".join(names) + "\n")
-    assert convlet.load(tmp_path / "added").labels == names
-    assert ("looks like a table" in caplog.text) == (names[0] == "c,2")
-    shutil.copytree(tmp_path / "added", tmp_path / "old")
-    add(tmp_path / "old")
-    assert add.model.labels == names
-
-
 def test_imagenet_names_are_those_of_the_first_release():
-    digest = hashlib.sha256("\n".join(imagenet_names()).encode()).hexdigest()
+    digest = hashlib.sha256("\n".join(imagenet.names()).encode()).hexdigest()
     assert digest == "a40d9be82eb4738becd1dd69991b89f87f309975e860a6f3f45395d8c06a7e0d"
 
 

@@ -5,21 +5,13 @@ import itertools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Protocol
 
 from convlet.loading.info import ModelInfo
-from convlet.loading.variants import Variant
 from convlet_service.errors import Refusal
 from convlet_service.metrics import LAYER_TIMES
 from convlet_service.metrics.histograms import Histograms
 
 _keys = itertools.count()
-
-
-class OtherPlans(Protocol):
-    async def get(self, variant: Variant) -> "Version": ...
-
-    def close(self) -> None: ...
 
 
 class Version:
@@ -30,8 +22,8 @@ class Version:
         self.key = next(_keys)
         # The first worker owns the GPU, so that weights are uploaded and shaders compiled once.
         self.slot = 0 if prepared.device == "gpu" else None
-        self.variants: OtherPlans | None = None  # None for one that is itself a variant
         self.adapter: str | None = None
+        self.group = 1  # images that gain from running together, once a worker has said
         self.damage: str | None = None  # why a worker could not load the plan
         labels = (
             {
@@ -53,6 +45,11 @@ class Version:
             raise Refusal("no_labels", sentence)
         return labels
 
+    def feature_count(self) -> int:
+        if reason := self.prepared.extras.no_features:
+            raise Refusal("not_ready", f"The model {self.prepared.id} cannot embed: {reason}")
+        return self.prepared.extras.feature_count
+
     def plan_stamp(self) -> tuple[int, int]:
         """Changes when somebody writes into the plan, which workers must then check again."""
         stat = os.fstat(self.plan)
@@ -64,13 +61,15 @@ class Version:
         sentence = f"The model {self.prepared.id} is being compiled again. {self.damage}"
         return Refusal("not_ready", sentence)
 
-    def take_layer_times(self, payload: bytearray, images: int) -> None:
+    def take_layer_times(self, payload: bytearray, images: int) -> bytearray:
         """Counts the times that end a worker's payload, and cuts them off."""
-        if size := 8 * images * len(self.prepared.layers):
-            if not 0 < size <= len(payload):
-                raise Refusal("internal_error", "A worker sent layer times that make no sense.")
-            self.times.observe(payload[-size:])
-            del payload[-size:]
+        size = 8 * images * len(self.prepared.layers)
+        if not 0 <= size <= len(payload):
+            raise Refusal("internal_error", "A worker sent layer times that make no sense.")
+        times = payload[len(payload) - size :]
+        del payload[len(payload) - size :]
+        self.times.observe(times)
+        return times
 
     @contextmanager
     def in_use(self) -> Iterator[None]:

@@ -8,20 +8,26 @@ from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.middleware.cors import CORSMiddleware
-from starlette.responses import FileResponse, Response
+from starlette.responses import FileResponse, HTMLResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from convlet.system.version import convlet_version
 from convlet_service.core.service import Service
-from convlet_service.errors import Refusal, quote
-from convlet_service.http import classify, insight, oip, status
-from convlet_service.http.answers import UNEXPECTED, refuse
+from convlet_service.errors import UNEXPECTED, Refusal, quote
+from convlet_service.http import classify, explain, oip, status
+from convlet_service.http.answers import refuse
 from convlet_service.http.call import Call
 from convlet_service.http.middleware import Accounting, RequireKey
-from convlet_service.metrics import convlet_version
 
 _PAGE = Path(__file__).with_name("page")
 _PAGE_POLICY = {"content-security-policy": "default-src 'self'; img-src 'self' blob:"}
+# A browser refuses to fetch() relative to an address that holds a login.
+_BASE_WITHOUT_LOGIN = (
+    b"<base><script>"
+    b"document.querySelector('base').href = location.origin + location.pathname"
+    b"</script>"
+)
 
 
 def create_app(service: Service) -> ASGIApp:
@@ -39,7 +45,7 @@ def create_app(service: Service) -> ASGIApp:
                 "x-request-id",
                 "server-timing",
                 "retry-after",
-                *insight.EXPOSED_HEADERS,
+                *explain.EXPOSED_HEADERS,
             ],
         )
     return Accounting(app, service)
@@ -58,7 +64,7 @@ def _routes(service: Service) -> ASGIApp:
     # Only for the reference's Authorize button: `RequireKey` does the checking.
     key = HTTPBearer(scheme_name="key", description="CONVLET_API_KEY", auto_error=False)
     security = [Depends(key)] if service.settings.api_key else []
-    for module in (classify, insight, status, oip):
+    for module in (classify, explain, status, oip):
         app.include_router(module.routes(service), dependencies=security)
     app.mount("/page", StaticFiles(directory=_PAGE))
     app.mount("/docs/static", StaticFiles(directory=str(files("fastapi_offline") / "static")))
@@ -69,14 +75,15 @@ def _routes(service: Service) -> ASGIApp:
 
     @app.get("/docs", include_in_schema=False)
     async def reference() -> Response:
-        return get_swagger_ui_html(
+        html = get_swagger_ui_html(
             title="Convlet - Swagger UI",
             openapi_url="openapi.json",
             swagger_js_url="docs/static/swagger-ui-bundle.js",
             swagger_css_url="docs/static/swagger-ui.css",
             swagger_favicon_url="docs/static/favicon.png",
             swagger_ui_parameters={"validatorUrl": None},
-        )
+        ).body
+        return HTMLResponse(bytes(html).replace(b"</head>", _BASE_WITHOUT_LOGIN + b"</head>"))
 
     return app
 
