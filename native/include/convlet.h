@@ -159,7 +159,10 @@ typedef struct {
     int32_t positions, task_cells, task_panels;
     int32_t spectra_step, products_step; /* bytes from one position to the next */
     int32_t cell_scales; /* with CONVLET_SCALED_I16: bytes from a position's rows to their scales */
-    int64_t rows_at, outs_at, work_at, blank_at;
+    /* With `compact`, the plan has only nine values for each weight, and a task expands its
+     * own to `weights_at`, with each position `weights_step` bytes after the last. */
+    int32_t compact, weights_step;
+    int64_t weights_at, rows_at, outs_at, work_at, blank_at;
 } convlet_spectral;
 
 /* out = activation(a op b + c), over `shape` with the strides (in bytes) of a, b, c and out. */
@@ -229,6 +232,7 @@ typedef struct {
     convlet_element real;  /* what the kernel computes in */
     int32_t has_halves;    /* whether any of its views is of float16 */
     int32_t together;      /* whether each task runs on every image before the next task starts */
+    int32_t backwards;     /* whether each thread takes its share of the tasks last first */
     int32_t layers[CONVLET_MAX_PHASES]; /* which layer each phase's time goes to, or -1 */
     union {
         convlet_chain chain;

@@ -13,8 +13,9 @@ INLINE vf v_sigmoid(vf x) {
     return estimate * vrecpsq_f16(divisor, estimate);
 }
 
-/* The lower limit keeps a very negative x from being multiplied by what the clamp leaves. */
-INLINE vf v_silu(vf x) { return v_max(x, v_splat(-10.75f)) * v_sigmoid(x); }
+/* The lower limit keeps a very negative x from being multiplied by what the clamp leaves. With
+ * its operands in the clamp's order, the two share one instruction. */
+INLINE vf v_silu(vf x) { return v_max(v_splat(-10.75f), x) * v_sigmoid(x); }
 
 /* The form with tanh is closer to the one with erf than float16 can tell. */
 INLINE vf v_gelu(vf x) {

@@ -79,10 +79,17 @@ static void multiply_positions(const convlet_spectral *layer, cell_block block, 
     fill_offsets(outs, block.count, 0, layer->products.stride);
     const char *spectra = locate(self, &layer->spectra, row, 0);
     char *products = locate(self, &layer->products, 0, 0);
-    const char *weights =
-        constant(self, panels->weights +
-                           (int64_t)block.column / LANES * layer->positions * panels->vector_bytes);
     ptrdiff_t position_bytes = (ptrdiff_t)ceil_div(block.columns, LANES) * panels->vector_bytes;
+    int64_t before = (int64_t)block.column / LANES * panels->vector_bytes; /* for each position */
+    char *weights;
+    if (layer->compact) {
+        weights = scratch(self, layer->weights_at);
+        BASE_KERNEL(winograd_weights)(layer, constant(self, panels->weights + 9 * before),
+                                      (int)(position_bytes / VECTOR_BYTES), weights);
+        position_bytes = layer->weights_step;
+    } else {
+        weights = constant(self, panels->weights + layer->positions * before);
+    }
     gemm job = {.rows = rows,
                 .taps = one_tap,
                 .count = block.count,

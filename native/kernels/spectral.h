@@ -16,4 +16,8 @@ typedef void inverse_transform(const convlet_spectral *layer, int y, int x, cons
 forward_transform BASE_KERNEL(winograd_forward), BASE_KERNEL(fft_forward);
 inverse_transform BASE_KERNEL(winograd_inverse), BASE_KERNEL(fft_inverse);
 
+/* Expands `count` vectors of compact weights, each with its nine values side by side. */
+void BASE_KERNEL(winograd_weights)(const convlet_spectral *layer, const vf *kept, int count,
+                                   char *out);
+
 #endif

@@ -122,6 +122,37 @@ INLINE void inverse(int size, convlet_element element, const convlet_spectral *l
                        v_load(scales + c), &rest, c * bytes, min(LANES, channels - c));
 }
 
+INLINE void expand_weights(int size, const vf *kept, int count, char *out, ptrdiff_t step) {
+    for (; count > 0; count--, kept += 9, out += VECTOR_BYTES) {
+        vf half[MAX_SIZE][3], u[MAX_SIZE];
+        EACH(line,
+             ceil_div(9 * VECTOR_BYTES, 64)) /* the hardware's prefetcher stops at each page */
+            __builtin_prefetch((const void *)((uintptr_t)kept + 2048 + 64 * line), 0, 2);
+        EACH(j, 3) {
+            const vf g[3] = {kept[j], kept[3 + j], kept[6 + j]};
+            weight_line(size, g, u);
+            EACH(i, size)
+                half[i][j] = u[i];
+        }
+        char *to = out;
+        EACH(i, size) {
+            weight_line(size, half[i], u);
+            EACH(j, size) {
+                v_store(to, u[j]), to += step;
+                OPAQUE(to);
+            }
+        }
+    }
+}
+
+void BASE_KERNEL(winograd_weights)(const convlet_spectral *layer, const vf *kept, int count,
+                                   char *out) {
+    if (layer->size == 4)
+        expand_weights(4, kept, count, out, layer->weights_step);
+    else
+        expand_weights(6, kept, count, out, layer->weights_step);
+}
+
 #define FOR_VARIANT(function, ...)                                                                 \
     if (holds_bytes(&layer->window.in))                                                            \
         layer->size == 4 ? function(4, CONVLET_UINT8, __VA_ARGS__)                                 \

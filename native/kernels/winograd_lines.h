@@ -43,6 +43,22 @@ INLINE void forward_line(int size, const vf *d, vf *t) {
     }
 }
 
+/* A filter's values at all the points, from the three that transforms.py keeps. For F(2, 3) those
+ * are the first three. For F(4, 3) they are the first, half the gap of the next two, and the last.
+ */
+INLINE void weight_line(int size, const vf *kept, vf *u) {
+    if (size == 4) {
+        u[0] = kept[0], u[1] = kept[1], u[2] = kept[2], u[3] = kept[1] + kept[2] - kept[0];
+        return;
+    }
+    bool roots = REAL == CONVLET_FLOAT16;
+    vf first = kept[0], odd = kept[1], last = kept[2];
+    vf even1 = scaled_add(first, -2.0f / 3, last * v_splat(roots ? -1.0f / 3 : -1.0f / 6));
+    vf even2 = scaled_add(first, 1.0f / 6, last * v_splat(roots ? 1.0f / 3 : 1.0f / 6));
+    u[0] = first, u[1] = even1 + odd, u[2] = even1 - odd;
+    u[3] = scaled_add(odd, -0.5f, even2), u[4] = scaled_add(odd, 0.5f, even2), u[5] = last;
+}
+
 INLINE void inverse_line(int size, const vf *m, vf *y) {
     vf sum1 = m[1] + m[2], gap1 = m[1] - m[2];
     if (size == 4) {

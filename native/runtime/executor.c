@@ -98,9 +98,10 @@ static void run_task(const instruction_set *set, const convlet_step *step, int t
     const convlet_step *member = step + step->chain.first + task * step->chain.members;
     for (int phase = 0; phase < step->chain.members; phase++, member++) {
         uint64_t start = ticks();
-        forget_scratch(self);
+        worker inner = *self; /* a block counts ticks of its own */
+        forget_scratch(&inner);
         for (int part = 0; part < member->tasks; part++)
-            run_task(set, member, part, self);
+            run_task(set, member, part, &inner);
         charge(self, phase, start);
     }
 }
@@ -130,7 +131,7 @@ static void run_step(const convlet_job *job, const instruction_set *set, visit a
         _Atomic uint64_t *claims = &progress[1 + owner].claims;
         for (int task; (task = claim(claims, first, end, turn == 0)) >= 0; count++)
             for (int i = 0; i < at.images; i++)
-                run_task(set, step, task, &workers[i]);
+                run_task(set, step, step->backwards ? first + end - 1 - task : task, &workers[i]);
     }
     if (count) {
         if (take_overflow() && step->has_halves)

@@ -16,7 +16,7 @@ from tests.kernels.harness import Case, GuardedContext
 
 @pytest.fixture(autouse=True)
 def small_caches(monkeypatch):
-    target = replace(targets.current(), l2=128 << 10, l3=0)
+    target = replace(targets.current(), l2=256 << 10, l3=768 << 10)
     monkeypatch.setattr(targets, "current", lambda: target)
 
 

@@ -8,7 +8,7 @@ from convlet.graph import operators as ops
 from convlet.graph import reference
 from convlet.passes import optimize
 from tests.data import assert_close
-from tests.kernels.harness import INT8, UINT8, Case, GuardedContext
+from tests.kernels.harness import INT8, UINT8, Case, GuardedContext, as_a_board
 
 
 def grow(g, values):
@@ -57,7 +57,10 @@ def grow(g, values):
 
 
 @pytest.mark.parametrize("seed", range(150))
-def test_a_random_graph_with_random_schedules(seed):
+@pytest.mark.parametrize("precision", ["exact", "fast"])
+def test_a_random_graph_with_random_schedules(seed, precision, monkeypatch):
+    if seed % 2:
+        as_a_board(monkeypatch, 1 << 11 + seed % 5)
     g = Case((1, 3, 9, 10), seed=seed)
     values = [g.to_nhwc(g.x)]
     while len(values) < 14:
@@ -66,13 +69,16 @@ def test_a_random_graph_with_random_schedules(seed):
     graph = g.finish({"a": values[-1], "b": values[-2], "c": values[seed % 12]})
     expected = reference.run(graph, g.values)
     plan = compile_in_memory(
-        optimize(graph), lambda _, schedules: schedules[g.random.integers(min(len(schedules), 30))]
+        optimize(graph),
+        lambda _, schedules: schedules[g.random.integers(min(len(schedules), 30))],
+        precision=precision,
     )
+    halves = any(layer.precision == "fp16" for layer in plan.layers)
     context = GuardedContext()
     outputs = context.run(plan, g.values, 1 + seed % 3).outputs
     context.check_and_free(plan, np.inf)
     for actual, wanted in zip(outputs, expected, strict=True):
-        assert_close(actual, wanted)
+        assert_close(actual, wanted, 1e-4 if precision == "exact" else 2e-2 if halves else 3e-3)
 
 
 def grow_bytes(g, values):
@@ -103,7 +109,9 @@ def grow_bytes(g, values):
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_a_random_8_bit_graph_with_random_schedules(seed):
+def test_a_random_8_bit_graph_with_random_schedules(seed, monkeypatch):
+    if seed % 4 > 1:
+        as_a_board(monkeypatch, 1 << 9 + seed % 5)
     g = Case((1, 3, 9, 10), (UINT8, INT8)[seed % 2], seed)
     values = [g.encoded(g.random_conv(g.to_nhwc(g.x), 6))]
     while len(values) < 10:

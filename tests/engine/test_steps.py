@@ -22,15 +22,8 @@ def test_a_step_has_every_field_of_its_struct(struct):
 
 
 def test_every_member_of_a_step_has_a_class():
-    members = c_fields("step") - {
-        "kernel",
-        "tasks",
-        "real",
-        "has_halves",
-        "together",
-        "layers",
-        "chain",
-    }
+    flags = {"has_halves", "together", "backwards"}
+    members = c_fields("step") - {"kernel", "tasks", "real", "layers"} - flags
     assert members <= {struct.__name__.lower() for struct in STRUCTS}
     assert set(View(Buffer(4), 4, Element.FLOAT32).fields()) == c_fields("view")
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from convlet.backends.cpu import target as targets
 from convlet.backends.cpu.compiler import compile_in_memory
 from convlet.backends.cpu.context import Context
 from convlet.graph import Builder, Node, Quant, Tensor, reference
@@ -146,6 +147,13 @@ def forced(kind, where=lambda schedule: True, **fields):
         return replace(fitting[0], **fields) if fitting else schedules[0]
 
     return choose
+
+
+def as_a_board(monkeypatch, cache):
+    """Compiles for this CPU as if it had so few bytes of cache, and a board's slow memory."""
+    real = targets.current()
+    board = replace(real, costs=replace(real.costs, missed_byte=2), l2=cache, l3=0)
+    monkeypatch.setattr(targets, "current", lambda: board)
 
 
 def edges(size):

@@ -142,8 +142,10 @@ def test_every_listed_kernel_runs_in_one_graph():
     y = case.unary(case.layer_norm(case.pool(y, "max", ops.Window((2, 2))), 1e-5), "abs")
     y = case.matmul(y, y, transpose_b=True)
     y = case.softmax(case.reduce(case.take(y, 1, [3, 0]), "mean", (1, 2)))
-    plan = case.check(y, forced(SpectralSchedule, shared=True))
-    used = {native.KERNELS[plan.steps[i].kernel] for i in range(plan.step_count)}
+    used = set()
+    for fields in ({}, {"by_position": True, "task_cells": 9, "task_panels": 8}):
+        plan = case.check(y, forced(SpectralSchedule, shared=True, **fields))
+        used |= {native.KERNELS[plan.steps[i].kernel] for i in range(plan.step_count)}
     assert used == set(native.KERNELS)
 
 

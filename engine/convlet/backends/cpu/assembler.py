@@ -24,8 +24,8 @@ _MAX_GROUP_BYTES = 64 << 20  # of the arenas and scratch space of images that ru
 class Scratch:
     """Lays out one step's scratch space."""
 
-    def __init__(self) -> None:
-        self.size = 0
+    def __init__(self, taken: int = 0) -> None:
+        self.size = taken
 
     def take(self, size: int) -> int:
         offset, self.size = self.size, self.size + aligned(size)
@@ -37,19 +37,25 @@ class Scratch:
         return View(Buffer(size, lib.CONVLET_SCRATCH, self.take(size)), stride, element, quant)
 
 
-class _Step(NamedTuple):
+class Step(NamedTuple):
     kernel: str
     tasks: int
     layers: Sequence[int]  # that its phases' times go to
     arguments: steps.Arguments
     real: Element
     together: bool = False
+    backwards: bool = False
+    members: Sequence["Step"] = ()  # of a chain: those of each strip in turn
+
+    def views(self) -> list[View]:
+        return [view for step in (self, *self.members) for view in steps.views(step.arguments)]
 
     def initializer(self) -> dict[str, Any]:
         return {
-            "kernel": KERNELS.index(self.kernel),
+            "kernel": -1 if self.members else KERNELS.index(self.kernel),
             "real": ELEMENT_CODES[self.real],
-            "has_halves": any(v.element == Element.FLOAT16 for v in steps.views(self.arguments)),
+            "has_halves": any(view.element == Element.FLOAT16 for view in self.views()),
+            "backwards": self.backwards,
             "tasks": self.tasks,
             "together": self.together,
             "layers": [*self.layers] + [-1] * (lib.CONVLET_MAX_PHASES - len(self.layers)),
@@ -57,15 +63,22 @@ class _Step(NamedTuple):
         }
 
 
-def _add_in_place(layer: steps.Conv | steps.Spectral) -> None:
-    """Lets an output overwrite its residual, which saves fetching the output's own memory."""
-    out, residual = layer.out, layer.residual
-    if not (out and residual) or out.buffer.first >= 0:
-        return
-    same_layout = replace(residual, buffer=out.buffer) == out
-    only_reader = sum(view.buffer is residual.buffer for view in steps.views(layer)) == 1
-    if same_layout and only_reader and residual.buffer.space == lib.CONVLET_ARENA:
-        out.buffer.overwrites = residual.buffer
+def _add_in_place(strip: Sequence[steps.Arguments]) -> None:
+    """Lets an output overwrite its residual, which saves fetching the output's own memory.
+
+    `strip` has the layers that run as one step.
+    """
+    used = [view.buffer for layer in strip for view in steps.views(layer)]
+    layers = [layer for layer in strip if isinstance(layer, steps.Conv | steps.Spectral)]
+    written = [layer.out.buffer for layer in layers if layer.out]
+    for out, residual in ((layer.out, layer.residual) for layer in layers):
+        if not (out and residual) or out.buffer.first >= 0:
+            continue
+        same_layout = replace(residual, buffer=out.buffer) == out
+        in_arena = residual.buffer.space == out.buffer.space == lib.CONVLET_ARENA
+        alone = used.count(residual.buffer) == written.count(out.buffer) == 1
+        if same_layout and in_arena and alone:
+            out.buffer.overwrites = residual.buffer
 
 
 class Assembler:
@@ -76,7 +89,7 @@ class Assembler:
         self.layers: list[Layer] = []
         self._writer = PlanWriter(file)
         self.constant, self.append = self._writer.add, self._writer.append
-        self._steps: list[_Step] = []
+        self._steps: list[Step] = []
         self._buffers: dict[Buffer, None] = {}
         self._scratch_bytes = self._shared_bytes = 0
         for tensor in (t for node in graph.nodes for t in node.inputs if t.data is not None):
@@ -119,12 +132,26 @@ class Assembler:
         real: Element = Element.FLOAT32,
     ) -> None:
         """`real` is what the kernel computes in."""
-        if isinstance(arguments, steps.Conv | steps.Spectral):
-            _add_in_place(arguments)
-        for view in steps.views(arguments):
+        _add_in_place([arguments])
+        self._add(Step(kernel, tasks, layers, arguments, real), scratch)
+
+    def chain(self, strips: Sequence[Sequence[Step]], scratch: Scratch) -> None:
+        """A step whose tasks each run the steps of one strip."""
+        _add_in_place([member.arguments for member in strips[0]])
+        layers = [member.layers[0] for member in strips[0]]
+        arguments = steps.Chain(first=0, members=len(layers))  # `finish` places the members
+        step = Step("chain", len(strips), layers, arguments, Element.FLOAT32)
+        self._add(step._replace(members=[member for strip in strips for member in strip]), scratch)
+
+    def _add(self, step: Step, scratch: Scratch | None) -> None:
+        """On a board, a step starts where the one before it ended, on rows that are still in the
+        cache. Only a block needs its strips in order."""
+        if self.target.is_board and self._steps and step.kernel != "block":
+            step = step._replace(backwards=not self._steps[-1].backwards)
+        for view in step.views():
             self._use(view)
         self._scratch_bytes = max(self._scratch_bytes, scratch.size if scratch else 0)
-        self._steps.append(_Step(kernel, tasks, layers, arguments, real))
+        self._steps.append(step)
 
     @property
     def step_count(self) -> int:
@@ -144,19 +171,30 @@ class Assembler:
                 f"The model's tensors need {arena_bytes >> 20} MiB at once, and the limit is "
                 f"{MAX_WORKING_BYTES >> 20}. Give it a smaller input."
             )
-        structs = ffi.new("convlet_step[]", [step.initializer() for step in self._steps])
+        structs = ffi.new("convlet_step[]", [step.initializer() for step in self._with_members()])
         program = {
             "steps_at": self.constant(np.frombuffer(ffi.buffer(structs), np.uint8)),
-            "step_count": len(structs),
+            "step_count": len(self._steps),
             "scratch_bytes": self._scratch_bytes,
             "group": self._group(arena_bytes + self._scratch_bytes),
             "output_offsets": [view.fields()["offset"] for view in outputs],
+            "output_halves": [view.element == Element.FLOAT16 for view in outputs],
         }
         ports = TensorInfo.of(graph.input), tuple(map(TensorInfo.of, graph.outputs))
         layers = unique_names(self.layers)
         self._writer.finish(
             Description(self.target.isa, *ports, layers, arena_bytes, program, extra)
         )
+
+    def _with_members(self) -> list[Step]:
+        """The plan's own steps, and after them those that its chains run."""
+        listed = list(self._steps)
+        for index, step in enumerate(self._steps):
+            if isinstance(step.arguments, steps.Chain):
+                arguments = replace(step.arguments, first=len(listed) - index)
+                listed[index] = step._replace(arguments=arguments)
+                listed += step.members
+        return listed
 
     def _group(self, working_bytes: int) -> int:
         """How many images run together. One, if the caches keep the weights anyway."""

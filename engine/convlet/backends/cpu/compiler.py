@@ -8,9 +8,10 @@ import numpy as np
 
 from convlet.backends.cpu import target as targets
 from convlet.backends.cpu.assembler import Assembler
-from convlet.backends.cpu.fusion import Block, MultiplyAdd, Product, Scheduled, fuse
+from convlet.backends.cpu.fusion import Block, Chain, MultiplyAdd, Product, Scheduled, fuse
 from convlet.backends.cpu.halves import with_halves
 from convlet.backends.cpu.lowering.block import lower_block
+from convlet.backends.cpu.lowering.chain import lower_chain
 from convlet.backends.cpu.lowering.elementwise import lower_arithmetic, lower_concat
 from convlet.backends.cpu.lowering.gemm import lower_gemm
 from convlet.backends.cpu.lowering.product import lower_product
@@ -18,10 +19,11 @@ from convlet.backends.cpu.lowering.rowwise import lower_gather, lower_normalizat
 from convlet.backends.cpu.lowering.spectral import lower_spectral
 from convlet.backends.cpu.number_formats import F16
 from convlet.backends.cpu.plan import Plan
-from convlet.backends.cpu.scheduling import sizing
+from convlet.backends.cpu.scheduling import chains, sizing
 from convlet.backends.cpu.scheduling.budget import Budget
 from convlet.backends.cpu.scheduling.schedules import (
     BlockSchedule,
+    ChainSchedule,
     GemmSchedule,
     ProductSchedule,
     Schedule,
@@ -56,12 +58,12 @@ def compile_plan(
         graph = with_halves(graph, target)
     asm, budget = Assembler(graph, target, file), Budget(target, max_growth)
     choose = choose or _tuned_choice(targets.read_tuning())
-    for unit in fuse(graph, asm.placement):
+    for unit in chains.with_chains(fuse(graph, asm.placement), graph, asm.placement, target):
         if isinstance(unit, Scheduled):
             signature = f"{precision} {_signature(unit)}"
-            options = budget.exact(sizing.schedules(unit, exact))
+            options = budget.exact(_schedules(unit, exact))
             if precision == "fast":
-                chosen = choose(signature, budget.fast(sizing.schedules(unit, target), options[0]))
+                chosen = choose(signature, budget.fast(_schedules(unit, target), options[0]))
                 budget.spend(chosen, options[0])
             else:
                 chosen = choose(signature, options)
@@ -92,6 +94,12 @@ def compile_in_memory(
         return Plan.open(file.fileno())
 
 
+def _schedules(unit: Scheduled, target: targets.Target) -> list[Schedule]:
+    if isinstance(unit, Chain):
+        return chains.schedules(unit, target)
+    return sizing.schedules(unit, target)
+
+
 def _tuned_choice(winners: dict[str, str]) -> Chooser:
     def choose(signature: str, schedules: list[Schedule]) -> Schedule:
         return next((s for s in schedules if s.key == winners.get(signature)), schedules[0])
@@ -103,6 +111,8 @@ def _signature(unit: Scheduled | None) -> str:
     """Equal for units that take equally long, in whichever model."""
     if unit is None:
         return ""
+    if isinstance(unit, Chain):
+        return f"[{'|'.join(map(_signature, unit.members))} {len(unit.local)}]"
     x, y = unit.node.inputs[0], unit.node.output
     if isinstance(unit, Product):
         return f"{unit.node.kind} {x.shape} {unit.node.inputs[1].shape} {y.shape} {unit.matrices}"
@@ -123,6 +133,11 @@ def _lower_schedule(asm: Assembler, schedule: Schedule) -> None:
             lower_spectral(asm, schedule)
         case ProductSchedule():
             lower_product(asm, schedule)
+        case ChainSchedule() if schedule.strip:
+            lower_chain(asm, schedule)
+        case ChainSchedule():
+            for member in schedule.members:
+                _lower_schedule(asm, member)
 
 
 def _lower(asm: Assembler, node: Node) -> None:

@@ -48,12 +48,10 @@ class Context:
                 'A value in this model passed 65504, the most that precision "fast" can hold on '
                 'this CPU. Use precision "exact".'
             )
-        places = list(zip(plan.output_offsets, plan.outputs[:outputs], strict=False))
-        results = []
+        wanted, results = range(len(plan.outputs))[:outputs], []
         for image in range(len(xs)):
             arena = self._memory["arena"][image * plan.arena_bytes :]
-            arrays = [info.restored(arena[offset:]) for offset, info in places]
-            results.append(Result(arrays, seconds[image]))
+            results.append(Result([plan.output(i, arena) for i in wanted], seconds[image]))
         return results
 
     def allocate(self, size: int) -> Array:

@@ -103,7 +103,38 @@ class Product:
         return cls(node, math.prod(batch), rows, left.shape[-1], width)
 
 
-Scheduled: TypeAlias = Convolution | Block | Product  # the units that can run in several ways
+@dataclass(frozen=True)
+class Chain:
+    """Layers that any strip of rows can go through by itself.
+
+    They are convolutions that read each other's outputs only pixel by pixel, and at most one max
+    pooling layer. `local` has the tensors that only they use, which all before the pooling are.
+    """
+
+    members: tuple[Convolution | Block, ...]
+    local: frozenset[Tensor]
+
+    @property
+    def node(self) -> Node:
+        return self.members[-1].node
+
+    def rows(self, member: int, strip: int) -> list[range]:
+        """The output rows that a member computes for each strip. A pooling's inputs overlap."""
+        height = self.node.output.shape[1]
+        strips = [range(top, min(top + strip, height)) for top in range(0, height, strip)]
+        pool = next((m for m in self.members[member + 1 :] if isinstance(m, Block)), None)
+        if pool is None:
+            return strips
+        step, above = pool.window.stride[0], pool.window.padding[0]
+        below, inputs = pool.window.span[0] - above, pool.node.inputs[0].shape[1]
+        return [
+            range(max(rows[0] * step - above, 0), min(rows[-1] * step + below, inputs))
+            for rows in strips
+        ]
+
+
+# The units that can run in several ways.
+Scheduled: TypeAlias = Convolution | Block | Product | Chain
 Unit: TypeAlias = Scheduled | MultiplyAdd | Node
 
 

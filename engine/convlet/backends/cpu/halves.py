@@ -48,14 +48,11 @@ _CONVERTING = (
 
 
 def with_halves(graph: Graph, target: Target) -> Graph:
-    """A new graph. Its input and outputs keep their types."""
+    """A new graph. An output may be left in float16, to be converted only if it is asked for."""
     rewriting = _Rewriting(graph, target)
     for node in graph.nodes:
         rewriting.add(node)
-    outputs = tuple(
-        replace(port, tensor=rewriting.as_type(port.tensor, FLOAT, port.name))
-        for port in graph.outputs
-    )
+    outputs = tuple(replace(port, tensor=rewriting.made(port.tensor)) for port in graph.outputs)
     return replace(graph, nodes=rewriting.nodes, outputs=outputs)
 
 
@@ -74,8 +71,11 @@ class _Rewriting:
         self._made[node.output] = output
         self.nodes.append(replace(node, inputs=inputs, output=output))
 
-    def as_type(self, tensor: Tensor, element: Element, name: str) -> Tensor:
-        made = self._made.get(tensor, tensor)
+    def made(self, tensor: Tensor) -> Tensor:
+        return self._made.get(tensor, tensor)
+
+    def _as_type(self, tensor: Tensor, element: Element, name: str) -> Tensor:
+        made = self.made(tensor)
         if made.quant or made.element == element:
             return made
         if tensor not in self._converted:
@@ -89,8 +89,8 @@ class _Rewriting:
         first_layer = isinstance(op, ops.Conv) and not op.depthwise and x.shape[-1] <= 4
         takes_any = isinstance(op, _CONVERTING)
         if x.data is None and (takes_any or (half and first_layer and index == 0)):
-            return self._made.get(x, x)  # its kernel converts as it reads
-        return self.as_type(x, HALF if half else FLOAT, node.name)
+            return self.made(x)  # its kernel converts as it reads
+        return self._as_type(x, HALF if half else FLOAT, node.name)
 
     def _wants_halves(self, node: Node) -> bool:
         tensors = (*node.inputs, node.output)
@@ -98,7 +98,7 @@ class _Rewriting:
             return False
         if not all(t.data is None or _in_range(t.data) for t in node.inputs):
             return False
-        follows = any(self._made.get(t, t).element == HALF for t in node.inputs)
+        follows = any(self.made(t).element == HALF for t in node.inputs)
         match op := node.op:
             case ops.Conv():
                 fits = _in_range(op.weights.values, _SMALLEST / 4) and _in_range(op.bias)

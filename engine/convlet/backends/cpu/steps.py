@@ -75,6 +75,18 @@ class Window:
         """The same window on a later image of a batch."""
         return replace(self, in_=self.in_.below(index * self.height * self.width))
 
+    def of_rows(self, top: int, count: int) -> Self:
+        """The window that gives only `count` output rows, from `top` on."""
+        start = top * self.stride_h - self.pad_top
+        skipped = min(max(start, 0), self.height)
+        return replace(
+            self,
+            in_=self.in_.below(skipped * self.width),
+            height=self.height - skipped,
+            pad_top=max(-start, 0),
+            out_height=count,
+        )
+
 
 @dataclass(frozen=True, kw_only=True)
 class Panels:
@@ -145,7 +157,7 @@ class Spectral:
     panels: Panels
     out: View | None
     residual: View | None
-    spectra: View
+    spectra: View | None
     products: View | None
     activation: Activation
     biases: int
@@ -161,10 +173,19 @@ class Spectral:
     spectra_step: int
     products_step: int
     cell_scales: int
+    compact: bool
+    weights_step: int
+    weights_at: int
     rows_at: int
     outs_at: int
     work_at: int
     blank_at: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Chain:
+    first: int
+    members: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -255,7 +276,9 @@ class Rowwise:
 
 
 # Each is the member of `convlet_step` that has its name.
-Arguments: TypeAlias = Conv | Block | Spectral | Product | Elementwise | Gather | Reduce | Rowwise
+Arguments: TypeAlias = (
+    Conv | Block | Spectral | Chain | Product | Elementwise | Gather | Reduce | Rowwise
+)
 
 
 def views(struct: object) -> Iterator[View]:

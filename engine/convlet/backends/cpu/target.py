@@ -2,6 +2,7 @@
 
 import functools
 import json
+import math
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -19,6 +20,12 @@ from convlet.system.memory import usable_memory
 # them would crowd each other out of the cache.
 GROUP = 4
 
+# What one of four busy cores gets from memory in a cycle. A Raspberry Pi 5's gets 1.35 GB/s at
+# 2.4 GHz. A Pi 4's gets 0.8 GB/s, and takes two of its 1.8 GHz cycles for one of the model's. That
+# would be 0.9 bytes, but its arithmetic is so slow that a lone thread would lose too much by it.
+_BOARD_BYTES = {"neondot": 0.56, "neon": 1.1}
+_MAX_BOARD_L3 = 1 << 20  # for each core. With more, tensors and most weights stay on the chip
+
 
 @dataclass(frozen=True)
 class Costs:
@@ -29,6 +36,9 @@ class Costs:
     memory_bytes: float = 5
     shared_cache_bytes: float = 14
     l2_bytes: float = 48
+    # On a board the cores share so little bandwidth that waiting for it hides behind nothing. There
+    # `traffic` counts the bytes that miss a core's share of the cache, and each takes this long.
+    missed_byte: float = 0
     unhidden: float = 0.25  # the share of reading or computing that does not hide behind the other
 
     sum_latency: float = 4
@@ -40,6 +50,7 @@ class Costs:
     rows_beyond_l1: float = 1.02  # a factor
 
     staged_element: float = 1 / 8
+    staged_pixel: float = 6
     patch_word: float = 1 / 4
     patch_row: float = 25
 
@@ -56,6 +67,7 @@ class Costs:
 
     # One vector of channels, either way. Winograd's go by the cell's size.
     winograd_cell: Mapping[int, float] = field(default_factory=lambda: {4: 45, 6: 130, 8: 290})
+    winograd_weights: Mapping[int, float] = field(default_factory=lambda: {4: 20, 6: 66})
     fft_pixel: float = 14
 
 
@@ -74,6 +86,10 @@ class Target:
     def cache(self) -> int:
         """The bytes that a core can keep from memory while the others are busy."""
         return self.l2 + self.l3
+
+    @property
+    def is_board(self) -> bool:
+        return self.costs.missed_byte > 0
 
     @property
     def lanes(self) -> int:
@@ -108,19 +124,22 @@ def read_tuning() -> dict[str, str]:
 
 @functools.cache
 def _target(index: int) -> Target:
-    isa, sizes = native.ISAS[index], cache_sizes()
-    return Target(
-        isa,
-        formats_of(index),
-        _costs(isa),
-        l1=sizes.get(1, 32 << 10),
-        l2=sizes.get(2, 256 << 10),
-        l3=sizes.get(3, 0),
-        memory=1 << (usable_memory() - 1).bit_length(),  # as sold, and steady across updates
-    )
+    memory = 1 << (usable_memory() - 1).bit_length()  # as sold, and steady across updates
+    return describe(native.ISAS[index], formats_of(index), cache_sizes(), memory)
 
 
-def _costs(isa: str) -> Costs:
+def describe(
+    isa: str, formats: Mapping[int, NumberFormat], caches: Mapping[int, int], memory: int
+) -> Target:
+    """`caches` has what `cache_sizes` found. Cores with a dot product have a third level."""
+    l1, l2 = caches.get(1, 32 << 10), caches.get(2, 256 << 10)
+    l3 = caches.get(3, 512 << 10 if isa == "neondot" else 0)
+    return Target(isa, formats, _costs(isa, l3), l1, l2, l3, memory)
+
+
+def _costs(isa: str, l3: int) -> Costs:
+    if isa in _BOARD_BYTES and l3 <= _MAX_BOARD_L3:
+        return Costs(memory_bytes=math.inf, missed_byte=1 / _BOARD_BYTES[isa], words_per_row_load=4)
     if isa.startswith("neon"):
         return Costs(words_per_row_load=4)
     if isa == "avx2":  # fitted on a Zen 3, where shallow layers are quicker in f32

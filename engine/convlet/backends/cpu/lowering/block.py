@@ -23,8 +23,22 @@ _TOGETHER = 4  # vectors that the kernels activate at once
 
 
 def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
-    block, node, scratch = schedule.block, schedule.block.node, Scratch()
-    x, (_, height, width, channels) = node.inputs[0], node.output.shape
+    scratch, (images, height, width, _) = Scratch(), schedule.block.node.output.shape
+    arguments, layers = block_arguments(asm, schedule, scratch, str(schedule))
+    for image in range(images):
+        window, out = arguments.window.of_image(image), arguments.out.below(image * height * width)
+        moved = replace(arguments, window=window, out=out)
+        asm.step("block", schedule.tasks, layers, moved, scratch, schedule.block.node.output.real)
+    if schedule.project and not schedule.fuses_project:
+        lower_gemm(asm, schedule.project)
+
+
+def block_arguments(
+    asm: Assembler, schedule: BlockSchedule, scratch: Scratch, text: str
+) -> tuple[steps.Block, list[int]]:
+    """For the first image, with the layers that it registered. `text` describes their schedule."""
+    block, node = schedule.block, schedule.block.node
+    x, (_, _, width, channels) = node.inputs[0], node.output.shape
     expand = project = sums = None
     layers = []
 
@@ -32,16 +46,14 @@ def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
         pixels, staging = schedule.ring_rows * x.shape[2], natural_staging(block.expand, format)
         gemm = GemmSchedule(block.expand, format, staging, schedule.chunk, pixels)
         expand = conv_arguments(asm, gemm, scratch, asm.view(block.expand.source), None)
-        layers.append(
-            asm.layer(block.expand.node, gemm.algorithm, str(schedule), format=gemm.format)
-        )
+        layers.append(asm.layer(block.expand.node, gemm.algorithm, text, format=gemm.format))
     source = scratch.view(0, 0, x.element, x.quant) if expand else asm.view(x)
-    layers.append(asm.layer(node, "direct", str(schedule)))
+    layers.append(asm.layer(node, "direct", text))
     if schedule.project and schedule.fuses_project:
         gemm = _on_strips(schedule.project, schedule.strip * width, asm)
         out = _handover(gemm, scratch)
         project = conv_arguments(asm, gemm, scratch, out, asm.view(gemm.conv.node.output))
-        layers.append(asm.layer(gemm.conv.node, gemm.algorithm, str(schedule), format=gemm.format))
+        layers.append(asm.layer(gemm.conv.node, gemm.algorithm, text, format=gemm.format))
     else:
         out = asm.view(node.output)
     if block.sums:
@@ -81,13 +93,7 @@ def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
         rows_at=scratch.take(4 * schedule.strip_inputs),
         totals_at=scratch.take(schedule.chunk * schedule.lanes * Element.FLOAT32.bytes),
     )
-    for image in range(node.output.shape[0]):
-        moved = replace(
-            arguments, window=window.of_image(image), out=out.below(image * height * width)
-        )
-        asm.step("block", schedule.tasks, layers, moved, scratch, node.output.real)
-    if schedule.project and not project:
-        lower_gemm(asm, schedule.project)
+    return arguments, layers
 
 
 def _on_strips(project: GemmSchedule, pixels: int, asm: Assembler) -> GemmSchedule:

@@ -46,7 +46,7 @@ def conv_arguments(
         schedule.format,
         schedule.task_pixels,
     )
-    window = _window(conv, source)
+    window = replace(_window(conv, source), channels=conv.inputs // schedule.parts)
     pixel = window.channels * format.staged.bytes
     match schedule.staging:
         case Staging.IM2COL:
@@ -75,10 +75,12 @@ def conv_arguments(
         and window.kernel_h * window.kernel_w * op.groups == 1
     ):
         conv, gate = _balanced(asm, conv)
+    if schedule.parts > 1:
+        conv = _as_groups(conv, schedule.parts)
     matrix, header, row_sums = _matrix(conv, format, len(taps))
     packed = pack_panels(
-        matrix.reshape(op.groups, conv.columns, -1),
-        header.reshape(len(header), op.groups, -1).transpose(1, 0, 2),
+        matrix.reshape(conv.op.groups, conv.columns, -1),
+        header.reshape(len(header), conv.op.groups, -1).transpose(1, 0, 2),
         format,
         schedule.vectors,
     )
@@ -101,7 +103,7 @@ def conv_arguments(
         staging=schedule.staging,
         tap_count=len(taps),
         groups=op.groups,
-        parts=1,
+        parts=schedule.parts,
         picked=bool(conv.picks),
         pitch=pitch,
         row_sums=row_sums,
@@ -115,6 +117,13 @@ def conv_arguments(
         outs_at=scratch.take(4 * pixels),
         row_facts_at=scratch.take(4 * pixels),
     )
+
+
+def _as_groups(conv: Convolution, parts: int) -> Convolution:
+    """A grouped layer, whose groups' outputs add up to this one's. The first has the biases."""
+    weights = np.concatenate(np.split(conv.op.weights.values, parts, axis=3))
+    bias = pad_axis(conv.op.bias, 0, len(weights))
+    return replace(conv, op=replace(conv.op, weights=ops.Weights(weights), bias=bias, groups=parts))
 
 
 def _balanced(asm: Assembler, conv: Convolution) -> tuple[Convolution, View | None]:

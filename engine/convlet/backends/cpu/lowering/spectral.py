@@ -18,34 +18,59 @@ from convlet.system.native import lib
 
 
 def lower_spectral(asm: Assembler, schedule: SpectralSchedule) -> None:
-    conv, format, vector, scratch = (
-        schedule.conv,
-        schedule.format,
-        asm.target.vector_bytes,
-        Scratch(),
+    real, scratch = schedule.format.real, Scratch()
+    whole = spectral_arguments(asm, schedule, scratch)
+    layers = [spectral_layer(asm, schedule, str(schedule))]
+    inner = replace(whole, out=None, residual=None)
+    if schedule.shared:
+        asm.step("spectra", schedule.cells, layers, replace(inner, products=None), scratch, real)
+    if not schedule.by_position:
+        asm.step("spectral", schedule.tasks, layers, whole, scratch, real)
+        return
+    # A later step names no buffer that it has finished with, so that others can take its place.
+    unread = replace(whole.window, in_=scratch.view(0, 0, whole.window.in_.element))
+    asm.step(
+        "spectral_products", schedule.tasks, layers, replace(inner, window=unread), scratch, real
     )
+    last = replace(whole, window=unread, spectra=None)
+    asm.step("spectral_outputs", schedule.cells, layers, last, scratch, real)
+
+
+def spectral_layer(asm: Assembler, schedule: SpectralSchedule, text: str) -> int:
+    conv = schedule.conv
+    multiplies = schedule.cells * schedule.positions * conv.inputs * conv.outputs
+    return asm.layer(conv.node, schedule.algorithm, text, multiplies, schedule.format)
+
+
+def spectral_arguments(
+    asm: Assembler, schedule: SpectralSchedule, scratch: Scratch
+) -> steps.Spectral:
+    conv, format, vector = schedule.conv, schedule.format, asm.target.vector_bytes
     fft, size, positions = schedule.algorithm == "fft", schedule.size, schedule.positions
     _, height, width, _ = conv.source.shape
     stride = row_stride(format.vectors(conv.inputs) * format.lanes * format.input.bytes)
     rows = schedule.cells if schedule.shared else schedule.task_cells
     spectra_step = staggered(rows * (stride + (4 if format.code == SCALED_I16 else 0)))
-    products_step = staggered(
-        schedule.task_cells * schedule.task_panels * schedule.vectors * vector
-    )
+    product_row = schedule.task_panels * schedule.vectors * vector
+    product_row = row_stride(product_row) if schedule.by_position else product_row
+    products_step = staggered(schedule.task_cells * product_row)
+    if schedule.by_position:
+        products = View(Buffer(positions * products_step), product_row, format.real)
+    else:
+        products = scratch.view(positions * products_step, product_row, format.real)
     if schedule.shared:
         spectra = View(Buffer(positions * spectra_step), stride, format.input)
     else:
         spectra = scratch.view(positions * spectra_step, stride, format.input)
+    weights_step = staggered(schedule.task_panels * schedule.vectors * schedule.vector_bytes)
     biases, scales = _biases_and_scales(schedule)
-    forward = steps.Spectral(
+    return steps.Spectral(
         window=steps.Window.of(conv.op.window, asm.view(conv.source), (height, width, conv.inputs)),
         panels=_panels(asm, schedule),
-        out=None,
-        residual=None,
+        out=asm.view(conv.node.output),
+        residual=asm.view(conv.residual) if conv.residual else None,
         spectra=spectra,
-        products=scratch.view(
-            positions * products_step, schedule.task_panels * schedule.vectors * vector, format.real
-        ),
+        products=products,
         activation=asm.activation(conv.node),
         biases=asm.constant(biases),
         scales=asm.constant(scales),
@@ -60,24 +85,13 @@ def lower_spectral(asm: Assembler, schedule: SpectralSchedule) -> None:
         spectra_step=spectra_step,
         products_step=products_step,
         cell_scales=rows * stride,
+        compact=schedule.compact,
+        weights_step=weights_step,
+        weights_at=scratch.take(positions * weights_step if schedule.compact else 0),
         rows_at=scratch.take(4 * schedule.task_cells),
         outs_at=scratch.take(4 * schedule.task_cells),
         blank_at=scratch.take(4 * conv.inputs),
         work_at=scratch.take(_work_vectors(schedule) * vector),
-    )
-    multiplies = schedule.cells * positions * conv.inputs * conv.outputs
-    layers = [asm.layer(conv.node, schedule.algorithm, str(schedule), multiplies, format)]
-    if schedule.shared:
-        asm.step("spectra", schedule.cells, layers, forward, scratch, format.real)
-    residual = asm.view(conv.residual) if conv.residual else None
-    whole = replace(forward, out=asm.view(conv.node.output), residual=residual)
-    asm.step(
-        "spectral",
-        schedule.cell_splits * schedule.panel_splits,
-        layers,
-        whole,
-        scratch,
-        format.real,
     )
 
 
@@ -110,17 +124,20 @@ def _panels(asm: Assembler, schedule: SpectralSchedule) -> steps.Panels:
         if schedule.algorithm == "fft":
             matrices = fft_weights(part, schedule.size, conv.op.window.dilation)
         else:
-            matrices = winograd_weights(part, schedule.size, format.real)
+            matrices = winograd_weights(part, schedule.size, format.real, schedule.compact)
         header = None
         if format.code == SCALED_I16:
             matrices, step = scaled_weights(matrices)
             header = step[:, None]
-        asm.append(pack_panels(pad_axis(matrices, 2, depth), header, format, schedule.vectors))
+        packed = pack_panels(pad_axis(matrices, 2, depth), header, format, schedule.vectors)
+        if schedule.compact:  # each vector's nine values lie side by side
+            packed = packed.reshape(len(packed), -1, asm.target.vector_bytes).transpose(1, 0, 2)
+        asm.append(packed)
     return steps.Panels(
         weights=start,
         format=format.code,
         columns=conv.outputs,
         vectors=schedule.vectors,
         depth=depth * format.input.bytes,
-        vector_bytes=(depth * format.weights.bytes + (0 if header is None else 4)) * format.lanes,
+        vector_bytes=schedule.vector_bytes + (4 * format.lanes if format.code == SCALED_I16 else 0),
     )

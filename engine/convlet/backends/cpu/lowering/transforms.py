@@ -27,15 +27,25 @@ _HALF_POINTS = [
     (-(2**0.5), 1 / 6),
 ]
 _WHOLE_NUMBERS = {4: [2, 2, 2, 2], 6: [24, 24, 24, 24, 24, 6]}  # the kernel undoes these
+# Three sums of a filter's values at the points, from which winograd_lines.h gets all the others.
+_KEPT = {
+    4: np.eye(3, 4),
+    6: np.array([[2, 0, 0, 0, 0, 0], [0, 1, -1, 0, 0, 0], [0, 0, 0, 0, 0, 2]]) / 2,
+}
 
 
-def winograd_weights(weights: Array, size: int, real: Element) -> Array:
-    """Transforms 3 x 3 OHWI weights: to `real`, or int16 exactly."""
+def winograd_weights(weights: Array, size: int, real: Element, compact: bool = False) -> Array:
+    """Transforms 3 x 3 OHWI weights: to `real`, or int16 exactly.
+
+    `compact` gives nine matrices, from which the kernel makes one for each position.
+    """
     points = _HALF_POINTS if (size, real) == (6, Element.FLOAT16) else _POINTS[size]
     rows = [[factor * point**power for power in range(3)] for point, factor in points]
     line = np.array([*rows, [0, 0, 1]])
     if weights.dtype == np.int16:
         line = np.rint(line * np.array(_WHOLE_NUMBERS[size])[:, None])
+    if compact:
+        line = _KEPT[size] @ line
     outputs, _, _, inputs = weights.shape
     taps = weights.transpose(2, 1, 0, 3).reshape(9, -1)  # kernels take columns before rows
     tile = np.kron(line, line).astype(np.float32) @ taps.astype(np.float32, copy=False)

@@ -7,8 +7,10 @@ import math
 
 from convlet.backends.cpu.fusion import Convolution
 from convlet.backends.cpu.number_formats import SCALED_I16, NumberFormat
+from convlet.backends.cpu.scheduling import traffic
 from convlet.backends.cpu.scheduling.schedules import (
     BlockSchedule,
+    ChainSchedule,
     GemmSchedule,
     ProductSchedule,
     Schedule,
@@ -24,7 +26,15 @@ _PER_CYCLE = 2  # vector multiply-adds of floats, and loads
 
 
 def cycles(schedule: Schedule, target: Target) -> float:
+    waiting = traffic.moved(schedule, target) * target.costs.missed_byte if target.is_board else 0
+    return working(schedule, target) + waiting
+
+
+def working(schedule: Schedule, target: Target) -> float:
+    """All but a board's waiting for memory."""
     match schedule:
+        case ChainSchedule():
+            return _chain(schedule, target)
         case GemmSchedule():
             return _gemm(schedule, target)
         case BlockSchedule():
@@ -105,13 +115,20 @@ def _gemm(schedule: GemmSchedule, target: Target) -> float:
     conv, format, costs = schedule.conv, schedule.format, target.costs
     window, pixels = conv.op.window, schedule.task_pixels
     total = conv_tiles(conv, pixels, schedule.vectors, format, target) * conv.pixels / pixels
+    if schedule.parts > 1:  # each further part loads and stores the sums again
+        again = tiles(pixels, conv.columns, 1, schedule.vectors, format, target)
+        total += (schedule.parts - 1) * again * conv.pixels / pixels
+    copies = schedule.panel_splits if schedule.parts > 1 else 1  # a task keeps only its last part
     if schedule.staging == Staging.IM2COL and window.kernel != (1, 1):
-        patch = format.words(conv.depth) * costs.patch_word + costs.patch_row * window.kernel[0]
-        total += conv.pixels * conv.op.groups * patch
+        runs = window.kernel[0] * schedule.parts
+        patch = format.words(conv.depth) * costs.patch_word + costs.patch_row * runs
+        total += conv.pixels * conv.op.groups * patch * copies
     elif schedule.staging == Staging.STAGED:
         rows = (pixels / conv.node.output.shape[2] + 1) * window.stride[0] + window.span[0]
         row = math.prod(conv.node.inputs[0].shape[2:]) * costs.staged_element
-        total += schedule.pixel_splits * rows * row
+        if schedule.parts > 1:  # a part's pixels do not touch, and are copied one by one
+            row += schedule.parts * conv.node.inputs[0].shape[2] * costs.staged_pixel
+        total += schedule.pixel_splits * rows * row * copies
     total += _scaling_input(conv, schedule.staging, format, target)
     if pixels * schedule.pixel_bytes > target.l1 // 2:
         total *= costs.rows_beyond_l1
@@ -127,7 +144,17 @@ def filling(schedule: BlockSchedule, target: Target) -> float:
     pixels = ceil_div(height, strips) * width
     computing = strips * conv_tiles(expand, pixels, schedule.chunk, format, target)
     computing += _scaling_input(expand, natural_staging(expand, format), format, target)
+    if target.is_board and natural_staging(expand, format) != Staging.DIRECT:
+        computing += _restaging(schedule, expand, target)
     return _with_weights(computing, plain_weight_bytes(expand, format), strips, target)
+
+
+def _restaging(schedule: BlockSchedule, expand: Convolution, target: Target) -> float:
+    """Each group of chunks copies the input anew, and each strip the rows that it shares."""
+    window, height = expand.op.window, expand.source.shape[2 if expand.planar else 1]
+    shared = schedule.strips * max(window.span[0] - window.stride[0], 0)
+    copies = ceil_div(schedule.chunks, schedule.task_chunks) if schedule.strips > 1 else 1
+    return copies * expand.source.size * (1 + shared / height) * target.costs.staged_element
 
 
 def sliding(schedule: BlockSchedule, target: Target) -> float:
@@ -176,15 +203,10 @@ def products(schedule: SpectralSchedule, target: Target) -> float:
     )
 
 
-def product_bytes(schedule: SpectralSchedule, target: Target) -> int:
-    """Of one panel, for a task's cells."""
-    return schedule.positions * schedule.task_cells * schedule.vectors * target.vector_bytes
-
-
 def _spectral(schedule: SpectralSchedule, target: Target) -> float:
     conv, format, costs = schedule.conv, schedule.format, target.costs
     total, spectra = products(schedule, target), schedule.spectra_bytes
-    if spectra + schedule.task_panels * product_bytes(schedule, target) > target.l2 * 3 // 4:
+    if spectra + schedule.task_panels * schedule.product_bytes > target.l2 * 3 // 4:
         reread = schedule.cell_splits * (schedule.panel_splits + 1) * spectra
         total += costs.unhidden * reread / costs.shared_cache_bytes
     total = _with_weights(total, schedule.weight_bytes, schedule.cell_splits, target)
@@ -192,9 +214,24 @@ def _spectral(schedule: SpectralSchedule, target: Target) -> float:
         transform = costs.fft_pixel * schedule.size**2
     else:
         transform = costs.winograd_cell[schedule.size]
+    if schedule.compact:
+        weights = conv.inputs * format.vectors(conv.outputs)
+        total += schedule.cell_splits * weights * costs.winograd_weights[schedule.size]
     vectors = format.vectors(conv.inputs) + format.vectors(conv.outputs)
     total += _scaling(schedule.cells * schedule.positions, conv.inputs, format, target)
     return total + schedule.cells * transform * vectors
+
+
+def _chain(schedule: ChainSchedule, target: Target) -> float:
+    """Rows before a pooling are computed by each strip that sees them, and cells always whole."""
+    total = 0.0
+    for index, member in enumerate(schedule.members):
+        unit = member.cell[0] if isinstance(member, SpectralSchedule) else 1
+        height = schedule.chain.members[index].node.output.shape[1]
+        strips = schedule.chain.rows(index, schedule.strip) if schedule.strip else [range(height)]
+        computed = sum(ceil_div(len(rows), unit) for rows in strips)
+        total += working(member, target) * computed / ceil_div(height, unit)
+    return total
 
 
 def _product(schedule: ProductSchedule, target: Target) -> float:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import ClassVar, Literal, TypeAlias
 
-from convlet.backends.cpu.fusion import Block, Convolution, Product
+from convlet.backends.cpu.fusion import Block, Chain, Convolution, Product
 from convlet.backends.cpu.number_formats import SCALED_I16, NumberFormat
 from convlet.graph import operators as ops
 from convlet.system.native import lib
@@ -17,6 +17,12 @@ from convlet.system.native import lib
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+def even_split(total: int, most: int, unit: int = 1) -> int:
+    """The size of the fewest near-equal parts of at most about `most`, in multiples of `unit`."""
+    parts = ceil_div(total, max(most, unit))
+    return min(ceil_div(ceil_div(total, parts), unit) * unit, total)
 
 
 class Staging(IntEnum):
@@ -52,6 +58,7 @@ class GemmSchedule:
     vectors: int  # in a panel
     task_pixels: int
     task_panels: int = 1
+    parts: int = 1  # of the input's channels, which a task adds up in turn
     growth: ClassVar[int] = 0
 
     @property
@@ -66,11 +73,12 @@ class GemmSchedule:
 
     @property
     def key(self) -> str:
-        return f"{self.form} {self.vectors} {self.task_pixels} {self.task_panels}"
+        return f"{self.form} {self.vectors} {self.task_pixels} {self.task_panels} {self.parts}"
 
     def __str__(self) -> str:
         panels = f"{self.task_panels}x{self.vectors} vectors"
-        return f"{self.algorithm}, {self.task_pixels} pixels x {panels}"
+        parts = f", in {self.parts} parts" if self.parts > 1 else ""
+        return f"{self.algorithm}, {self.task_pixels} pixels x {panels}{parts}"
 
     @property
     def panels(self) -> int:
@@ -82,8 +90,12 @@ class GemmSchedule:
         return ceil_div(self.conv.pixels, self.task_pixels)
 
     @property
+    def panel_splits(self) -> int:
+        return ceil_div(self.panels, self.task_panels)
+
+    @property
     def tasks(self) -> int:
-        return self.pixel_splits * self.conv.op.groups * ceil_div(self.panels, self.task_panels)
+        return self.pixel_splits * self.conv.op.groups * self.panel_splits
 
     @property
     def weight_bytes(self) -> int:
@@ -99,7 +111,7 @@ class GemmSchedule:
         """How much staged input each further pixel of a task needs."""
         window = self.conv.op.window
         new = min(math.prod(window.stride) / math.prod(window.kernel), 1)
-        patch = self.format.real.bytes * self.format.words(self.conv.depth)
+        patch = self.format.real.bytes * self.format.words(self.conv.depth // self.parts)
         return int(patch * (1 if self.staging == Staging.IM2COL else new)) + 1
 
 
@@ -186,10 +198,13 @@ class SpectralSchedule:
     task_cells: int = 1
     task_panels: int = 1
     shared: bool = False  # whether the forward transform is a step of its own
+    by_position: bool = False  # whether the inverse is too, and a task between them one whole GEMM
+    compact: bool = False  # whether the plan has nine values of each, which a task expands
 
     @property
     def form(self) -> str:
-        return f"{self.algorithm} {self.format.code} {self.size}"
+        variant = " by position" * self.by_position + " compact" * self.compact
+        return f"{self.algorithm} {self.format.code} {self.size}{variant}"
 
     @property
     def key(self) -> str:
@@ -198,6 +213,9 @@ class SpectralSchedule:
     def __str__(self) -> str:
         fft = self.algorithm == "fft"
         name = f"fft {self.size}x{self.size}" if fft else f"winograd F({self.size - 2},3)"
+        name += ", compact" * self.compact
+        if self.by_position:
+            return f"{name}, by position, {self.vectors} vectors"
         return f"{name}, {self.task_cells} cells x {self.task_panels}x{self.vectors} vectors"
 
     @property
@@ -228,15 +246,37 @@ class SpectralSchedule:
         return ceil_div(self.panels, self.task_panels)
 
     @property
+    def tasks(self) -> int:
+        """Of the step with the GEMMs."""
+        return self.positions if self.by_position else self.cell_splits * self.panel_splits
+
+    @property
+    def product_bytes(self) -> int:
+        """Of one panel, for a task's cells."""
+        vector = self.format.lanes * self.format.real.bytes
+        return self.positions * self.task_cells * self.vectors * vector
+
+    @property
     def spectra_bytes(self) -> int:
         """Of a task's cells."""
         return self.positions * self.task_cells * self.conv.inputs * self.format.input.bytes
 
     @property
+    def vector_bytes(self) -> int:
+        """Of the weights of one vector of outputs, at one position."""
+        format = self.format
+        return format.lanes * format.padded_depth(self.conv.inputs) * format.weights.bytes
+
+    @property
     def weight_bytes(self) -> int:
-        format, conv = self.format, self.conv
-        columns = format.vectors(conv.outputs) * format.lanes
-        return self.positions * columns * format.padded_depth(conv.inputs) * format.weights.bytes
+        matrices = 9 if self.compact else self.positions
+        return matrices * self.format.vectors(self.conv.outputs) * self.vector_bytes
+
+    @property
+    def task_bytes(self) -> int:
+        """What a task writes for itself: its products, and any weights that it expands."""
+        weights = self.positions * self.vectors * self.vector_bytes if self.compact else 0
+        return self.task_panels * (self.product_bytes + weights)
 
     @property
     def tensor_bytes(self) -> int:
@@ -274,4 +314,43 @@ class ProductSchedule:
         return self.product.matrices * ceil_div(self.product.rows, self.task_rows)
 
 
-Schedule: TypeAlias = GemmSchedule | BlockSchedule | SpectralSchedule | ProductSchedule
+ConvSchedule: TypeAlias = GemmSchedule | SpectralSchedule
+
+
+@dataclass(frozen=True)
+class ChainSchedule:
+    chain: Chain
+    members: tuple[ConvSchedule | BlockSchedule, ...]  # each sized for one strip
+    strip: int  # output rows in a task. With 0, each member is a step of its own
+    algorithm: ClassVar[str] = "chain"
+
+    @property
+    def form(self) -> str:
+        return f"chain {[member.form for member in self.members]} {self.strip > 0}"
+
+    @property
+    def key(self) -> str:
+        return f"{self.form} {self.strip}"
+
+    def __str__(self) -> str:
+        members = "; ".join(map(str, self.members))
+        return f"strips, {self.strip} rows of {members}" if self.strip else members
+
+    @property
+    def tasks(self) -> int:
+        return ceil_div(self.chain.node.output.shape[1], self.strip)
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(member.weight_bytes for member in self.members)
+
+    @property
+    def tensor_bytes(self) -> int:
+        return sum(member.tensor_bytes for member in self.members)
+
+    @property
+    def growth(self) -> int:
+        return sum(member.growth for member in self.members)
+
+
+Schedule: TypeAlias = ConvSchedule | BlockSchedule | ProductSchedule | ChainSchedule

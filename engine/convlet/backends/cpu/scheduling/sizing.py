@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from convlet.backends.cpu.fusion import Block, Convolution, Product, Scheduled
+from convlet.backends.cpu.fusion import Block, Convolution, Product
 from convlet.backends.cpu.number_formats import (
     F16,
     F16_IN_PARTS,
@@ -16,7 +16,7 @@ from convlet.backends.cpu.number_formats import (
     SCALED_I16,
     NumberFormat,
 )
-from convlet.backends.cpu.scheduling import cost
+from convlet.backends.cpu.scheduling import cost, small_cache
 from convlet.backends.cpu.scheduling.schedules import (
     BlockSchedule,
     GemmSchedule,
@@ -25,6 +25,7 @@ from convlet.backends.cpu.scheduling.schedules import (
     SpectralSchedule,
     Staging,
     ceil_div,
+    even_split,
     natural_staging,
     plain_weight_bytes,
 )
@@ -42,6 +43,7 @@ _TASK_PIXELS = range(48, 512 + 1)
 _STRIP_ROWS = (1, 2, 4, 7, 14, 28)
 _ENOUGH_STRIPS = 7  # to share among threads without also splitting the channels
 _TASK_TILES = (2, 4, 9)  # a spectral task's cells fill so many GEMM tiles
+_BOARD_TASK_TILES = (1, 2, 3, 4, 6, 9, 14)
 _FEW_CELL_SPLITS = 4  # below this, several tasks would transform the same cells
 _MAX_SHARED_SPECTRA = 16 << 20
 _PRODUCT_ROWS = (24, 48, 96)
@@ -52,7 +54,7 @@ _SHALLOW_HALVES, _SHALLOW_HALF_GEMV = 512, 64  # deeper float16 sums are taken i
 _EXACT_LIMITS = {4: 2**29, 6: 2**25}  # sums that survive the integer transform's scaling
 
 
-def schedules(unit: Scheduled, target: Target) -> list[Schedule]:
+def schedules(unit: Convolution | Block | Product, target: Target) -> list[Schedule]:
     """Cheapest first."""
     found: list[Schedule]
     if isinstance(unit, Convolution):
@@ -64,12 +66,6 @@ def schedules(unit: Scheduled, target: Target) -> list[Schedule]:
         if isinstance(node.op, ops.Conv) and not (unit.expand or unit.project):  # as tiny groups
             found += _gemm_schedules(Convolution(node, node.op, node.inputs[0]), target)
     return sorted({s.key: s for s in found}.values(), key=lambda s: cost.cycles(s, target))
-
-
-def _even_split(total: int, most: int, unit: int = 1) -> int:
-    """The size of the fewest near-equal parts of at most about `most`, in multiples of `unit`."""
-    parts = ceil_div(total, max(most, unit))
-    return min(ceil_div(ceil_div(total, parts), unit) * unit, total)
 
 
 def _wanted_tasks(cycles: float) -> int:
@@ -104,12 +100,20 @@ def _fit_halves(weights: Array) -> bool:
 
 
 def _gemm_schedules(conv: Convolution, target: Target) -> Iterable[GemmSchedule]:
+    for form in gemm_forms(conv, target):
+        sized = [_sized_gemm(form, share, target) for share in _L2_SHARES]
+        yield from sized
+        if target.is_board:
+            yield from small_cache.gemms(sized[0], target)
+
+
+def gemm_forms(conv: Convolution, target: Target) -> Iterable[GemmSchedule]:
+    """Not yet split into tasks."""
     return (
-        _sized_gemm(GemmSchedule(conv, format, staging, vectors, 1), share, target)
+        GemmSchedule(conv, format, staging, vectors, 1)
         for format in _formats(conv, target)
         for staging in dict.fromkeys((natural_staging(conv, format), Staging.IM2COL))
         for vectors in cost.panel_widths(conv.pixels, conv.columns, format)
-        for share in _L2_SHARES
     )
 
 
@@ -122,9 +126,11 @@ def _sized_gemm(form: GemmSchedule, share: int, target: Target) -> GemmSchedule:
     most = min(target.l2 // share // form.pixel_bytes, _TASK_PIXELS[-1])
     if size < target.l2 // 2:  # weights stay in the cache, so the work is best split by pixels
         most = min(most, max(ceil_div(conv.pixels * groups, tasks), _TASK_PIXELS[0]))
-    pixels = _even_split(conv.pixels, most, format.tile_rows[form.vectors - 1])
+    pixels = even_split(conv.pixels, most, format.tile_rows[form.vectors - 1])
     panel_splits = ceil_div(tasks, ceil_div(conv.pixels, pixels) * groups)
-    task_panels = _even_split(form.panels, form.panels // panel_splits)
+    if target.is_board:  # so that images that run together find a task's weights in the cache
+        panel_splits = max(panel_splits, ceil_div(4 * size // groups, target.cache))
+    task_panels = even_split(form.panels, form.panels // panel_splits)
     return replace(form, task_pixels=pixels, task_panels=task_panels)
 
 
@@ -140,17 +146,21 @@ def _block_schedules(block: Block, target: Target) -> Iterable[BlockSchedule]:
     ring = target.formats[F16 if block.node.output.element == Element.FLOAT16 else F32]
     expand_formats = _formats(block.expand, target) if block.expand else [None]
     projects = _cheapest_by_format(block.project, target) if block.project else [None]
-    return (
+    sized = (
         _sized_block(
             BlockSchedule(block, ring.lanes, strip, chunk, 1, expand, project, fuses), target
         )
         for expand in expand_formats
         if not (expand and expand.code == F16_WEIGHTS)
         for project in projects
-        for strip in dict.fromkeys(_even_split(height, rows) for rows in _STRIP_ROWS)
+        for strip in dict.fromkeys(even_split(height, rows) for rows in _STRIP_ROWS)
         for chunk in cost.panel_widths(2, channels, expand or ring)
         for fuses in ((False, True) if project and project.format.real == ring.real else (False,))
     )
+    for schedule in sized:
+        yield schedule
+        if target.is_board:
+            yield from small_cache.blocks(schedule, target)
 
 
 def _sized_block(form: BlockSchedule, target: Target) -> BlockSchedule:
@@ -159,20 +169,26 @@ def _sized_block(form: BlockSchedule, target: Target) -> BlockSchedule:
         return replace(form, task_chunks=form.chunks)
     tasks = _wanted_tasks(cost.sliding(form, target) + cost.filling(form, target))
     most = form.chunks // ceil_div(tasks, form.strips)
-    return replace(form, task_chunks=_even_split(form.chunks, most))
+    return replace(form, task_chunks=even_split(form.chunks, most))
 
 
 def _spectral_schedules(conv: Convolution, target: Target) -> Iterable[SpectralSchedule]:
-    return (
-        _sized_spectral(replace(form, vectors=vectors, task_cells=cells), target)
-        for form in _spectral_forms(conv, target)
-        for vectors in cost.panel_widths(form.cells, conv.outputs, form.format)
-        for rows in [form.format.tile_rows[vectors - 1]]
-        for cells in dict.fromkeys(_even_split(form.cells, rows * n, rows) for n in _TASK_TILES)
-    )
+    for form in spectral_forms(conv, target):
+        for vectors in cost.panel_widths(form.cells, conv.outputs, form.format):
+            rows = form.format.tile_rows[vectors - 1]
+            counts = _BOARD_TASK_TILES if target.is_board else _TASK_TILES
+            for cells in dict.fromkeys(even_split(form.cells, rows * n, rows) for n in counts):
+                sized = _sized_spectral(replace(form, vectors=vectors, task_cells=cells), target)
+                yield sized
+                if target.is_board:
+                    yield (narrow := _with_panels(sized, 1))
+                    yield from small_cache.with_compact_weights(narrow)
+            if target.is_board:
+                yield small_cache.by_position(replace(form, vectors=vectors))
 
 
-def _spectral_forms(conv: Convolution, target: Target) -> Iterable[SpectralSchedule]:
+def spectral_forms(conv: Convolution, target: Target) -> Iterable[SpectralSchedule]:
+    """Not yet split into panels and tasks."""
     window = conv.op.window
     if not conv.plain or conv.op.groups > 1 or window.stride != (1, 1) or window.kernel == (1, 1):
         return
@@ -213,10 +229,14 @@ def _sized_spectral(form: SpectralSchedule, target: Target) -> SpectralSchedule:
     """The products of a task should stay in the cache until they are transformed back."""
     tasks = _wanted_tasks(cost.products(form, target))
     most = min(
-        target.l2 // 4 // cost.product_bytes(form, target),
+        target.l2 // 4 // form.product_bytes,
         form.panels // ceil_div(tasks, form.cell_splits),
     )
-    sized = replace(form, task_panels=_even_split(form.panels, most))
+    return _with_panels(form, even_split(form.panels, most))
+
+
+def _with_panels(form: SpectralSchedule, task_panels: int) -> SpectralSchedule:
+    sized = replace(form, task_panels=task_panels)
     repeated = sized.panel_splits > 1 and sized.cell_splits < _FEW_CELL_SPLITS
     small = sized.cell_splits * sized.spectra_bytes < _MAX_SHARED_SPECTRA
     return replace(sized, shared=repeated and small)
@@ -225,7 +245,7 @@ def _sized_spectral(form: SpectralSchedule, target: Target) -> SpectralSchedule:
 def _product_schedules(product: Product, target: Target) -> Iterable[ProductSchedule]:
     depth = max(product.depth, product.columns if product.mixed else 0)
     return (
-        ProductSchedule(product, format, _even_split(product.rows, most, format.tile_rows[2]))
+        ProductSchedule(product, format, even_split(product.rows, most, format.tile_rows[2]))
         for format in _float_formats(depth, target)
         for most in _PRODUCT_ROWS
     )
