@@ -7,9 +7,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import onnx
 import tflite
 
+from convlet.graph import Array
 from tests import networks
 from tests.data import DATA, ROOT
 
@@ -69,6 +71,14 @@ def path(name: str) -> Path:
             f"{name} is not a model file, is not in the test data ({DATA}) and cannot be built."
         )
     return made
+
+
+def noise(shape: tuple[int, ...], dtype: str) -> Array:
+    """A seeded input."""
+    random = np.random.default_rng(0)
+    floats = np.dtype(dtype).kind == "f"
+    values = random.standard_normal(shape) if floats else random.integers(0, 256, shape)
+    return values.astype(dtype)
 
 
 def available(name: str) -> bool:

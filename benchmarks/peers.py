@@ -9,22 +9,14 @@ from pathlib import Path
 import numpy as np
 
 import convlet
-from benchmarks import engines, models, report
+from benchmarks import boards, engines, models, report
+from benchmarks.armcount.prediction import TIMINGS
 from benchmarks.timing import in_turns
-from convlet.graph import Array
 from convlet.system.cores import usable_cores
 
 # A float engine is not timed if it is further than this from Convlet's exact answer.
 F32_TOLERANCE, DEFAULT_TOLERANCE = 1e-3, 0.1
 SPINNING_SECONDS = 0.25  # how long the peers' idle threads keep the cores busy
-
-
-def noise(shape: tuple[int, ...], dtype: str) -> Array:
-    random = np.random.default_rng(0)
-    floats = np.dtype(dtype).kind == "f"
-    return (random.standard_normal(shape) if floats else random.integers(0, 256, shape)).astype(
-        dtype
-    )
 
 
 def compare(name: str, threads: int, turns: int, seconds: float) -> report.Result:
@@ -37,7 +29,7 @@ def compare(name: str, threads: int, turns: int, seconds: float) -> report.Resul
     except convlet.ConvletError as error:
         result.notes.append(f"Convlet did not run {name}: {error}")
         return result
-    x = noise(model.input_shape, model.input_dtype)
+    x = models.noise(model.input_shape, model.input_dtype)
     exact, runs = model.run(x).astype(np.float64).ravel(), {}
     for engine in engines.able_to_run(path, quantized):
         try:
@@ -67,6 +59,12 @@ def parse_arguments() -> argparse.Namespace:
         "--out", type=Path, default=models.FOLDER.with_name("bench.md"), help="where the table goes"
     )
     add("--chart", type=Path, help="draw the ratios into this image file")
+    add(
+        "--board",
+        choices=TIMINGS,
+        default=boards.this_board(),
+        help="compare with the times predicted for this CPU. A Pi 4 or 5 is found without it",
+    )
     return parser.parse_args()
 
 
@@ -86,9 +84,13 @@ def main() -> None:
             print(f"{number} of {len(names)}: {name}", file=sys.stderr)
             for threads in arguments.threads:
                 results.append(compare(name, threads, arguments.turns, arguments.seconds))
+        predicted = boards.markdown(results, arguments.board) if arguments.board else ""
 
     method = f"the lowest median of {arguments.turns} turns of {arguments.seconds} s each"
-    text = report.markdown(results, f"{method}. A ratio is over the fastest of those peers")
+    text = (
+        report.markdown(results, f"{method}. A ratio is over the fastest of those peers")
+        + predicted
+    )
     arguments.out.parent.mkdir(parents=True, exist_ok=True)
     arguments.out.write_text(text)
     print(text)

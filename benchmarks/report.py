@@ -69,16 +69,16 @@ def _machine() -> Iterator[str]:
 def _table(rows: list[Result]) -> Iterator[str]:
     engines = [name for name in ENGINES if any(name in row.seconds for row in rows)]
     titles = list(rows[0].ratios())
-    yield _row("Model", *engines, *titles)
+    yield table_row("Model", *engines, *titles)
     yield "|" + "---|" * (1 + len(engines) + len(titles))
     for row in rows:
         times = (
             f"{1e3 * row.seconds[name]:.2f}" if name in row.seconds else "" for name in engines
         )
         ratios = (f"{ratio:.2f}" if ratio else "" for ratio in row.ratios().values())
-        yield _row(row.model, *times, *ratios)
+        yield table_row(row.model, *times, *ratios)
     means = (_mean([row.ratios()[title] for row in rows]) for title in titles)
-    yield _row("**Geometric mean**", *[""] * len(engines), *means)
+    yield table_row("**Geometric mean**", *[""] * len(engines), *means)
 
 
 def _mean(ratios: list[float | None]) -> str:
@@ -87,7 +87,7 @@ def _mean(ratios: list[float | None]) -> str:
     return f"**{geometric_mean(known):.2f}**" + f" ({len(known)} of them)" * (None in ratios)
 
 
-def _row(*cells: str) -> str:
+def table_row(*cells: str) -> str:
     return f"| {' | '.join(cells)} |"
 
 

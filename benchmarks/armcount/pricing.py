@@ -1,8 +1,8 @@
 """From counts of blocks to modelled cycles.
 
 Each hot block of code costs its port bound in LLVM's Neoverse N1 model, the A76's twin, and at
-least a quarter cycle an instruction. Caches, memory, latencies and threads are not modelled, and
-the A72 gets the same model. It compares code, and is not a speed.
+least a quarter cycle an instruction. Latencies are not modelled, and the A72 gets the same model.
+`prediction` adds the time that memory takes.
 """
 
 import re

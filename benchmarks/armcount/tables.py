@@ -1,89 +1,95 @@
-"""Prints Convlet's modelled cycles beside ncnn's in floats, and beside LiteRT's in 8 bits."""
+"""Prints Convlet's predicted times on two boards: beside ncnn's in floats, and LiteRT's in 8 bits.
+
+The counts come from record.json. --count makes them again, which needs the test data.
+"""
 
 import argparse
 from statistics import geometric_mean
+from typing import NamedTuple
 
-from benchmarks.armcount.cases import Case, Count, count_all
+from benchmarks.armcount import record
+from benchmarks.armcount.cases import Case, count_all
+from benchmarks.armcount.fit import fit_table
+from benchmarks.armcount.prediction import PI_4, PI_5, TIMINGS
 from benchmarks.timing import print_header, print_row
 
-PI_5, PI_4 = "cortex-a76", "cortex-a72"
-FLOAT = ("mobilenet_v2", "mobilenet_v3_small", "efficientnet_b0", "squeezenet1_1", "resnet18")
+FLOAT = ("mobilenet_v2", "efficientnet_b0", "squeezenet1_1", "resnet18", "resnet50")
 INT8 = ("tf2_mobilenet_v2_1.0_224_ptq", "vww_96_int8", "pretrainedResnet_quant")
-# Large Winograd tiles trade arithmetic for memory traffic, which is free in this model.
-NOT_IN_MEANS = ("resnet18",)
 
 
-def cell(count: Count) -> str:
-    return f"{count.cycles / 1e6:.2f} ({count.instructions / 1e6:.1f})"
+class Table(NamedTuple):
+    title: str
+    cpu: str
+    engine: str
+    peer: str
+    models: tuple[str, ...]
+
+    def cases(self, model: str) -> tuple[Case, Case]:
+        return Case(self.cpu, self.engine, model), Case(self.cpu, self.peer, model)
 
 
-def float_table(names: list[str], with_fast: bool) -> None:
-    fast_engine = "convlet-fast" if with_fast else "convlet"
-    engines = (fast_engine, "ncnn", "convlet", "ncnn-f32")
-    counts = dict(count_all(Case(PI_5, engine, name) for name in names for engine in engines))
-    ours = '"fast"' if with_fast else '"exact"'
+# ncnn is at its defaults, which are float16 on a Pi 5 and f32 on a Pi 4.
+TABLES = (
+    Table("Pi 5, `fast`", PI_5, "convlet-fast", "ncnn", FLOAT),
+    Table("Pi 4, `exact`", PI_4, "convlet", "ncnn", FLOAT),
+    Table("Pi 5, `exact`", PI_5, "convlet", "ncnn", ("resnet18",)),  # what `make run` serves
+    Table("Pi 5, int8", PI_5, "convlet", "litert", INT8),
+    Table("Pi 4, int8", PI_4, "convlet", "litert", INT8),
+)
+
+
+def print_table(table: Table, counts: dict[str, record.Entry]) -> None:
+    """A busy peer gets its better way: four threads with the whole cache, or four workers."""
+    floats = table.peer == "ncnn"  # in 8 bits, the peer is itself the reference for errors
+    peer = "ncnn" if floats else "LiteRT"
     print_header(
-        "Pi 5's core, float",
-        *(f"Convlet {ours}", "ncnn, default", "Ratio"),
-        *('Convlet "exact"', "ncnn, f32", "Ratio", "Ratio of instructions"),
-        *(f'MB of plan, {ours} / "exact"', f"Error, {ours} / ncnn's default"),
+        *(table.title, "M cycles", "MB moved, alone / busy", "MB of plan's file"),
+        *("ms, one / four / busy", f"{peer}, one / four", "Ratios"),
+        *["Error, ours / ncnn's"] * floats,
     )
-    counted = []
-    for name in names:
-        fast, default, exact, f32 = (counts[Case(PI_5, engine, name)] for engine in engines)
-        ratios = (
-            fast.cycles / default.cycles,
-            exact.cycles / f32.cycles,
-            exact.instructions / f32.instructions,
-        )
-        if name not in NOT_IN_MEANS:
-            counted.append(ratios)
+    all_ratios = []
+    for model in table.models:
+        ours, theirs = (counts[str(case)] for case in table.cases(model))
+        times, rival = (TIMINGS[table.cpu].predict(entry.work) for entry in (ours, theirs))
+        best = min(rival.four, rival.busy)
+        all_ratios.append((times.one / rival.one, times.four / rival.four, times.busy / best))
         print_row(
-            name + " (not in the mean)" * (name in NOT_IN_MEANS),
-            *(cell(fast), cell(default), f"{ratios[0]:.2f}"),
-            *(cell(exact), cell(f32), f"{ratios[1]:.2f}", f"{ratios[2]:.2f}"),
-            f"{fast.weight_bytes / 1e6:.1f} / {exact.weight_bytes / 1e6:.1f}",
-            f"{fast.error:.1e} / {default.error:.1e}",
+            model,
+            f"{ours.cycles / 1e6:.1f}",
+            _joined(".1f", ours.past_cache / 1e6, ours.past_share / 1e6),
+            f"{ours.weight_bytes / 1e6:.1f}",
+            _joined(".3g", *times),
+            _joined(".3g", rival.one, rival.four),
+            _joined(".2f", *all_ratios[-1]),
+            *[_joined(".1e", ours.error or 0, theirs.error or 0)] * floats,
         )
-    if counted:
-        means = [f"{geometric_mean(column):.2f}" for column in zip(*counted, strict=True)]
-        print_row("Geometric mean", "", "", means[0], "", "", *means[1:], "", "")
+    if len(all_ratios) == 1:
+        return
+    means = (geometric_mean(column) for column in zip(*all_ratios, strict=True))
+    print_row("**Geometric mean**", *[""] * 5, f"**{_joined('.2f', *means)}**", *[""] * floats)
 
 
-def int8_table(names: list[str]) -> None:
-    pairs = {
-        (name, cpu): (Case(cpu, "convlet", name), Case(cpu, "litert", name))
-        for name in names
-        for cpu in (PI_5, PI_4)
-    }
-    counts = dict(count_all(case for pair in pairs.values() for case in pair))
-    print_header("int8", "Pi 5: Convlet", "LiteRT", "Ratio", "Pi 4: Convlet", "LiteRT", "Ratio")
-    ratios: dict[str, list[float]] = {PI_5: [], PI_4: []}
-    for name in names:
-        cells = []
-        for cpu, found in ratios.items():
-            ours, theirs = (counts[case] for case in pairs[name, cpu])
-            found.append(ours.cycles / theirs.cycles)
-            cells += [cell(ours), cell(theirs), f"{found[-1]:.2f}"]
-        print_row(name, *cells)
-    pi_5, pi_4 = (f"{geometric_mean(found):.2f}" for found in ratios.values())
-    print_row("Geometric mean", "", "", pi_5, "", "", pi_4)
+def _joined(form: str, *values: float) -> str:
+    return " / ".join(format(value, form) for value in values)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.armcount.tables", description=__doc__)
-    parser.add_argument("--float", nargs="*", default=list(FLOAT), help="ONNX models, or none")
-    parser.add_argument("--int8", nargs="*", default=list(INT8), help="TFLite models, or none")
-    parser.add_argument("--no-fast", action="store_true", help='count only "exact"')
+    parser.add_argument("--count", nargs="*", metavar="MODEL", help="these models, or all")
     arguments = parser.parse_args()
 
-    print("Millions of modelled cycles, and in brackets of instructions.")
-    if arguments.float:
+    if arguments.count is not None:
+        wanted = ((t, m) for t in TABLES for m in t.models if m in (arguments.count or t.models))
+        cases = (case for table, model in wanted for case in table.cases(model))
+        record.update(
+            (str(case), record.Entry(*count.work, count.weight_bytes, count.error))
+            for case, count in count_all(cases)
+        )
+    print("Predicted milliseconds for each image: on one thread, on four, and with four workers.\n")
+    for table in TABLES:
+        print_table(table, record.read())
         print()
-        float_table(arguments.float, not arguments.no_fast)
-    if arguments.int8:
-        print()
-        int8_table(arguments.int8)
+    fit_table()
 
 
 if __name__ == "__main__":

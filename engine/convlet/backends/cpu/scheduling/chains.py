@@ -9,6 +9,7 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 from convlet.backends.cpu.fusion import Block, Chain, Convolution, Unit
 from convlet.backends.cpu.memory import Buffer, Placement
@@ -33,6 +34,11 @@ _STRIP_ROWS = (1, 2, 3, 4, 5, 8, 12)
 _POOLED_VECTORS = 4  # in a chunk: a cache line, on NEON
 
 
+class _Way(NamedTuple):
+    saved: float  # cycles
+    units: tuple[Unit, ...]
+
+
 def with_chains(
     units: list[Unit], graph: Graph, placement: Placement, target: Target
 ) -> list[Unit]:
@@ -41,23 +47,17 @@ def with_chains(
         return units
     finder = _Finder(graph, placement, target)
     units = [unit for unit in units if not finder.is_free_concat(unit)]
-    # For the units from each index on: the cycles saved, the first new unit, and the next index.
-    best: dict[int, tuple[float, Unit, int]] = {}
+    # From the last unit to the first: the best way to run each and all that follow it.
+    best = {len(units): _Way(0, ())}
     for first in reversed(range(len(units))):
-        options = [(0.0, units[first], first + 1)]
+        rest = best[first + 1]
+        ways = [_Way(rest.saved, (units[first], *rest.units))]
         for count, chain in finder.chains(units[first : first + lib.CONVLET_MAX_PHASES]):
-            options.append(
-                (finder.saving(chain, units[first : first + count]), chain, first + count)
-            )
-        totals = (
-            (saved + (best[end][0] if end in best else 0), u, end) for saved, u, end in options
-        )
-        best[first] = max(totals, key=lambda option: option[0])
-    chained, index = [], 0
-    while index < len(units):
-        _, unit, index = best[index]
-        chained.append(unit)
-    return chained
+            saved, rest = finder.saving(chain, units[first : first + count]), best[first + count]
+            ways.append(_Way(saved + rest.saved, (chain, *rest.units)))
+        best[first] = max(ways, key=lambda way: way.saved)
+        best.pop(first + lib.CONVLET_MAX_PHASES, None)
+    return list(best[0].units)
 
 
 def schedules(chain: Chain, target: Target) -> list[Schedule]:
@@ -109,6 +109,8 @@ def _on_strip(
 
 
 class _Finder:
+    """Tells which units can be a chain, by the buffers that their tensors lie in."""
+
     def __init__(self, graph: Graph, placement: Placement, target: Target) -> None:
         self._placement, self._target = placement, target
         self._alone: dict[Node, float] = {}
@@ -156,10 +158,8 @@ class _Finder:
         prices = (cost.cycles(s, self._target) for s in _in_strips(chain, self._target))
         if (cheapest := min(prices, default=None)) is None:
             return 0
-        return (
-            sum(self._cycles_alone(u) for u in units if isinstance(u, Convolution | Block))
-            - cheapest
-        )
+        apart = (self._cycles_alone(u) for u in units if isinstance(u, Convolution | Block))
+        return sum(apart) - cheapest
 
     def _cycles_alone(self, unit: Convolution | Block) -> float:
         if unit.node not in self._alone:

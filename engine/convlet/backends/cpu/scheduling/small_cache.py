@@ -39,7 +39,8 @@ def gemms(sized: GemmSchedule, target: Target) -> Iterator[GemmSchedule]:
 def _possible_parts(schedule: GemmSchedule) -> list[int]:
     """A part's result is a real number in the output, and the next part adds to it."""
     conv = schedule.conv
-    if conv.integer or not conv.plain or conv.op.groups > 1 or schedule.format.code == SCALED_I16:
+    reals = not (conv.integer or conv.node.output.quant or schedule.format.code == SCALED_I16)
+    if not (reals and conv.plain and conv.op.groups == 1):
         return [1]
     return [1, *(n for n in _PARTS if conv.inputs % n == 0 and conv.depth // n >= _LEAST_PART)]
 

@@ -61,8 +61,7 @@ def _residual_bytes(conv: Convolution) -> int:
 
 def _tensors(schedule: ConvSchedule, target: Target) -> float:
     size = schedule.tensor_bytes + _residual_bytes(schedule.conv)
-    scratch = scratch_bytes(schedule)
-    touched = schedule.tensor_bytes + schedule.weight_bytes + scratch
+    touched = schedule.tensor_bytes + schedule.weight_bytes + scratch_bytes(schedule)
     return _passed_on(size, touched, target)
 
 
@@ -89,6 +88,8 @@ def _gemm(schedule: GemmSchedule, target: Target) -> float:
     tile_rows = min(format.tile_rows[schedule.vectors - 1], schedule.task_pixels)
     tile = tile_rows * conv.depth / parts * format.input.bytes
 
+    # What a task's pixels fetch again: a panel for each tile, the patches for each panel, and with
+    # parts the sums for each part and the input for each task.
     tiles = ceil_div(schedule.task_pixels, tile_rows)
     again = weights * (tiles - 1) * lost(panel + tile, target)
     touched = patches + panel + 2 * out / schedule.panels
@@ -109,9 +110,8 @@ def _spectral(schedule: SpectralSchedule, target: Target) -> float:
     if schedule.by_position:
         rows, panel = spectra / schedule.positions, weights / schedule.positions / schedule.panels
         again = spectra * (schedule.panels - 1) * lost(rows + panel, target)
-        return (
-            weights + again + 2 * (spectra + products) * lost(spectra + products + weights, target)
-        )
+        again += 2 * (spectra + products) * lost(spectra + products + weights, target)
+        return weights + again
     tensors, tasks = schedule.tensor_bytes / splits, schedule.panel_splits
     touched = spectra + products + weights / tasks + tensors / tasks
     again = (spectra * (1 + tasks) + 2 * products * tasks) * lost(touched, target)
@@ -150,15 +150,16 @@ def _block(schedule: BlockSchedule, target: Target) -> float:
         weights -= project.weight_bytes if project else 0
         out, after = wide.nbytes, moved(project, target) if project else 0
     touched = weights / groups + written + read + (out / strips if schedule.fuses_project else 0)
+    # Each strip needs the weights again. The ring is written back, and about half of it fetched.
     again = (strips - 1) * (weights + 1.5 * written * groups) * lost(touched, target)
     if project and schedule.fuses_project:  # the projection's panels each read the whole strip
         again += wide.nbytes * lost(touched, target) / 2
         panel = project.weight_bytes / project.panels
         again += wide.nbytes * project.panels * lost(wide.nbytes / strips + panel, target)
-    if block.expand:
+    if block.expand:  # each chunk reads the strip's input, and each group all of it
         again += source * schedule.chunks * lost(read + 2 * chunk, target)
         again += source * (groups - 1) * lost(source + (out + weights) / groups + written, target)
-    else:
+    else:  # a chunk's copy in the ring may not last until it is used
         again += source * lost(2 * chunk, target) * 2
     # Two groups write each cache line that they share.
     width = schedule.task_chunks * schedule.chunk * schedule.lanes * wide.element.bytes
@@ -199,6 +200,7 @@ def _chain_bytes(schedule: ChainSchedule) -> tuple[int, float]:
 
 
 def scratch_bytes(schedule: ConvSchedule | BlockSchedule) -> float:
+    """What a task writes for its own use."""
     if isinstance(schedule, SpectralSchedule):
         return schedule.spectra_bytes + schedule.task_bytes
     if isinstance(schedule, BlockSchedule):
