@@ -90,7 +90,7 @@ def test_winograd_expands_compact_weights_as_it_runs(target, precision, toleranc
         y = case.random_conv(x, 7 * target.lanes + 1, (3, 3), padding=SAME)
         fields = {"vectors": vectors, "task_cells": 4, "task_panels": vectors - 1, "shared": shared}
         choose = forced(SpectralSchedule, lambda s: s.compact and s.size == size, **fields)
-        assert "compact" in case.check(y, choose, 3, tolerance).layers[1].schedule
+        assert "compact" in case.check(y, choose, 3, tolerance).layers[-1].schedule
 
 
 @each_kind
