@@ -1,5 +1,6 @@
 """The one way from a photo to outputs, layer times, predictions, features and heat maps."""
 
+import mmap
 from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
@@ -32,6 +33,8 @@ class Runner:
         self._program = backend.open(plan)
         self._kept = {"outputs": extras.first, "features": extras.first_map, "maps": None}
         if not extras.no_heat:
+            # Its pages come back at the first heat map, which most models are never asked for.
+            plan.memory.madvise(mmap.MADV_DONTNEED, 0, extras.heat_plan_end & -mmap.PAGESIZE)
             self._heat_plan = PlanFile(plan.file.earlier(extras.heat_plan_end))
             self._heat_program = backend.open(self._heat_plan)
 

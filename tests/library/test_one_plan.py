@@ -64,7 +64,7 @@ def test_features_that_are_no_tensor_are_refused_by_every_path(cli, colours, tmp
             convlet.load(folder)
 
 
-@pytest.mark.parametrize("name", ["conv1", "relu", "conv2", "pool", "features", "logits"])
+@pytest.mark.parametrize("name", ["image", "conv1", "relu", "conv2", "pool", "features", "logits"])
 def test_quantize_keeps_the_features_that_were_named(cli, colours, tmp_path, name):
     (photos := tmp_path / "photos").mkdir()
     for colour in ("red", "lime", "blue", "white", "black"):

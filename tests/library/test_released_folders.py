@@ -57,6 +57,15 @@ def test_also_after_a_tool_has_rewritten_its_toml(name, tmp_path):
     assert_answers(file.parent, name)
 
 
+@pytest.mark.parametrize("name", ["e6ebf3c/taught", "e6ebf3c/table", "5a51c04/table"])
+def test_also_with_its_keys_sorted_and_one_left_out(name, tmp_path):
+    file = unpacked(name, tmp_path) / "model.toml"
+    table = tomllib.loads(file.read_text())
+    table["preprocess"] = {k: v for k, v in sorted(table["preprocess"].items()) if k != "channels"}
+    file.write_text(tomli_w.dumps(table))
+    assert_answers(file.parent, name)
+
+
 @pytest.mark.parametrize("name", [name for name in NAMES if "lost" not in name])
 def test_add_brings_it_to_format_2(name, tmp_path, cli):
     assert cli("add", unpacked(name, tmp_path), "--models", tmp_path / "new")[0] == 0

@@ -21,9 +21,9 @@ from tests.service.clients import (
 from tests.service.harness import Server, wait_for
 
 # The tiny model gains nothing from groups, so it is told that it does. Workers note each group's
-# size, and one ends at a photo that is 66 wide.
+# size, end at a photo that is 66 wide, and hang at one of 77.
 IN_GROUPS = """
-    import os, pathlib, sys
+    import os, pathlib, sys, time
     if "convlet_service.children.worker" in sys.orig_argv:
         from convlet import image
         from convlet.runner import Runner
@@ -32,6 +32,7 @@ IN_GROUPS = """
                 notes.write(str(len(xs)))
             return original(self, xs, *arguments)
         def to_tensor(decoded, *arguments, original=image.to_tensor):
+            time.sleep(600 * (decoded.size[1] == 77))
             return os._exit(1) if decoded.size[1] == 66 else original(decoded, *arguments)
         Runner.group, Runner.run_many, image.to_tensor = 4, run_many, to_tensor
 """
@@ -103,6 +104,15 @@ def test_a_member_that_ends_its_worker_fails_alone(server, groups):
     assert [label(final_answer(each)) for each in good] == ["red"] * 5
     assert_refused(final_answer(fatal), 500, "worker_failed")
     assert label(server.classify(RED)) == "red"
+
+
+def test_a_member_that_hangs_leaves_the_others_time_to_run_again(models, tmp_path, monkeypatch):
+    plant(IN_GROUPS, tmp_path, monkeypatch)
+    with Server("--models", models, workers=1, worker_timeout=3, deadline=11) as server:
+        with frozen(server.workers()):
+            *good, stuck = queued(server, [RED] * 5 + [tiny.picture("red", (77, 30))])
+        with stuck:
+            assert [label(final_answer(each)) for each in good] == ["red"] * 5
 
 
 def test_members_whose_clients_leave_disturb_no_other(server, groups):

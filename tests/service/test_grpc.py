@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from tritonclient.grpc import service_pb2
 
 from tests import tiny
+from tests.image.samples import huge_jpeg
 from tests.service.clients import RED, noise, plant
 from tests.service.grpc_clients import OPTIONS, label, photos, refusal, stub_for
 from tests.service.harness import Server, wait_for
@@ -92,6 +93,11 @@ def test_typed_contents(server, stub):
     tensor.contents.fp32_contents.extend(X.ravel())
     assert stub.ModelInfer(request).raw_output_contents == [over_http(server, X).tobytes()]
     assert label(stub.ModelInfer(photos(RED, tiny.picture("blue")))) == "blue"
+
+
+def test_a_200_megapixel_jpeg_passes_as_it_does_for_classify(models):
+    with Server("--models", models, workers=1, grpc_port=0) as server, stub_for(server) as stub:
+        assert label(stub.ModelInfer(photos(huge_jpeg("blue")))) == "blue"
 
 
 def changed(change):

@@ -85,6 +85,20 @@ def test_a_call_whose_client_left_or_ran_out_of_time_is_never_run(server, stub, 
     assert runs(server) == before + 2
 
 
+def test_stalled_uploads_shut_out_neither_probes_nor_other_calls(models):
+    never, infer = queue.Queue(), "/inference.GRPCInferenceService/ModelInfer"
+    settings = {**SETTINGS, "queue_bytes": "64MiB", "upload_timeout": 100, "deadline": 100}
+    with Server("--models", models, **settings) as server, stub_for(server) as stub:
+        stalled = [stub.channel.stream_unary(infer).future(iter(never.get, None)) for _ in range(3)]
+        health = health_pb2_grpc.HealthStub(stub.channel)
+        assert health.Check(health_pb2.HealthCheckRequest(), timeout=30).status == 1
+        assert stub.ModelReady(service_pb2.ModelReadyRequest(name="tiny"), timeout=30).ready
+        assert label(stub.ModelInfer(photos(), timeout=30)) == "red"
+        assert wait_for(lambda: [c for c in stalled if c.done()])[0].code().name == "UNAVAILABLE"
+        for _ in stalled:
+            never.put(None)
+
+
 def test_the_servers_own_time_limits(models):
     limits = {"upload_timeout": 0.5, "deadline": 0.6}
     with Server("--models", models, **SETTINGS, **limits) as server, stub_for(server) as stub:

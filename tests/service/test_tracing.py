@@ -33,6 +33,7 @@ def server(collector, tmp_path_factory):
         patch.setenv("OTEL_EXPORTER_OTLP_ENDPOINT", collector.url)
         patch.setenv("OTEL_BSP_SCHEDULE_DELAY", "20")
         patch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "16")
+        patch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "512")  # the usual value, over that queue
         patch.setenv("no_proxy", "127.0.0.1")
         started = Server("--model", folder, workers=2, grpc_port=0)
     with started as running:
@@ -97,8 +98,8 @@ def test_a_batch_has_the_layers_of_each_region_and_a_refusal_its_code(server, co
     assert [s.name for s in wait_for(lambda: collector.traces.get(id), 30)].count("conv1") == 2
     id, headers = traceparent()
     server.client.post("/classify", content=b"words", headers=headers)
-    [root] = wait_for(lambda: collector.traces.get(id), 30)
-    assert attributes(root)["error.type"] == "unsupported_image"
+    root, waiting = wait_for(lambda: collector.traces.get(id), 30)
+    assert (attributes(root)["error.type"], waiting.name) == ("unsupported_image", "queue")
 
 
 def test_a_stalled_collector_costs_no_request_and_only_whole_traces(server, collector):
@@ -112,7 +113,7 @@ def test_a_stalled_collector_costs_no_request_and_only_whole_traces(server, coll
     collector.answering.set()
     wait_for(lambda: ids[-1] in collector.traces, 30)
     sizes = [len(collector.traces[id]) for id in ids if id in collector.traces]
-    assert len(set(sizes)) == 1 and len(sizes) <= 16 + 8  # the queue, and the batch on its way
+    assert len(set(sizes)) == 1 and len(sizes) <= 2 * 16  # the queue, and the batch on its way
 
     collector.answering.clear()
     server.classify(RED)

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 from convlet.errors import ConvletError
 from convlet.formats.class_names import in_order
@@ -25,31 +26,40 @@ _JSON = re.compile(r'\s*(\[\s*["\[]|\{)')
 _LITERAL = re.compile(r"""\s*(?:\w+ ?= ?)?(\{|[\[(]\s*(?:["'\[({]|\d+,))""")
 
 
-def read(path: Path, plain: bool = False) -> tuple[str, ...]:
-    """`plain` is for a file that the first release wrote.
+# The first release knew fewer forms, so a "1. ant" or "fly,2" that it wrote is a whole name. Where
+# it may or may not have written the file, a table that moves the classes is taken for one.
+Reading: TypeAlias = Literal["any form", "whole lines", "whole lines or a table"]
 
-    That knew fewer forms, so its "1. ant" or "fly,2" is the whole name of a class.
-    """
+
+def read(path: Path, reading: Reading = "any form") -> tuple[str, ...]:
     text = read_text(path)
     try:
-        return _whole_lines(path, text) if plain else parse(text, path.suffix.lower())
+        if reading == "any form" or (reading != "whole lines" and _moves_classes(text)):
+            return parse(text, path.suffix.lower())
+        return _whole_lines(path, text)
     except ConvletError as error:
         raise ConvletError(f"{path}: {error}") from None
+
+
+def _moves_classes(text: str) -> bool:
+    """Whether it reads as a table whose classes are not in the order of its lines."""
+    with suppress(ConvletError):
+        return not all(name in line for name, line in zip(parse(text), _plain(text), strict=False))
+    return False
 
 
 @functools.lru_cache(maxsize=16)  # one warning is enough
 def _whole_lines(path: Path, text: str) -> tuple[str, ...]:
     """The file cannot show whether a table has since been pasted over the names."""
     lines = _plain(text)
-    with suppress(ConvletError):
-        if not all(name in line for name, line in zip(parse(text), lines, strict=False)):
-            logging.getLogger("convlet").warning(
-                "%s looks like a table, but this folder is from an earlier release, in which each "
-                "line is a whole name: class 0 is %.60r. If it is a table, give the file another "
-                "name, also in model.toml.",
-                path,
-                lines[0],
-            )
+    if _moves_classes(text):
+        logging.getLogger("convlet").warning(
+            "%s looks like a table, but this folder is from an earlier release, in which each "
+            "line is a whole name: class 0 is %.60r. If it is a table, give the file another "
+            "name, also in model.toml.",
+            path,
+            lines[0],
+        )
     return lines
 
 

@@ -7,9 +7,10 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from convlet.errors import ConvletError
+from convlet.labels.files import Reading
 from convlet.loading.info import Made
 from convlet.loading.options import NO_OPTIONS, OPTIONS, LoadOptions
 from convlet.loading.rules import Rule, is_name
@@ -44,10 +45,8 @@ _PREPROCESS_KEYS = {
 }
 
 # The keys that each release of format 1 always wrote under [preprocess], in its own order.
-_FORMAT_1_WRITERS: dict[Literal["first", "second"], list[str]] = {
-    "first": ["size", "resize", "interpolation", "channels", "reduced_decode"],
-    "second": ["size", "resize", "channels", "interpolation", "reduced_decode"],
-}
+_FIRST_WRITERS_KEYS = ["size", "resize", "interpolation", "channels", "reduced_decode"]
+_SECOND_WRITERS_KEYS = ["size", "resize", "channels", "interpolation", "reduced_decode"]
 _SECOND_WRITERS_COMMENT = "# The label file may have any form that Convlet reads."
 
 
@@ -61,7 +60,7 @@ class Manifest:
     bare: bool = False  # there is no model.toml: the model was named by its own file or folder
     # What format 1 folders need to give the answers that they always gave:
     format_1: bool = False
-    plain_labels: Path | None = None  # a label file whose lines are whole names
+    old_labels: tuple[Path, Reading] | None = None  # a label file that a command wrote
     unchecked_features: str | None = None  # a name that was written without looking for its tensor
 
 
@@ -87,25 +86,30 @@ def read(path: Path) -> Manifest:
     source, keys = table["source"], table | table.get("preprocess", {})
     options = LoadOptions(**{key: value for key, value in keys.items() if key in OPTIONS})
     made = table.get("made", {}).items()
-    writer = _format_1_writer(table, text)
-    plain = writer == "first" and options.labels == "labels.txt"
+    reading = _format_1_reading(table, text)
     return Manifest(
         source if source.startswith(HUB_PREFIX) else path.parent / source,
         options.with_paths(path.parent.joinpath),
         {k: v.isoformat() if isinstance(v, datetime.date) else v for k, v in made},
         format_1=table.get("format", 1) == 1,
-        plain_labels=path.with_name("labels.txt") if plain else None,
-        unchecked_features=options.features if writer == "second" else None,
+        old_labels=(path.with_name("labels.txt"), reading) if reading else None,
+        unchecked_features=options.features if reading else None,
     )
 
 
-def _format_1_writer(table: Mapping[str, Any], text: str) -> Literal["first", "second"] | None:
-    """Which release wrote this, if any did. The order of keys outlasts edits and TOML rewriters."""
-    if table.get("format") != 1 or "output" not in table:
+def _format_1_reading(table: Mapping[str, Any], text: str) -> Reading | None:
+    """How the release that wrote this meant its labels.txt, or None if a person wrote it.
+
+    The order of the keys tells the releases apart, and outlasts most edits and TOML rewriters.
+    """
+    steps = table.get("preprocess", {})
+    keys = [key for key in steps if key in _FIRST_WRITERS_KEYS]
+    spelled_out = "output" in table and "reduced_decode" in keys and len(keys) > 2
+    if table.get("format") != 1 or not spelled_out:
         return None
-    keys = [key for key in table.get("preprocess", {}) if key in _FORMAT_1_WRITERS["first"]]
-    writer = next((name for name, order in _FORMAT_1_WRITERS.items() if keys == order), None)
-    return "second" if writer and _SECOND_WRITERS_COMMENT in text else writer
+    if _SECOND_WRITERS_COMMENT in text or keys == _SECOND_WRITERS_KEYS:
+        return "any form"
+    return "whole lines" if keys == _FIRST_WRITERS_KEYS else "whole lines or a table"
 
 
 def _check(table: Mapping[str, Any], rules: Mapping[str, Rule]) -> None:

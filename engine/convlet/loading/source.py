@@ -57,7 +57,8 @@ class Source:
         given = self.options.labels
         if given is None or isinstance(given, str):
             return given
-        return label_files.read(Path(given), plain=given == self.manifest.plain_labels)
+        old = self.manifest.old_labels
+        return label_files.read(*old) if old and old[0] == given else label_files.read(Path(given))
 
     @property
     def class_counts(self) -> tuple[int, ...]:

@@ -110,6 +110,11 @@ class Service:
         try:
             with version.in_use():
                 done, answer = await self.pool.run(job)
+        except BaseException:
+            if request.trace:  # a request that timed out in the queue is one that people look up
+                ended = time.monotonic()
+                request.trace.add(TimedJob(made, job.waited or ended - made, ended, {}, (), b""))
+            raise
         finally:
             timer.cancel()
             request.jobs.discard(job)

@@ -24,6 +24,7 @@ class Version:
         self.slot = 0 if prepared.device == "gpu" else None
         self.adapter: str | None = None
         self.group = 1  # images that gain from running together, once a worker has said
+        self.slow = False  # too slow for several requests to share one time limit
         self.damage: str | None = None  # why a worker could not load the plan
         labels = (
             {

@@ -16,6 +16,7 @@ from convlet_service.core import access
 from convlet_service.core.request import Request
 from convlet_service.core.service import Service
 from convlet_service.errors import STATUS, UNEXPECTED, Refusal
+from convlet_service.grpc.readers import Readers
 from convlet_service.logs import log
 
 Context: TypeAlias = "grpc.aio.ServicerContext[bytes, bytes]"
@@ -32,6 +33,7 @@ _CODES = {  # by HTTP's status
     503: StatusCode.UNAVAILABLE,
     504: StatusCode.DEADLINE_EXCEEDED,
 }
+_COPIES = 4  # of a message, for a moment, as gRPC hands it over
 _LONGEST_DETAILS = 1000  # characters. Clients drop trailers of over 8 KiB
 
 
@@ -52,31 +54,26 @@ class Gate:
     def __init__(self, service: Service) -> None:
         self._service, settings = service, service.settings
         self._key = settings.api_key and settings.api_key.get_secret_value()
-        # A message's size is not known before it is here, so each that is arriving counts in full.
-        self._readers = asyncio.Semaphore(max(2, settings.queue_bytes // settings.max_body))
-        self._waiting = 0
+        # Each photo that is arriving may turn out to be of the largest size. Other calls have
+        # turns of their own, so that no upload holds them up.
+        turns = max(2, settings.queue_bytes // (_COPIES * settings.max_body))
+        self.uploads = Readers(turns, settings.queue_length)
+        self.others = Readers(2, settings.max_connections)
 
     def has_key(self, call: Call) -> bool:
         offered = call.header("authorization").encode(errors="replace")
         return not self._key or access.has_key(offered, self._key)
 
-    async def read(self, call: Call) -> bytes:
-        """The call's one message, counted against the budget. It needs the key."""
+    async def read(self, call: Call, readers: Readers | None = None) -> bytes:
+        """The call's one message, counted against the budget. The call has shown the key."""
         settings = self._service.settings
-        if not self.has_key(call):
-            raise access.unauthorized()
-        if self._readers.locked() and self._waiting >= settings.queue_length:
-            raise Refusal("overloaded", "Too many messages are arriving at once. Try again.")
         limit = min(settings.upload_timeout, settings.deadline)
-        self._waiting += 1
         try:
-            async with asyncio.timeout(limit), self._readers:
+            async with asyncio.timeout(limit), (readers or self.others).turn():
                 message = await call.context.read()
         except TimeoutError:
             sentence = f"The message did not arrive within {limit:g} s."
             raise Refusal("upload_timeout", sentence) from None
-        finally:
-            self._waiting -= 1
         if not isinstance(message, bytes):
             # gRPC refuses one that is too large by itself, and does not tell us which it was.
             sentence = "The call ended without a message, or with one over CONVLET_MAX_BODY."

@@ -1,6 +1,7 @@
 """gRPC's standard health service, which says what /readyz says. It needs no key."""
 
 import asyncio
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -23,8 +24,11 @@ def handlers(service: Service, gate: Gate) -> dict[str, Any]:
         return "SERVING" if service.ready else "NOT_SERVING"
 
     async def other_service(call: Call) -> str | None:
-        """A message from a client without the key is never read, so it is told of this server."""
-        name = parse("HealthRequest", await gate.read(call)).service if gate.has_key(call) else ""
+        """Without the key, or under overload, the message is not read and means this server."""
+        name = ""
+        if gate.has_key(call) and not gate.others.full:
+            with suppress(Refusal):
+                name = parse("HealthRequest", await gate.read(call)).service
         service.budget.release(call)
         return None if name in ("", inference.SERVICE) else name
 
@@ -49,7 +53,6 @@ def handlers(service: Service, gate: Gate) -> dict[str, Any]:
                         return
                     await asyncio.sleep(_LOOK_SECONDS)
         except Refusal as refusal:
-            service.budget.release(call)
             await refuse(call, refusal)
 
     return {

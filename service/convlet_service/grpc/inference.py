@@ -54,7 +54,7 @@ def handlers(service: Service, gate: Gate) -> dict[str, Any]:
 
     async def model_infer(call: Call) -> bytes:
         service.pool.check_room()
-        bodies: list[Sent] = [await gate.read(call)]
+        bodies: list[Sent] = [await gate.read(call, gate.uploads)]
         version = find(call, bytes(bodies[0]))
         _, response = await oip.infer(service, call, version, Infer(0, "protobuf"), bodies)
         service.budget.release(call)

@@ -18,7 +18,7 @@ from convlet_service.tracing.record import Trace
 from convlet_service.tracing.spans import RequestSpan
 
 # The processor's sizes count requests here, each of which becomes some dozens of spans.
-_DEFAULTS = {"OTEL_BSP_MAX_QUEUE_SIZE": "256", "OTEL_BSP_MAX_EXPORT_BATCH_SIZE": "8"}
+_QUEUE_SIZE, _BATCH_SIZE = 256, 8
 _LAST_SECONDS = 3
 
 
@@ -36,8 +36,6 @@ class _WholeTraces(SpanExporter):
 
 class OtlpTracer:
     def __init__(self) -> None:
-        for name, value in _DEFAULTS.items():
-            os.environ.setdefault(name, value)
         logging.getLogger("opentelemetry").setLevel(logging.ERROR)  # a line for each lost export
         # It is never the global provider, so FastAPI adds no spans of its own.
         self._provider = provider = TracerProvider(shutdown_on_exit=False)
@@ -46,7 +44,9 @@ class OtlpTracer:
             own[SERVICE_NAME] = "convlet"
         self._resource = provider.resource.merge(Resource(own))
         self._header_names = propagate.get_global_textmap().fields
-        self._processor = BatchSpanProcessor(_WholeTraces())
+        queue = int(os.environ.get("OTEL_BSP_MAX_QUEUE_SIZE") or _QUEUE_SIZE)
+        batch = min(int(os.environ.get("OTEL_BSP_MAX_EXPORT_BATCH_SIZE") or _BATCH_SIZE), queue)
+        self._processor = BatchSpanProcessor(_WholeTraces(), queue, max_export_batch_size=batch)
 
     def begin(self, header: Callable[[str], str]) -> Trace:
         headers = {name: value for name in self._header_names if (value := header(name.lower()))}

@@ -15,7 +15,7 @@ class TimedJob(NamedTuple):
     made: float
     waited: float
     ended: float
-    stages: Mapping[str, float]
+    stages: Mapping[str, float]  # none if it failed
     layers: Sequence[Layer]
     layer_seconds: bytes | bytearray  # a float64 for each layer of each image
 

@@ -65,14 +65,15 @@ class RequestSpan(ReadableSpan):
     def _of_job(self, job: TimedJob) -> Iterator[ReadableSpan]:
         layers = list(map(_nanoseconds, array("d", job.layer_seconds)))
         stages = {name: _nanoseconds(seconds) for name, seconds in job.stages.items()}
-        stages["inference"] = sum(layers) or stages["inference"]
+        if layers:
+            stages["inference"] = sum(layers)
         made, ended = (self._start + _nanoseconds(t - self._arrival) for t in (job.made, job.ended))
         now = max(made, ended - sum(stages.values()))
         yield self._child(self, "queue", made, min(_nanoseconds(job.waited), now - made))
         for name, length in stages.items():
             yield (stage := self._child(self, name, now, length))
             now += length
-        now -= stages["inference"]  # which is the last
+        now -= sum(layers)  # back to the start of the inference, which is the last stage
         for layer, length in zip(cycle(job.layers), layers):
             about = {"convlet.op": layer.op, "convlet.algorithm": layer.algorithm}
             yield self._child(stage, layer.name, now, length, about)

@@ -86,7 +86,7 @@ def quantize(
 
 def _add_output(graph: Graph, name: str) -> None:
     """Only an output is sure to keep its name in the file, whatever its layout and type."""
-    if all(port.name != name for port in graph.outputs):
+    if all(port.name != name for port in (graph.input, *graph.outputs)):
         graph.outputs += (Port(name, graph.named[name].tensor, "float32"),)
 
 

@@ -76,6 +76,7 @@ class Execution:
         return Photo(data, header, preprocess, reading.frame)
 
     def probe(self, data: bytes, preprocess: image.Preprocess | None = None) -> image.Header:
+        preprocess = preprocess or self._preprocess
         return image.probe(data, preprocess, self.limits.max_pixels, self.limits.image_formats)
 
     def read(self, photo: Photo) -> Array:

@@ -16,7 +16,7 @@ _LARGEST_PAYLOAD = MIB  # they are copied, and a larger photo's time goes to dec
 
 
 def _may_join(job: Job) -> bool:
-    plain = not (job.alone or job.borrows or job.reply.done())
+    plain = not (job.alone or job.version.slow or job.borrows or job.reply.done())
     return (
         plain
         and isinstance(job.task, Classify | InferItem)

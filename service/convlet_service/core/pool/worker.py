@@ -21,12 +21,16 @@ from convlet_service.ipc.messages import (
     Start,
     Started,
     Unload,
+    Warm,
 )
 from convlet_service.ipc.tickets import Tickets
 from convlet_service.ipc.wire import Frame, Payload
 
 Outcome = tuple[Done, Payload] | NeedsMemory | Refusal
 _LARGEST_GROUP = 16
+# A group has one image's time limit, so that a stuck member leaves the others time to run again.
+# A model whose image takes more than this part of the limit, on all idle cores, runs in no group.
+_SLOW = 32
 _START_SECONDS = 120  # a board's first start, from a slow card and without bytecode
 
 
@@ -97,12 +101,14 @@ class Worker:
         return job
 
     async def outcome(self, job: Job) -> Outcome:
-        images = job.version.group if isinstance(job.task, ClassifyEach) else job.requests
+        images = job.version.group if isinstance(job.task, ClassifyEach) else 1
         for _ in range(self._start.max_batch):
             expected = job.task.reply, NextImage, NeedsMemory, Failed
             message, payload = await self._receive(*expected, images=images)
             match message:
                 case Done():
+                    if isinstance(job.task, Warm):
+                        job.version.slow = message.stages.inference > self._timeout / _SLOW
                     return message, payload
                 case NeedsMemory():
                     return message
