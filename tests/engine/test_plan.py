@@ -33,7 +33,7 @@ def small_network():
 
 def test_any_damage_to_a_plan_is_noticed(tmp_path):
     path = tmp_path / "plan"
-    with path.open("wb") as file:
+    with path.open("w+b") as file:
         compile_plan(small_network()[0], file, {"note": 1})
     assert Plan.open(path).extra == {"note": 1}
     whole = path.read_bytes()
@@ -80,7 +80,7 @@ def test_an_unknown_instruction_set_names_the_known_ones(monkeypatch):
 
 def test_resnet50_keeps_to_its_memory(zoo):
     path = zoo("resnet50")
-    plan = prepare(path).plan
+    plan = compile_in_memory(optimize(formats.read(path)))
     assert plan.arena_bytes < 12e6
     assert plan.weight_bytes < path.stat().st_size * 1.01 + MAX_GROWTH
 

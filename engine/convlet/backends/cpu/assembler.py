@@ -144,10 +144,12 @@ class Assembler:
         self._add(step._replace(members=[member for strip in strips for member in strip]), scratch)
 
     def _add(self, step: Step, scratch: Scratch | None) -> None:
-        """On a board, a step starts where the one before it ended, on rows that are still in the
-        cache. Only a block needs its strips in order."""
-        if self.target.is_board and self._steps and step.kernel != "block":
-            step = step._replace(backwards=not self._steps[-1].backwards)
+        """On a board, a step goes through its largest tensor against the step that last used it, and
+        so starts on rows that are still in the cache. Only a block needs its strips in order."""
+        known = [view.buffer for view in step.views() if view.buffer in self._buffers]
+        if self.target.is_board and known and step.kernel != "block":
+            before = self._steps[max(known, key=lambda buffer: buffer.size).last]
+            step = step._replace(backwards=not before.backwards)
         for view in step.views():
             self._use(view)
         self._scratch_bytes = max(self._scratch_bytes, scratch.size if scratch else 0)
