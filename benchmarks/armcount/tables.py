@@ -43,7 +43,7 @@ def print_table(table: Table, counts: dict[str, record.Entry]) -> None:
     floats = table.peer == "ncnn"  # in 8 bits, the peer is itself the reference for errors
     peer = "ncnn" if floats else "LiteRT"
     print_header(
-        *(table.title, "M cycles", "MB moved, alone / busy", "MB of plan's file"),
+        *(table.title, "M cycles", "MB moved, alone / busy", "MB of plan"),
         *("ms, one / four / busy", f"{peer}, one / four", "Ratios"),
         *["Error, ours / ncnn's"] * floats,
     )

@@ -140,10 +140,14 @@ def _integer_conv(node, x):
 
 
 def forced(kind, where=lambda schedule: True, **fields):
-    """A chooser that takes a schedule of one class where there is one, with fields replaced."""
+    """A chooser that takes a schedule of one class where there is one, with fields replaced.
+
+    It passes over those by position, whose other fields cannot be changed.
+    """
 
     def choose(_, schedules):
         fitting = [s for s in schedules if isinstance(s, kind) and where(s)]
+        fitting = [s for s in fitting if not getattr(s, "by_position", False)]
         return replace(fitting[0], **fields) if fitting else schedules[0]
 
     return choose

@@ -144,8 +144,8 @@ class Assembler:
         self._add(step._replace(members=[member for strip in strips for member in strip]), scratch)
 
     def _add(self, step: Step, scratch: Scratch | None) -> None:
-        """On a board, a step goes through its largest tensor against the step that last used it, and
-        so starts on rows that are still in the cache. Only a block needs its strips in order."""
+        """On a board, a step goes through its largest tensor against the step that last used it.
+        So it starts on rows that are still in the cache. Only a block needs its strips in order."""
         known = [view.buffer for view in step.views() if view.buffer in self._buffers]
         if self.target.is_board and known and step.kernel != "block":
             before = self._steps[max(known, key=lambda buffer: buffer.size).last]
