@@ -82,12 +82,12 @@ def measure_base(base: str) -> None:
     classes, sides = sorted((CUSTOM / "train").resolve().iterdir()), []
     with tempfile.TemporaryDirectory() as name:
         teach(base, CUSTOM / "train", out := Path(name, "all"))
-        whole = evaluate(out, CUSTOM / "test")
+        whole = evaluate(out, CUSTOM / "test").report
         for split in range(SPLITS):
             for folder in classes[split::SPLITS]:
                 shutil.copytree(folder, Path(name, f"photos {split}", folder.name))
             teach(base, Path(name, f"photos {split}"), out := Path(name, str(split)), unknown=True)
-            found = evaluate(out, CUSTOM / "test").unknown
+            found = evaluate(out, CUSTOM / "test").report.unknown
             assert found
             sides.append((found.wanted.right, found.strangers.right))
     wanted, strangers = np.mean(np.array(sides), axis=0)

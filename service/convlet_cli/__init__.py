@@ -27,6 +27,8 @@ COMMANDS = {
     "quantize": "quantize",
     "eval": "evaluate",
     "teach": "teach",
+    "history": "history",
+    "rollback": "rollback",
 }
 
 

@@ -1,5 +1,6 @@
 """`convlet eval`: accuracy and latency on labelled photos."""
 
+import csv
 import dataclasses
 import json
 from collections.abc import Iterator, Sequence
@@ -8,12 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from convlet.errors import ConvletError
 from convlet.loading.options import LoadOptions
 from convlet_cli import options
 from convlet_cli.progress import reporting
+from convlet_cli.records import _as_text
 from convlet_cli.terminal import print_columns, print_error, print_lines
 
 if TYPE_CHECKING:
+    from convlet.tools.evaluate import Evaluation
     from convlet.tools.evaluate.figures import Report, Share
 
 Models = Annotated[
@@ -25,6 +29,9 @@ Images = Annotated[
         metavar="DIR", help="A folder for each class, or photos with a labels.csv beside them."
     ),
 ]
+Csv = Annotated[
+    Path | None, typer.Option("--csv", metavar="FILE", help="Write every photo's answer here.")
+]
 
 PRINTED_CLASSES, PRINTED_WRONG, PRINTED_STRANGERS = 50, 20, 10
 
@@ -34,6 +41,7 @@ def command(
     models: Models,
     images: Images,
     as_json: options.Json = False,
+    csv_file: Csv = None,
     *,
     load_options: LoadOptions,
 ) -> None:
@@ -43,8 +51,14 @@ def command(
 
     for model in models[1:]:
         locate(model, load_options)  # a misspelt name should not wait for the others
+    if csv_file:
+        _check_csv(csv_file, images)
     with reporting() as progress:
-        reports = [evaluate(model, images, load_options, progress) for model in models]
+        evaluations = [evaluate(model, images, load_options, progress) for model in models]
+    reports = [evaluation.report for evaluation in evaluations]
+    if csv_file:
+        with csv_file.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerows(_answers(models, evaluations))
     if as_json:
         plain = [dataclasses.asdict(report) for report in reports]
         print(json.dumps(plain if len(plain) > 1 else plain[0], indent=2))
@@ -57,6 +71,28 @@ def command(
     misspelt = {k: v for r in reports if r.unknown for k, v in r.unknown.misspelt.items()}
     for name, label in misspelt.items():
         print_error(f'the photos of "{name}" counted as strangers. Is it "{label}"?', "warning")
+
+
+def _check_csv(file: Path, images: Path) -> None:
+    from convlet.tools.evaluate.dataset import table_of
+
+    if file.resolve() == (table_of(images) or images / "labels.csv").resolve():
+        raise ConvletError(
+            f"{file} is where the photos' classes are read. Give --csv another name."
+        )
+    if file.is_dir() or not file.parent.is_dir():
+        raise ConvletError(f"cannot write {file}: --csv takes a file in a folder that exists.")
+
+
+def _answers(models: Sequence[str], evaluations: Sequence["Evaluation"]) -> Iterator[Sequence[str]]:
+    yield "model", "file", "crop", "actual", "predicted", "score", "right", "error"
+    for model, evaluation in zip(models, evaluations, strict=True):
+        for each in evaluation.outcomes:
+            example, answer = each.example, ("", "", "")
+            if top := each.top:
+                answer = top.label, f"{top.score:.6f}", str(int(top.index == example.index))
+            photo = str(example.path), str(example.crop or "")
+            yield list(map(_as_text, (model, *photo, each.actual, *answer, each.error or "")))
 
 
 def _describe(report: "Report") -> Iterator[str]:
@@ -75,6 +111,13 @@ def _describe(report: "Report") -> Iterator[str]:
         yield f'{_right(strangers):>6}  of {strangers.images} strangers are "unknown"'
         if unknown.names:
             yield f"Counted as strangers: {', '.join(_first(unknown.names, PRINTED_STRANGERS))}"
+    yield from _section(
+        "Threshold  Answered  Errors among them",
+        [
+            f"{t.threshold:9.2f}  {t.answered:8.1%}  {_percent(t.errors):>6}"
+            for t in report.thresholds
+        ],
+    )
     rows = [
         f"{c.recall:6.1%}  {f'{c.precision:.1%}' if c.predicted else '-':>9}  "
         f"{c.images:6}  {c.label}"
@@ -86,7 +129,8 @@ def _describe(report: "Report") -> Iterator[str]:
         [f"{c.count:5}  {c.actual} -> {c.predicted}" for c in report.confusions],
     )
     wrong = [
-        f"  {w.file} is {w.actual}, but was called {w.predicted or 'nothing'} ({w.score:.0%})"
+        f"  {w.file}{f' [{w.crop}]' if w.crop else ''} is {w.actual}, but was called "
+        f"{w.predicted or 'nothing'} ({w.score:.0%})"
         for w in report.wrong
     ]
     yield from _section("Wrong photos, the most confident first", _first(wrong, PRINTED_WRONG))
@@ -110,7 +154,11 @@ def _table(models: Sequence[str], reports: Sequence["Report"]) -> Iterator[tuple
 
 
 def _right(share: "Share | None") -> str:
-    return "-" if share is None or share.right is None else f"{share.right:.1%}"
+    return _percent(share.right if share else None)
+
+
+def _percent(share: float | None) -> str:
+    return "-" if share is None else f"{share:.1%}"
 
 
 def _unreadable(reports: Sequence["Report"]) -> tuple[str, list[str]]:

@@ -17,12 +17,27 @@ from convlet_cli.terminal import print_error, print_lines
 if TYPE_CHECKING:
     from convlet.tools.teach.findings import Findings
 
-Images = Annotated[Path, typer.Option(metavar="DIR", help="A folder of photos for each class.")]
+Images = Annotated[
+    Path, typer.Option(metavar="DIR", help="A folder of photos for each class, or a labels.csv.")
+]
 Out = Annotated[Path, typer.Option(metavar="DIR", help="The model folder to write.")]
-Base = Annotated[str, typer.Option(metavar="MODEL", help=options.MODEL_HELP)]
+Base = Annotated[
+    str | None,
+    typer.Option(metavar="MODEL", help=f"{options.MODEL_HELP} Default: {DEFAULT_MODEL}."),
+]
 Unknown = Annotated[
-    bool,
-    typer.Option("--unknown", help='Add the class "unknown", for photos unlike all the others.'),
+    bool | None,
+    typer.Option(
+        "--unknown/--no-unknown",
+        help='Add the class "unknown", for photos unlike all the others.',
+        show_default=False,
+    ),
+]
+Like = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FOLDER", help="Take the base, crop and other flags from this model. Flags win."
+    ),
 ]
 
 PRINTED_SUSPECTS = 10
@@ -33,17 +48,25 @@ PRINTED_SUSPECTS = 10
 def command(
     images: Images,
     out: Out,
-    base: Base = DEFAULT_MODEL,
-    unknown: Unknown = False,
+    base: Base = None,
+    unknown: Unknown = None,
+    like: Like = None,
     *,
     replacing: Replacing,
     load_options: LoadOptions,
 ) -> None:
     """Learn new classes from a folder of photos for each, and write a model folder."""
     from convlet.tools.teach import REPORT_FILE, teach
+    from convlet.tools.teach.like import Choices, taught_like
 
+    if like:
+        chosen = taught_like(like, base, load_options, unknown)
+    else:
+        chosen = Choices(base or DEFAULT_MODEL, load_options, bool(unknown))
     with reporting() as progress:
-        taught = teach(base, images, out, load_options, replacing, unknown, progress)
+        taught = teach(
+            chosen.base, images, out, chosen.options, replacing, chosen.unknown, progress
+        )
     print_lines(*_describe(taught.findings), f"Wrote {out}. The report is {out / REPORT_FILE}")
     if taught.notes:
         print_lines(*taught.notes)

@@ -1,5 +1,6 @@
 """`convlet eval`, from the command line to the report."""
 
+import csv
 import json
 import os
 import subprocess
@@ -7,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn import metrics
 
 from convlet_cli import main
@@ -157,3 +159,45 @@ def test_a_published_model_with_a_background_class(run, data, tmp_path):
     report = json.loads(run(model, "--images", tmp_path, "--json"))
     assert report["images"] == 75
     assert 0.3 < report["top1"] < report["top5"]  # one class off, it would get next to none
+
+
+def test_thresholds_and_every_answer_as_csv(run, model, photos, tmp_path):
+    (photos / "red" / "=unsure.png").write_bytes(tiny.picture((100, 110, 100)))
+    report = json.loads(run(model, "--images", photos, "--json", "--csv", tmp_path / "all.csv"))
+    shares = {
+        each["threshold"]: (each["answered"], each["errors"]) for each in report["thresholds"]
+    }
+    assert shares[0] == (1, 4 / 7) and shares[0.9] == (6 / 7, 0.5)
+    assert "0.90     85.7%   50.0%" in run(model, "--images", photos)
+    with (tmp_path / "all.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert sorted(row["right"] for row in rows) == ["", *"0000111"]
+    assert [row["file"] for row in rows if row["error"]] == [str(photos / "red" / "cut.png")]
+    assert "another name" in run(
+        model, "--images", photos, "--csv", photos / "labels.csv", status=1
+    )
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        'file,label,crop\nflag.png,red,"0,0,20,20"\nflag.png,blue,"[20, 0, 20, 20]"\n',
+        "file,crop,label\nflag.png,0,0,20,20,red\nflag.png,20,0,20,20,blue\n",
+        "File;Crop;Label\nflag.png;0,0,20,20;red\nflag.png;20 0 20 20;blue\n",
+        'file,label,crop\nflag.png,red,"0,0,20,20"\nflag.png,blue,\n',
+    ],
+)
+def test_a_crop_column_gives_several_examples_from_one_photo(run, model, tmp_path, table):
+    flag = Image.new("RGB", (60, 20), "blue")
+    flag.paste("red", (0, 0, 20, 20))
+    flag.save(tmp_path / "flag.png")
+    (tmp_path / "labels.csv").write_text(table)
+    report = json.loads(run(model, "--images", tmp_path, "--json"))
+    assert (report["images"], report["top1"]) == (2, 1)
+
+
+def test_a_crop_column_of_plants_is_ignored_and_a_bad_box_is_named(run, model, photos):
+    (photos / "labels.csv").write_text("file,crop,label\nred/0.png,wheat,red\n")
+    assert "on 1 photo" in run(model, "--images", photos)
+    (photos / "labels.csv").write_text('file,crop,label\nred/0.png,"1,2,3",red\n')
+    assert "line 2: crop is '1,2,3'" in run(model, "--images", photos, status=1)

@@ -13,6 +13,8 @@ from convlet.loading.prepare import prepare_source
 from convlet.loading.source import locate
 from convlet.tools.add.copying import write_folder
 from convlet.tools.folders import staging
+from convlet.tools.folders.history import roll_back
+from convlet.tools.folders.kept import kept_versions
 from convlet.tools.folders.terms import Replacing
 from convlet_service.core.models.folders import model_folders
 from tests import tiny
@@ -34,12 +36,18 @@ def test_force_keeps_the_old_model_and_prints_the_way_back(cli, colours, tmp_pat
     assert cli(*shlex.split(undo)[1:])[0] == 0
     assert answer(models / "colours") == "red"
     assert (models / "colours/notes.txt").read_text() == "mine"
+    kept = models / ".colours.replaced-2"
+    assert cli("add", kept, "--models", models, "--id", "colours", "--force")[0] == 0
+    assert answer(models / "colours") == "green"
     assert model_folders(models) == ({"colours": models / "colours"}, set())
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT])
-def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(colours, tmp_path, stop):
+@pytest.mark.parametrize("rolling_back", [False, True])
+def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(
+    cache, tmp_path, stop, rolling_back
+):
     other = locate(tiny.write_folder(tmp_path / "other", shift=1))
     prepared = prepare_source(other)
     write_folder(other, prepared, tmp_path / "warm")
@@ -47,11 +55,13 @@ def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(colours,
     for step in itertools.count():
         models = tmp_path / str(step)
         tiny.write_folder(models / "m")
+        for number in (1, 2):
+            tiny.write_folder(models / f".m.replaced-{number}", shift=1)
         if not (child := os.fork()):
             lines = itertools.count()
 
             def trace(frame, event, _, lines=lines, step=step):
-                if frame.f_code.co_name not in ("_staged", "publish", "_exchange"):
+                if frame.f_code.co_name not in ("_staged", "publish", "_exchange", "prune"):
                     return None
                 if next(lines) == step:
                     signal.raise_signal(stop)
@@ -59,13 +69,16 @@ def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(colours,
 
             try:
                 sys.settrace(trace)
-                write_folder(other, prepared, models / "m", Replacing(force=True))
+                if rolling_back:
+                    roll_back(models / "m")
+                else:
+                    write_folder(other, prepared, models / "m", Replacing(force=True, keep=1))
                 os._exit(0)
             finally:
                 os._exit(1)
         finished = os.waitpid(child, 0)[1] == 0
         seen.add(found := answer(models / "m"))
-        assert found == "red" or answer(models / ".m.replaced-1") == "red"
+        assert "red" in [found, *map(answer, kept_versions(models / "m").values())]
         if finished:
             break
     assert seen == {"red", "green"}

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from convlet.errors import ConvletError
-from convlet.image import BadRegion
+from convlet.image import BadRegion, Box
 from convlet.image.errors import DamagedImage, ImageTooLarge, UnsupportedImage
 from convlet.image.header import format_of
 from convlet.system.cores import usable_cores
@@ -19,7 +19,20 @@ from convlet.system.cores import usable_cores
 _SUFFIX = re.compile(r"\.(jpe?g|jpe|jfif|mpo|png|webp|gif|bmp|tiff?|hei[cf]|hif|avif)", re.I)
 _JUNK_FOLDERS = ("__MACOSX", "__pycache__", "@eaDir", "$RECYCLE.BIN", "lost+found")
 
+
+@dataclass(frozen=True)
+class Region:
+    """A photo, or the part of it that a labels.csv names."""
+
+    path: Path
+    crop: Box | None = None
+
+    def __str__(self) -> str:
+        return f"{self.path} [{self.crop}]" if self.crop else str(self.path)
+
+
 T = TypeVar("T")
+P = TypeVar("P", Path, Region)
 
 
 @dataclass(frozen=True)
@@ -53,30 +66,31 @@ def list_loose(folder: Path) -> list[Path]:
     return [path for path in _entries(folder) if not path.is_dir() and _is_photo(path)]
 
 
-def spread(photos: Sequence[Path], limit: int) -> list[Path]:
+def spread(photos: Sequence[T], limit: int) -> list[T]:
     """Evenly through the list, so that every class of a sorted folder has its share."""
     count = min(len(photos), limit)
     return [photos[i * len(photos) // count] for i in range(count)]
 
 
-def map_photos(work: Callable[[Path], T], photos: Iterable[Path]) -> Iterator[T | Unreadable]:
+def map_photos(work: Callable[[P], T], photos: Iterable[P]) -> Iterator[T | Unreadable]:
     """Runs `work` on every core, and gives its results in order. A bad photo stops nothing."""
 
-    def attempt(path: Path) -> T | Unreadable:
+    def attempt(photo: P) -> T | Unreadable:
+        path = photo.path if isinstance(photo, Region) else photo
         try:
             if path.exists() and not path.is_file():  # reading a pipe would never end
-                return Unreadable(str(path), "It is not a regular file.")
-            return work(path)
+                return Unreadable(str(photo), "It is not a regular file.")
+            return work(photo)
         except OSError as error:
-            return Unreadable(str(path), f"{error.strerror}.")
+            return Unreadable(str(photo), f"{error.strerror}.")
         except (BadRegion, DamagedImage, ImageTooLarge, UnsupportedImage) as error:
-            return Unreadable(str(path), str(error))
+            return Unreadable(str(photo), str(error))
 
     cores = usable_cores()
     pool, ahead = ThreadPoolExecutor(cores), deque[Future[T | Unreadable]]()
     try:
-        for path in photos:
-            ahead.append(pool.submit(attempt, path))
+        for photo in photos:
+            ahead.append(pool.submit(attempt, photo))
             if len(ahead) > 16 * cores:  # enough to keep the cores busy behind one slow photo
                 yield ahead.popleft().result()
         while ahead:

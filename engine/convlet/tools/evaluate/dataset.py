@@ -8,63 +8,113 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from convlet.errors import ConvletError
+from convlet.image.regions import BadRegion, Box
 from convlet.labels.rows import Row, Table, heading_word, readings, whole_number, with_heading
 from convlet.system.text import read_text
 from convlet.tools.evaluate.matching import SYNSET, match_classes
-from convlet.tools.photos import list_classes
+from convlet.tools.photos import Region, list_classes
 
 _FILE_HEADING = re.compile(r"(image|photo|file|path)(name|path|file)?")
 _INDEX_HEADING = re.compile(r"(class|label)(index|idx|id|number)")
 _NAME_HEADING = re.compile(r"(class|label|category|synset)(name)?")
+_STARTS_A_BOX = re.compile(r"[\[( -]*\d")
+
+
+@dataclass(frozen=True)
+class Labelled:
+    where: Path  # the table, or the folder of folders
+    classes: dict[Region, str]  # as the data set writes them
+    is_index: bool = False  # whether the table's heading calls them indices
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(self.classes.values()))
 
 
 @dataclass(frozen=True)
 class Example:
     path: Path
+    crop: Box | None
     name: str  # of its class, as the data set writes it
     index: int  # in the model's output
+
+    @property
+    def region(self) -> Region:
+        return Region(self.path, self.crop)
 
 
 def read_examples(
     folder: Path, labels: Sequence[str], label_file: Path | None = None
 ) -> list[Example]:
     """`label_file` is where `labels` came from. It may have their WordNet ids."""
-    table = folder if folder.suffix.lower() == ".csv" else folder / "labels.csv"
-    if table.is_file():
-        where, (classes, is_index) = table, _read_table(table)
-    else:
-        where, classes, is_index = folder, _read_subfolders(folder), False
+    found = read_labelled(folder)
     try:
-        indices = match_classes(list(dict.fromkeys(classes.values())), labels, label_file, is_index)
+        indices = match_classes(found.names, labels, label_file, found.is_index)
     except ConvletError as error:
-        raise ConvletError(f"{where}: {error}") from None
-    return [Example(path, name, indices[name]) for path, name in classes.items()]
+        raise ConvletError(f"{found.where}: {error}") from None
+    return [Example(at.path, at.crop, name, indices[name]) for at, name in found.classes.items()]
 
 
-def _read_subfolders(folder: Path) -> dict[Path, str]:
+def table_of(folder: Path) -> Path | None:
+    """The labels.csv in a folder. The table itself may be named in the folder's place."""
+    table = folder if folder.suffix.lower() == ".csv" else folder / "labels.csv"
+    return table if table.is_file() else None
+
+
+def read_labelled(folder: Path) -> Labelled:
+    if table := table_of(folder):
+        return _read_table(table)
     try:
-        return {path: name for name, paths in list_classes(folder).items() for path in paths}
+        classes = list_classes(folder).items()
     except ConvletError as error:
         advice = " Or list them in a labels.csv (file, class_index)." if folder.is_dir() else ""
         raise ConvletError(f"{error}{advice}") from None
+    return Labelled(folder, {Region(path): name for name, paths in classes for path in paths})
 
 
-def _read_table(table: Path) -> tuple[dict[Path, str], bool]:
-    """Each photo's class as it is written, and whether the heading calls that an index."""
+def _read_table(table: Path) -> Labelled:
     found = _find_table(table)
     file_column, class_column, is_index = _columns(found.heading or []) or (0, 1, False)
-    classes: dict[Path, str] = {}
+    crop_column, classes = _crop_column(found), dict[Region, str]()
     for line, cells in zip(found.lines, found.rows, strict=True):
-        name, given = ("".join(cells[at : at + 1]).strip() for at in (file_column, class_column))
+        crop = None
+        if crop_column is not None:
+            try:
+                crop, cells = _take_crop(cells, crop_column)
+            except BadRegion as error:
+                raise ConvletError(f"{table}, line {line}: {error}.") from None
+        name, given = _cell(cells, file_column), _cell(cells, class_column)
         if not name or not given:
             raise ConvletError(f"{table}, line {line}: expected a file and its class.")
         if is_index and whole_number(given) is None and not SYNSET.fullmatch(given):
             raise ConvletError(f'{table}, line {line}: "{given}" is not a class index from 0 up.')
-        if classes.setdefault(_locate(table.parent, name), given) != given:
+        if classes.setdefault(Region(_locate(table.parent, name), crop), given) != given:
             raise ConvletError(f"{table}, line {line}: {name} already has another class.")
     if not classes:
         raise ConvletError(f"{table} lists no photos.")
-    return classes, is_index
+    return Labelled(table, classes, is_index)
+
+
+def _cell(cells: Row, column: int) -> str:
+    return "".join(cells[column : column + 1]).strip()
+
+
+def _crop_column(table: Table) -> int | None:
+    """A column "crop" that holds words, as in a table of plant diseases, has no boxes."""
+    words = list(map(heading_word, table.heading or []))
+    if "crop" not in words:
+        return None
+    column = words.index("crop")
+    return column if any(_STARTS_A_BOX.match(_cell(row, column)) for row in table.rows) else None
+
+
+def _take_crop(cells: Row, column: int) -> tuple[Box | None, Row]:
+    """A row's box, and the row with one cell for it: without quotes, its commas make four."""
+    text = _cell(cells, column)
+    if text and not re.search("[,; ]", text):
+        text = ",".join(cells[column : column + 4])
+        cells = [*cells[: column + 1], *cells[column + 4 :]]
+    return Box.of(re.sub(r"(?<=\d)(\s*;\s*|\s+)(?=[-\d])", ",", text)) if text else None, cells
 
 
 def _find_table(file: Path) -> Table:

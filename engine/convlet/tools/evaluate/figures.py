@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from convlet.image.regions import Box
 from convlet.loading.info import ModelInfo
 from convlet.scores import Prediction
 from convlet.tools.evaluate.dataset import Example
@@ -13,6 +14,7 @@ from convlet.tools.evaluate.matching import likely_meant, unknown_index
 from convlet.tools.photos import Unreadable
 
 CONFUSIONS = 10
+THRESHOLDS = (0.0, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 _NO_ANSWER = Prediction(-1, "", 0.0)  # where every score is zero
 
 
@@ -49,6 +51,26 @@ class Wrong:
     actual: str
     predicted: str
     score: float  # of the predicted class
+    crop: Box | None  # from a labels.csv
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """One photo's answer, or why it has none."""
+
+    example: Example
+    actual: str
+    top: Prediction | None
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Threshold:
+    """What a client gets that ignores every answer with a lower score."""
+
+    threshold: float
+    answered: float  # the share of the photos
+    errors: float | None  # the share of those that are wrong; None without any
 
 
 @dataclass(frozen=True)
@@ -83,6 +105,7 @@ class Report:
     arithmetic: str  # what most of the work ran in
     latency_ms: Latency  # from a photo's bytes to its classes, on one thread
     unknown: Unknown | None
+    thresholds: list[Threshold]
     classes: list[ClassFigures]  # that have photos, by index
     confusions: list[Confusion]
     wrong: list[Wrong]  # the most confident first
@@ -98,9 +121,9 @@ def summarise(
     mistaken = [(a, p) for a, p in pairs if p not in (a, _NO_ANSWER.index)]
     commonest = sorted(mistaken, key=lambda pair: (-pairs[pair], pair))[:CONFUSIONS]
     wrong = [
-        Wrong(str(example.path), labels[example.index], answer.top.label, answer.top.score)
-        for example, answer in answers.items()
-        if answer.top.index != example.index
+        Wrong(str(e.path), labels[e.index], answer.top.label, answer.top.score, e.crop)
+        for e, answer in answers.items()
+        if answer.top.index != e.index
     ]
     in_five = sum(e.index in (best.index for best in a.best) for e, a in answers.items())
     median, p95 = np.percentile([1000 * answer.seconds for answer in answers.values()], (50, 95))
@@ -113,10 +136,29 @@ def summarise(
         arithmetic=model.precision,
         latency_ms=Latency(round(float(median), 3), round(float(p95), 3)),
         unknown=_unknown(answers, labels),
+        thresholds=[_at_threshold(answers, threshold) for threshold in THRESHOLDS],
         classes=classes,
         confusions=[Confusion(labels[a], labels[p], pairs[a, p]) for a, p in commonest],
         wrong=sorted(wrong, key=lambda each: -each.score),
         unreadable=unreadable,
+    )
+
+
+def outcomes(
+    results: Mapping[Example, Answer | Unreadable], labels: Sequence[str]
+) -> list[Outcome]:
+    return [
+        Outcome(example, labels[example.index], result.top, None)
+        if isinstance(result, Answer)
+        else Outcome(example, labels[example.index], None, result.error)
+        for example, result in results.items()
+    ]
+
+
+def _at_threshold(answers: Mapping[Example, Answer], threshold: float) -> Threshold:
+    wrong = [a.top.index != e.index for e, a in answers.items() if a.top.score >= threshold]
+    return Threshold(
+        threshold, len(wrong) / len(answers), sum(wrong) / len(wrong) if wrong else None
     )
 
 

@@ -39,28 +39,60 @@ def match_classes(
 
     If the model has the class "unknown", that is the class of every name that it lacks.
     """
-    # A 1001-class ImageNet model has the background first, and data sets do not count it.
-    background = int(len(labels) == 1001 and loose(labels[-1]) != "background")
-    unnamed = list(labels) == [str(index) for index in range(len(labels))]
-    among = any if unknown_index(labels) is not None else all  # the others are then strangers
-    if is_index or unnamed or not among(map(set(labels).__contains__, names)):
-        numbers = {name: n for name in names if (n := whole_number(name)) is not None}
-        if len(numbers) == len(names):
-            return _match_indices(numbers, len(labels), background)
-        if all(map(SYNSET.fullmatch, names)) and set(names).isdisjoint(labels):
-            return _match_synsets(names, len(labels), background, label_file)
+    found, stranger = match_known(names, labels, label_file, is_index), unknown_index(labels)
+    missing = [name for name in names if name not in found]
+    if missing and (numbers := _as_indices(names, labels, is_index)):
+        last = len(labels) - _offset(numbers, labels) - 1
+        raise ConvletError(
+            f"there is a class {max(numbers.values())}, but the model's classes are 0 to {last}. "
+            "Number them from 0."
+        )
+    if stranger is not None and not _are_synsets(names, labels):
+        return dict.fromkeys(missing, stranger) | found
+    if missing:
+        synonyms = {loose(synonym) for label in labels for synonym in label.split(",")}
+        raise ConvletError(_no_such_class(missing, synonyms))
+    return found
+
+
+def match_known(
+    names: Collection[str], labels: Sequence[str], label_file: Path | None, is_index: bool
+) -> dict[str, int]:
+    """The same for only those of `names` that the model has."""
+    if numbers := _as_indices(names, labels, is_index):
+        offset = _offset(numbers, labels)
+        return {name: n + offset for name, n in numbers.items() if n + offset < len(labels)}
+    if _are_synsets(names, labels):
+        return _match_synsets(names, len(labels), _background(labels), label_file)
     return _match_names(names, labels)
 
 
-def _match_indices(numbers: dict[str, int], count: int, background: int) -> dict[str, int]:
-    lowest, highest = min(numbers.values()), max(numbers.values())
-    offset = 0 if lowest > 0 and highest == 1000 else background  # they count it after all
-    if highest + offset >= count:
-        raise ConvletError(
-            f"there is a class {highest}, but the model's classes are 0 to {count - offset - 1}. "
-            "Number them from 0."
-        )
-    return {name: number + offset for name, number in numbers.items()}
+def _are_labels(names: Collection[str], labels: Sequence[str], is_index: bool) -> bool:
+    unnamed = list(labels) == [str(index) for index in range(len(labels))]
+    among = any if unknown_index(labels) is not None else all  # the others are then strangers
+    return not (is_index or unnamed) and among(map(set(labels).__contains__, names))
+
+
+def _as_indices(names: Collection[str], labels: Sequence[str], is_index: bool) -> dict[str, int]:
+    """Empty unless they all are."""
+    numbers = {name: n for name in names if (n := whole_number(name)) is not None}
+    return (
+        numbers if len(numbers) == len(names) and not _are_labels(names, labels, is_index) else {}
+    )
+
+
+def _are_synsets(names: Collection[str], labels: Sequence[str]) -> bool:
+    return all(map(SYNSET.fullmatch, names)) and set(names).isdisjoint(labels)
+
+
+def _background(labels: Sequence[str]) -> int:
+    """A 1001-class ImageNet model has the background first, and data sets do not count it."""
+    return int(len(labels) == 1001 and loose(labels[-1]) != "background")
+
+
+def _offset(numbers: dict[str, int], labels: Sequence[str]) -> int:
+    counts_background = min(numbers.values()) > 0 and max(numbers.values()) == 1000
+    return 0 if counts_background else _background(labels)
 
 
 def _match_synsets(
@@ -71,9 +103,7 @@ def _match_synsets(
     for ids in (re.findall(rf"^{SYNSET.pattern}", text, re.MULTILINE), sorted(names)):
         if len(ids) in (count, count - background):
             indices = {synset: index for index, synset in enumerate(ids, count - len(ids))}
-            if missing := [name for name in names if name not in indices]:
-                raise ConvletError(_no_such_class(missing, ()))
-            return indices
+            return {name: indices[name] for name in names if name in indices}
     raise ConvletError(
         f"{min(names)} is a WordNet id, and the model's labels have none. Give --labels with a "
         'file of lines such as "n01440764 tench", or name the classes as in "n01440764_tench".'
@@ -90,7 +120,7 @@ def _match_names(names: Collection[str], labels: Sequence[str]) -> dict[str, int
             for spelling in spellings:
                 tier[unicodedata.normalize("NFC", spelling)].add(index)
 
-    found, missing, stranger = {}, [], unknown_index(labels)
+    found = {}
     for name in names:
         exact, key = unicodedata.normalize("NFC", name), loose(name)
         tries = list(zip(tiers, (exact, exact, key, key), strict=True))
@@ -102,12 +132,6 @@ def _match_names(names: Collection[str], labels: Sequence[str]) -> dict[str, int
             raise ConvletError(f'"{name}" fits the model\'s classes {choices}. Use class indices.')
         if matches:
             found[name] = matches[0]
-        elif stranger is not None:
-            found[name] = stranger
-        else:
-            missing.append(name)
-    if missing:
-        raise ConvletError(_no_such_class(missing, tiers[3]))
     return found
 
 

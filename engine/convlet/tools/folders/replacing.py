@@ -2,18 +2,17 @@
 
 import ctypes
 import errno
-import itertools
 import os
-import re
 import shlex
 from pathlib import Path
 
 from convlet.errors import ConvletError
 from convlet.loading import manifest as manifests
+from convlet.tools.evaluate.dataset import read_labelled
+from convlet.tools.folders import checking, kept
 from convlet.tools.folders.terms import NEVER, Replacing
 
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
-_KEPT = re.compile(r"\..+\.replaced-[0-9]+", re.DOTALL)
 
 
 def is_taken(folder: Path) -> bool:
@@ -25,6 +24,8 @@ def check_free(folder: Path, replacing: Replacing = NEVER) -> None:
 
     With `force` a model folder may be there, but nothing else is ever overwritten.
     """
+    if replacing.check:
+        read_labelled(replacing.check)
     if not is_taken(folder):
         return
     if not replacing.force:
@@ -48,27 +49,28 @@ def publish(staged: Path, folder: Path, replacing: Replacing) -> list[str]:
     check_free(folder, replacing)
     if not is_taken(folder):
         staged.rename(folder)
-        return []
+        return ["There was no old model to --check against."] if replacing.check else []
+    notes = [checking.check(staged, folder, replacing.check)] if replacing.check else []
+    notes += checking.losses(staged, folder)
     # The old model goes straight to where it stays, so that nothing can clear it away.
-    kept = staged.rename(_place_to_keep(folder))
+    number, place = kept.next_place(folder)
+    staged.rename(place)
     try:
-        _exchange(kept, folder)
+        _exchange(place, folder)
     except OSError:
-        kept.rename(staged)
+        place.rename(staged)
         raise
-    words = ["convlet", "add", kept, "--models", folder.parent, "--id", folder.name, "--force"]
-    return [f"Bring back the model that it replaced with: {shlex.join(map(str, words))}"]
-
-
-def _place_to_keep(folder: Path) -> Path:
-    """Hidden from a server, and numbered: a second mistake must not cost the good model."""
-    places = (folder.with_name(f".{folder.name[:50]}.replaced-{n}") for n in itertools.count(1))
-    return next(place for place in places if not os.path.lexists(place))
+    if replacing.keep is not None:
+        kept.prune(folder, replacing.keep)
+    if replacing.keep != 0:
+        undo = shlex.join(["convlet", "rollback", str(folder), str(number)])
+        notes.append(f"Bring back the model that it replaced with: {undo}")
+    return notes
 
 
 def is_kept(path: Path) -> bool:
     """Whether this is a model folder that another has replaced."""
-    return bool(_KEPT.fullmatch(path.name)) and os.path.isfile(path / manifests.FILE_NAME)
+    return bool(kept.NAME.fullmatch(path.name)) and os.path.isfile(path / manifests.FILE_NAME)
 
 
 def _exchange(new: Path, old: Path) -> None:

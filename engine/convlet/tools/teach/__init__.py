@@ -22,6 +22,7 @@ from convlet.tools.teach.features import Extractor
 from convlet.tools.teach.findings import Findings, examine
 from convlet.tools.teach.fit import Fit, blocks, fit
 from convlet.tools.teach.framing import share_seen
+from convlet.tools.teach.like import record
 from convlet.tools.teach.network import with_head, with_wary_head
 from convlet.tools.teach.report import render
 from convlet.tools.teach.unknown import Boundary, draw
@@ -70,7 +71,10 @@ def teach(
     progress("Writing", 0, 1)
     recipe = Recipe("logits", "softmax", (*classes, *[UNKNOWN] * unknown), preprocess)
     kept = LoadOptions(precision=source.options.precision)
-    with writing(out, MODEL_FILE, recipe, kept, made_by("teach"), replacing) as staged:
+    made = made_by("teach") | record(base, source, options, unknown) | {"photos": findings.photos}
+    if findings.accuracy is not None:
+        made["accuracy"] = round(findings.accuracy, 4)
+    with writing(out, MODEL_FILE, recipe, kept, made, replacing) as staged:
         write(graph, staged / MODEL_FILE)
         del graph
         (staged / REPORT_FILE).write_bytes(render(out.resolve().name, findings, images, preprocess))

@@ -87,6 +87,11 @@ class Findings:
         return sum(result.photos for result in self.classes)
 
     @property
+    def accuracy(self) -> float | None:
+        known = [accuracy for accuracy, _ in self._measured()]
+        return float(np.mean(known)) if known and len(self.classes) > 1 else None
+
+    @property
     def suspects(self) -> list[Mistake]:
         """The photos most likely to be in the wrong folder."""
         return self.mistakes[:SUSPECTS]
