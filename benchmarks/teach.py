@@ -18,7 +18,7 @@ from PIL import Image
 
 from convlet.tools.evaluate import evaluate
 from convlet.tools.teach import teach
-from convlet.tools.teach.fit import fit
+from convlet.tools.teach.fit import assign_folds, fit
 from tests.data import DATA
 
 CLASSES = 50
@@ -47,7 +47,9 @@ def fit_once(count: int) -> None:
     mixing = rng.normal(size=(causes, WIDTH)) / np.sqrt(np.arange(1, causes + 1))[:, None]
     features = hidden.astype(np.float32) @ mixing.astype(np.float32)
     del hidden
-    layer = fit(np.maximum(features, 0, out=features), targets)
+    layer = fit(
+        np.maximum(features, 0, out=features), targets, assign_folds(targets, np.arange(count))
+    )
     print(f"Cross-validated accuracy: {np.mean(layer.scores.argmax(axis=1) == targets):.1%}")
 
 

@@ -116,6 +116,7 @@ def overview() -> dict[str, list[Any]]:
         rate("convlet_top_score_bucket", "model", f'{MODEL}, le="{bound}"')
         for bound in (0.5, "+Inf")
     )
+    blank = f"{rate('convlet_blank_images_total', 'model')} / ({seen} > 0)"
     classes = {"{{model}} {{label}}": rate("convlet_predictions_total", "model, label")}
     return {
         "Requests": [
@@ -124,11 +125,14 @@ def overview() -> dict[str, list[Any]]:
             over_time("Latency", "s", quantiles),
         ],
         "Predictions": [
-            over_time("Top score", "percentunit", scores).max(1),
+            over_time("Top score", "percentunit", scores).max(1).span(6),
             over_time(
                 "Top score under 50%", "percentunit", {"{{model}}": f"{unsure} / ({seen} > 0)"}
-            ),
-            stacked("Top class", "cps", classes).no_value("Only for models of up to 100 classes"),
+            ).span(6),
+            stacked("Top class", "cps", classes)
+            .no_value("Only for models of up to 100 classes")
+            .span(6),
+            over_time("Blank images", "percentunit", {"{{model}}": blank}).max(1).span(6),
         ],
         "Where the time goes": [
             stacked("Stages, mean", "s", {"{{stage}}": mean(STAGE, "stage")}),

@@ -29,6 +29,24 @@ groups:
         annotations:
           summary: "The newest files of {{ $labels.model }} did not load on {{ $labels.instance }}. GET /models says why."
 
+      # A fifth, so that it also finds one blind camera among four that share a model.
+      - alert: ConvletCameraBlind
+        expr: instance_model:convlet_blank_images:ratio10m > 0.2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the images for {{ $labels.model }} on {{ $labels.instance }} are blank. Check its camera's lens and light."
+
+      # Against the day before, since some models rightly answer "unknown" most of the time.
+      - alert: ConvletUnknownRose
+        expr: |
+          instance_model:convlet_unknown:ratio10m
+          - avg_over_time(instance_model:convlet_unknown:ratio10m[1d] offset 20m) > 0.3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} answers \"unknown\" far more than it did. See whether its camera has moved, or teach it again."
+
       # Against the hour before, so that it fits any model, and a slow drift does not fire it.
       - alert: ConvletConfidenceFell
         expr: |

@@ -23,6 +23,17 @@ groups:
           sum by (job, instance, model) (increase(convlet_top_score_sum[10m]))
           / (sum by (job, instance, model) (increase(convlet_top_score_count[10m])) >= 8)
 
+      - record: instance_model:convlet_blank_images:ratio10m
+        expr: |
+          sum by (job, instance, model) (increase(convlet_blank_images_total[10m]))
+          / (sum by (job, instance, model) (increase(convlet_top_score_count[10m])) >= 3)
+
+      # Only models that have the class "unknown" have this series.
+      - record: instance_model:convlet_unknown:ratio10m
+        expr: |
+          sum by (job, instance, model) (increase(convlet_predictions_total{label=~"(?i)unknown"}[10m]))
+          / (sum by (job, instance, model) (increase(convlet_top_score_count[10m])) >= 8)
+
       - record: instance:convlet_workers_busy:ratio_avg5m
         expr: avg_over_time(convlet_workers_busy[5m]) / convlet_workers
 

@@ -80,6 +80,42 @@ tests:
           - exp_labels: {instance: bad, model: a, severity: warning}
             exp_annotations: {summary: a on bad is 25% as sure as it was. Look at what its camera sees.}
 
+  - name: a blind camera, unlike a few blank frames, and for as long as it stays blind
+    interval: 1m
+    input_series:
+      - {series: 'convlet_top_score_count{instance="bad",model="a"}', values: 0+12x300}
+      - {series: 'convlet_blank_images_total{instance="bad",model="a"}', values: 0x30 3+3x270}
+      - {series: 'convlet_top_score_count{instance="good",model="a"}', values: 0+12x300}
+      - {series: 'convlet_blank_images_total{instance="good",model="a"}', values: 0x30 12x270}
+      - {series: 'convlet_top_score_count{instance="idle",model="a"}', values: 0x35 1x265}
+      - {series: 'convlet_blank_images_total{instance="idle",model="a"}', values: 0x35 1x265}
+    alert_rule_test:
+      - {eval_time: 30m, alertname: ConvletCameraBlind, exp_alerts: []}
+      - eval_time: 45m
+        alertname: ConvletCameraBlind
+        exp_alerts: &blind
+          - exp_labels: {instance: bad, model: a, severity: warning}
+            exp_annotations: {summary: "25% of the images for a on bad are blank. Check its camera's lens and light."}
+      - {eval_time: 300m, alertname: ConvletCameraBlind, exp_alerts: *blind}
+
+  - name: unknown, which may be common all along, or rise a little
+    interval: 1m
+    input_series:
+      - {series: 'convlet_top_score_count{instance="bad",model="a"}', values: 0+10x120}
+      - {series: 'convlet_predictions_total{instance="bad",model="a",label="unknown"}', values: 0x90 8+8x30}
+      - {series: 'convlet_top_score_count{instance="good",model="a"}', values: 0+10x120}
+      - {series: 'convlet_predictions_total{instance="good",model="a",label="unknown"}', values: 0x90 2+2x30}
+      - {series: 'convlet_predictions_total{instance="good",model="a",label="free"}', values: 0x90 8+8x30}
+      - {series: 'convlet_top_score_count{instance="good",model="wildlife"}', values: 0+10x120}
+      - {series: 'convlet_predictions_total{instance="good",model="wildlife",label="unknown"}', values: 0+9x120}
+    alert_rule_test:
+      - {eval_time: 90m, alertname: ConvletUnknownRose, exp_alerts: []}
+      - eval_time: 105m
+        alertname: ConvletUnknownRose
+        exp_alerts:
+          - exp_labels: {instance: bad, model: a, severity: warning}
+            exp_annotations: {summary: 'a on bad answers "unknown" far more than it did. See whether its camera has moved, or teach it again.'}
+
   - name: latency
     interval: 1m
     input_series:

@@ -88,6 +88,12 @@ def _describe(found: "Findings") -> Iterator[str]:
             f"  {m.photo} looks like {m.predicted} ({m.score:.0%})"
             for m in found.suspects[:PRINTED_SUSPECTS]
         ],
+        "Unlike the rest of their class": [
+            f"  {photo} in {label}" for photo, label in found.outliers[:PRINTED_SUSPECTS]
+        ],
+        'In the "unknown" folder, but like a class': [
+            f"  {photo} looks like {label}" for photo, label in found.misplaced[:PRINTED_SUSPECTS]
+        ],
         "The same photo in several classes, left out": [
             "  " + " = ".join(map(str, copies)) for copies in found.conflicts
         ],

@@ -10,9 +10,13 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
+from PIL import Image
 
+from convlet.tools.teach import teach
+from tests.data import ROOT
 from tests.deploy.tools import DEPLOY, edited, free_port, listens, load, need, running, write_tree
 from tests.service.harness import Server, wait_for
+from tests.teach import simulated
 
 SENSORS = {
     "class/hwmon/hwmon1/name": "rpi_volt\n",
@@ -32,10 +36,15 @@ PANELS = {
 
 
 @contextmanager
-def prometheus(folder, target):
-    """The committed configuration, with only the address and the pace changed."""
+def prometheus(folder, target, hurried=False):
+    """The committed configuration, with only the address and the pace changed.
+
+    For `hurried` rules, a minute passes in 0.4 s.
+    """
     config = shutil.copytree(DEPLOY / "prometheus", folder) / "prometheus.yml"
-    config.write_text(edited(config, {"convlet:8000": target, "15s": "1s"}))
+    config.write_text(edited(config, {"convlet:8000": target, "15s": "200ms" if hurried else "1s"}))
+    for rules in (folder / "recording.yml", folder / "alerts.yml") if hurried else ():
+        rules.write_text(re.sub(r"\b(\d+)m\b", lambda m: f"{int(m[1]) * 400}ms", rules.read_text()))
     port = free_port()
     options = [f"--config.file={config}", f"--storage.tsdb.path={folder}/data", "--log.level=warn"]
     with (
@@ -90,3 +99,36 @@ def test_every_query_has_data(tmp_path, model, photos):
             PANELS[f"Share by {by}"][0] for by in ("operator", "algorithm")
         )
         assert ask(client, f"sum({by_operator}) / sum({by_algorithm})") == [pytest.approx(1)]
+
+
+def test_a_covered_lens_fires_the_alerts_and_a_night_does_not(tmp_path, model):
+    need("prometheus")
+    day = Image.open(ROOT / "zebra.jpg").resize((320, 240))
+    for name, left in (("left", 0), ("right", 100)):
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        for n in range(3):
+            day.crop((left + n, 0, left + 200, 240)).save(tmp_path / "photos" / name / f"{n}.png")
+    teach(model, tmp_path / "photos", tmp_path / "taught", unknown=True)
+    nights, covered = list(simulated.nights(day, 0)), list(simulated.covered(day, 0))
+
+    def send(frames, query):
+        for frame in frames:
+            for name in ("tiny", "taught"):
+                server.classify(frame, model=name).raise_for_status()
+        return ask(client, query)
+
+    with (
+        Server("--model", model, "--model", tmp_path / "taught", workers=1) as server,
+        prometheus(tmp_path / "prometheus", f"127.0.0.1:{server.port}", hurried=True) as client,
+    ):
+        blank, unknown = (
+            f"instance_model:convlet_{n}:ratio10m" for n in ("blank_images", "unknown")
+        )
+        wait_for(lambda: send(nights, f"{unknown} offset 8s"))  # the norm for a rise
+        assert ask(client, f"max_over_time({blank}[1h])") == [0, 0]
+        alerts = 'ALERTS{alertname=~"ConvletCameraBlind|ConvletUnknownRose"}'
+        assert not ask(client, f"count_over_time({alerts}[1h])")
+        firing = 'count_over_time(ALERTS{alertname="%s", alertstate="firing"}[1h])'
+        wait_for(lambda: len(send(covered, firing % "ConvletCameraBlind")) == 2)
+        wait_for(lambda: send(covered[3:], firing % "ConvletUnknownRose"))
+        assert min(ask(client, PANELS["Blank images"][0])) > 0

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import onnxruntime
@@ -9,7 +10,7 @@ import pytest
 
 import convlet
 from convlet.formats.onnx.writer import write
-from convlet.graph import Builder, reference
+from convlet.graph import Builder, Port, reference
 from convlet.heads.features import find
 from convlet.image import decode, to_tensor
 from convlet.loading.options import LoadOptions
@@ -95,7 +96,8 @@ def test_endings(ending, integer, tmp_path, photos, out):
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_the_new_layer_reads_the_features_that_were_extracted(ending):
     trunk, x = find(small(ENDINGS[ending])), normal(1, 12, 12, 3)
-    features = reference.run(trunk.extractor(), x)[0].reshape(1, -1)
+    extractor = replace(trunk.graph, outputs=(Port("features", trunk.tensor, "float32"),))
+    features = reference.run(extractor, x)[0].reshape(1, -1)
     weights, bias = normal(3, trunk.width), normal(3)
     (logits,) = reference.run(with_head(trunk, weights, bias, features), x)
     assert_close(logits, features @ weights.T + bias)

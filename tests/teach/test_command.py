@@ -14,6 +14,7 @@ from convlet.backends.cpu.context import Context
 from convlet.system import cache as caches
 from convlet.tools.folders import replacing
 from convlet.tools.teach import teach as teach_model
+from convlet.tools.teach.synthetic import CHANGES
 from tests import tiny
 from tests.image.samples import scene
 from tests.teach.folders import contents, shade, write_classes
@@ -32,7 +33,7 @@ def runs(monkeypatch):
 
 
 def test_the_model_works_elsewhere_without_its_base_and_cache(teach, out, colours, cache, photos):
-    assert "Cross-validated accuracy: 100.0%" in teach()
+    teach()
     moved = out.rename(out.with_name("moved"))
     for gone in (colours, cache, photos):
         shutil.rmtree(gone)
@@ -89,7 +90,21 @@ def test_a_misfiled_photo_is_the_first_suspect(teach, photos):
     (photos / "warm" / "oops.png").write_bytes(shade("royalblue", 11))
     output = teach()
     assert f"wrong folder\n  {photos}/warm/oops.png looks like cold" in output
-    assert "    1  warm -> cold" in output and "     91%      11  warm" in output
+    assert "    1  warm -> cold" in output
+
+
+def test_near_duplicates_give_a_warning_in_place_of_an_accuracy(teach, out):
+    output = teach()
+    assert '"cold", "warm" are too alike to judge' in output and "%" not in output
+    assert "too alike" in (out / "report.html").read_text()
+    assert "accuracy =" not in (out / "model.toml").read_text()
+
+
+def test_classes_that_differ_only_in_light_or_colour_survive_the_copies(teach, photos, out):
+    write_classes(photos, {"on": "white", "off": "#404040"})
+    teach()
+    colours = "white", "#404040", "orangered", "royalblue"
+    assert [answer(out, colour) for colour in colours] == ["on", "off", "warm", "cold"]
 
 
 def test_one_photo_of_each_class_is_enough_but_measures_nothing(teach, photos, out):
@@ -124,17 +139,18 @@ def test_folders_that_cannot_be_taught(teach, photos, out, change, message):
 
 def test_a_base_needs_preprocessing_but_no_labels(teach, colours):
     assert "--preset" in teach("--base", colours / "tiny.onnx", fails=True)
-    assert "100.0%" in teach("--base", colours / "tiny.onnx", "--preset", "unit")
+    assert "Learnt 2 classes" in teach("--base", colours / "tiny.onnx", "--preset", "unit")
 
 
 def test_only_a_new_or_changed_photo_is_computed(teach, photos, runs):
     assert "8 computed, 0 from the cache" in teach()
+    runs.clear()
     (photos / "warm" / "new.png").write_bytes(shade("orangered", 5))
     assert "1 computed, 8 from the cache" in teach("--force")
     (photos / "warm" / "0.png").write_bytes(shade("orangered", 6))
     (photos / "cold").rename(photos / "renamed")
     assert "1 computed, 8 from the cache" in teach("--force")
-    assert len(runs) == 10
+    assert len(runs) == 2 * (1 + len(CHANGES))
 
 
 def test_features_belong_to_one_base_and_its_preprocessing(teach, colours):
@@ -158,13 +174,20 @@ def test_a_stopped_run_resumes(teach, colours, photos, out):
 def test_every_core_gets_a_photo(teach, monkeypatch):
     together, run = threading.Barrier(4, timeout=60), Context.run
     monkeypatch.setattr("convlet.tools.photos.usable_cores", lambda: 4)
-    monkeypatch.setattr(Context, "run", lambda *arguments: (together.wait(), run(*arguments))[1])
+
+    def in_company(*arguments):
+        if threading.current_thread() is not threading.main_thread():
+            together.wait()
+        return run(*arguments)
+
+    monkeypatch.setattr(Context, "run", in_company)
     assert "8 computed" in teach()
 
 
 def test_a_damaged_idle_or_missing_cache_only_costs_time(teach, cache, out):
     teach()
-    model, (empty, changed, *_) = (out / "model.onnx").read_bytes(), cache.glob("features/*/*")
+    model = (out / "model.onnx").read_bytes()
+    empty, changed, *_ = (path for path in cache.glob("features/*/*") if "-" not in path.name)
     empty.write_bytes(b"")
     changed.write_bytes(changed.read_bytes()[:-1] + b"\x7f")
     caches.prune()

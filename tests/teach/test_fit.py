@@ -7,7 +7,15 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 
-from convlet.tools.teach.fit import assign_folds, fit
+from convlet.tools.teach import fit as fitting
+
+
+def assign_folds(targets):
+    return fitting.assign_folds(targets, np.arange(len(targets)))
+
+
+def fit(features, targets):
+    return fitting.fit(features, targets, assign_folds(targets))
 
 
 def clusters(counts, width=20, apart=0.5):
@@ -62,6 +70,12 @@ def test_features_that_never_vary_give_even_scores():
 def test_folds_are_runs_and_never_take_a_whole_class():
     folds = assign_folds(np.repeat([0, 1, 2, 3], [10, 1, 2, 5])).tolist()
     assert folds == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, -1, 0, 2, 0, 1, 2, 3, 4]
+
+
+def test_a_group_stays_in_one_fold():
+    groups = np.array([0, 1, 0, 3, 1, 0, 6, 6, 8, 8])
+    folds = fitting.assign_folds(np.repeat([0, 1], [6, 4]), groups).tolist()
+    assert folds == [0, 1, 0, 2, 1, 0, 0, 0, 1, 1]
 
 
 def test_the_features_are_not_copied():

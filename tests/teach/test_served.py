@@ -65,7 +65,7 @@ def test_the_name_stays_text_in_the_report(output, page, out):
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(url := (out / "report.html").as_uri())
-    assert requests == [url] and page.locator("h2").count() == 6
+    assert requests == [url] and page.locator("h2").count() == 7
     assert page.locator("bdi b, small b, td b, i, u").count() == 0
     assert page.locator("figcaption").first.inner_text().startswith(f"In {NAME}, but looks like")
     assert page.locator("img").first.get_attribute("alt") == f"{NAME}/<i>.png"

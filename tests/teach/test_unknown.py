@@ -8,17 +8,21 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+from PIL import Image
 from sklearn.linear_model import LogisticRegression
 
 import convlet
 from convlet.graph import Value, reference
 from convlet.heads.features import find
+from convlet.loading.prepare import prepare
 from convlet.passes import optimize
-from convlet.tools.teach import unknown
-from convlet.tools.teach.network import with_wary_head
+from convlet.runner import Runner
+from convlet.tools.teach import things
+from convlet.tools.teach.fit import assign_folds
+from convlet.tools.teach.network import with_open_set_head
 from tests import tiny
 from tests.data import assert_close
-from tests.teach.folders import write_classes
+from tests.teach.folders import shade, write_classes
 from tests.teach.test_bases import ENDINGS, normal, small
 
 NONE = np.zeros((0, 64), np.float32)
@@ -31,9 +35,13 @@ def clusters(classes, count, apart=1.0, seed=0):
     return (centres[targets] + rng.normal(size=(len(targets), 64))).astype("f4"), targets
 
 
-def refused(boundary, features):
-    likeness = boundary.means.cosines(features, np.arange(len(features))).max(axis=1)
-    return np.mean(likeness < boundary.cutoff)
+def draw(features, targets, unwanted):
+    folds = assign_folds(targets, np.arange(len(targets)))
+    return things.between_things(features, targets, folds, unwanted)
+
+
+def refused(drawn, features):
+    return drawn.boundary.refuses(features).mean()
 
 
 def answers(model, *colours):
@@ -43,53 +51,56 @@ def answers(model, *colours):
 
 @pytest.mark.parametrize(("classes", "count"), [(2, 20), (10, 3), (30, 40)])
 def test_new_photos_pass_and_strangers_do_not(classes, count):
-    boundary = unknown.draw(*clusters(classes, count), NONE)
+    boundary = draw(*clusters(classes, count), NONE)
     assert refused(boundary, clusters(classes, 50, seed=1)[0]) < 0.15
     assert refused(boundary, clusters(200, 1, seed=2)[0]) > 0.85
 
 
 def test_the_cutoff_is_where_scikit_learns_regression_crosses():
     features, targets = clusters(10, 20, apart=0.7)
-    boundary = unknown.draw(features, targets, NONE)
-    likeness = np.concatenate([boundary.wanted, boundary.stand_ins])[:, None]
-    peer = LogisticRegression(C=1e4, class_weight={0: unknown.STRANGER_WEIGHT, 1: 1})
-    peer.fit(likeness, np.repeat([1, 0], len(targets)))
-    assert boundary.cutoff == pytest.approx(-peer.intercept_[0] / peer.coef_[0, 0], abs=0.01)
+    drawn = draw(features, targets, NONE)
+    similarity = np.concatenate([drawn.held_out, drawn.class_held_out])[:, None]
+    peer = LogisticRegression(C=1e4, class_weight={0: things.UNWANTED_WEIGHT, 1: 1})
+    peer.fit(similarity, np.repeat([1, 0], len(targets)))
+    assert drawn.boundary.cutoff == pytest.approx(-peer.intercept_[0] / peer.coef_[0, 0], abs=0.01)
 
 
 def test_classes_that_look_alike_do_not_lose_most_photos():
-    boundary = unknown.draw(*clusters(10, 30, apart=0.1), NONE)
+    boundary = draw(*clusters(10, 30, apart=0.1), NONE)
     assert refused(boundary, clusters(10, 50, apart=0.1, seed=1)[0]) < 0.5
 
 
 def test_examples_of_near_strangers_raise_the_cutoff():
     features, targets = clusters(3, 30, apart=2)
     near = clusters(3, 30, apart=2, seed=1)[0] + 1.5 * normal(90, 64)
-    without, informed = (unknown.draw(features, targets, given) for given in (NONE, near[::2]))
+    without, informed = (draw(features, targets, given) for given in (NONE, near[::2]))
     assert refused(without, near[1::2]) < 0.5 and refused(informed, near[1::2]) > 0.9
     assert refused(informed, clusters(3, 30, apart=2, seed=2)[0]) < 0.1
 
 
-def test_the_graph_says_unknown_exactly_below_the_cutoff():
+@pytest.mark.parametrize("counter_examples", [False, True])
+def test_the_graph_says_unknown_exactly_where_the_boundary_does(counter_examples):
     trunk = find(small(ENDINGS["flattened"]))
     inputs = np.random.default_rng(0).normal(normal(4, 1, 12, 12, 3), 1, (15, 4, 1, 12, 12, 3))
     inputs = inputs.swapaxes(0, 1).reshape(60, 1, 12, 12, 3)
     named = {"features": Value.of(trunk.tensor)}
     extractor = optimize(replace(trunk.graph, nodes=[*trunk.graph.nodes], named=named), [*named])
     features = np.stack([reference.run(extractor, x.astype("f4"))[0].ravel() for x in inputs])
-    boundary = unknown.draw(features[:45], np.arange(45) // 15, features[:0])
+    boundary = draw(features[:45], np.arange(45) // 15, features[:0]).boundary
+    if counter_examples:
+        boundary = replace(boundary, counter_examples=boundary.view(features[:3]))
+        assert boundary.refuses(features[:3]).all()
     weights, bias = normal(3, trunk.width), normal(3)
-    graph = with_wary_head(find(small(ENDINGS["flattened"])), weights, bias, boundary)
+    graph = with_open_set_head(find(small(ENDINGS["flattened"])), weights, bias, boundary, 3.0)
     logits = np.vstack([reference.run(graph, x.astype("f4"))[0] for x in inputs])
-    below = boundary.means.cosines(features, np.arange(60)).max(axis=1) < boundary.cutoff
+    below = boundary.refuses(features)
     assert 0 < below.sum() < 60 and np.array_equal(logits.argmax(axis=1) == 3, below)
-    assert_close(logits[:, :3], boundary.means.view(features) @ weights.T + bias)
+    assert_close(logits[:, :3], boundary.view(features) @ weights.T + bias)
 
 
 def test_the_folder_works_in_onnx_runtime_quantised_and_as_a_base(teach, cli, photos, out):
-    output = teach("--unknown")
-    assert "Cost: 0% of the held-out" in output and "Gain: 100% of strangers" in output
-    assert "Gain: 100%" in (out / "report.html").read_text()
+    assert "cosine similarity" in teach("--unknown")
+    assert "cosine similarity" in (out / "report.html").read_text()
     colours, expected = ("orangered", "royalblue", "lime"), ["warm", "cold", "unknown"]
     assert cli("quantize", out, "--images", photos, "--out", out.with_name("int8"))[0] == 0
     for folder, tolerance in ((out, 1e-4), (out.with_name("int8"), 0.03)):
@@ -124,8 +135,31 @@ def test_an_unknown_folder_is_evidence_with_the_flag_and_a_class_without(teach, 
 def test_one_class_against_everything_else(teach, photos, out, examples):
     shutil.rmtree(photos / "cold")
     write_classes(photos, {"unknown": "lime"}, examples)
-    assert ("Gain: not measured" in teach("--unknown")) == (not examples)
+    output = teach("--unknown")
+    assert "%" not in output and "small defects are missed" in output
+    assert "accuracy =" not in (out / "model.toml").read_text()
     assert answers(out, "orangered", "blue") == ["warm", "unknown"]
+
+
+def test_a_wanted_photo_in_the_unknown_folder_is_shown(teach, photos, out):
+    write_classes(photos, {"unknown": "lime"})
+    (photos / "unknown" / "oops.png").write_bytes(shade("royalblue", 7))
+    section = teach("--unknown").split("but like a class\n")[1].split("\n\n")[0]
+    assert section == f"  {photos}/unknown/oops.png looks like cold"
+    assert 'alt="unknown/oops.png"' in (out / "report.html").read_text()
+
+
+@pytest.mark.parametrize("integer", [False, True])
+def test_heat_maps_show_where_each_class_is(teach, cli, photos, out, integer):
+    teach("--unknown")
+    if integer:
+        cli("quantize", out, "--images", photos, "--out", out, "--force")
+    runner, halves = Runner(prepare(out)), Image.new("RGB", (16, 16), "royalblue")
+    halves.paste("orangered", (8, 0, 16, 16))
+    halves.paste((25, 7, 0), (8, 0, 16, 4))  # as warm, but faint
+    heat = runner.heat(runner.run(runner.tensor(halves), keep="maps"))
+    cold, warm, faint = heat[12, 2], heat[12, 12], heat[1, 12]
+    assert cold[0] > faint[0] > warm[0] and warm[1] - faint[1] > (warm[1] - cold[1]) / 4
 
 
 def test_too_little_to_choose_from(teach, photos):
@@ -141,6 +175,8 @@ def test_ten_classes_among_forty_strangers(data, cli, out, tmp_path):
     custom = data / "photos" / "custom"
     for folder in sorted((custom / "train").iterdir())[::5]:
         shutil.copytree(folder, tmp_path / "ten" / folder.name)
-    assert cli("teach", "--unknown", "--images", tmp_path / "ten", "--out", out)[0] == 0
+    output = cli("teach", "--unknown", "--images", tmp_path / "ten", "--out", out)[1]
+    assert "Cross-validated" in output and "leaving out each class" in output
+    assert "one scene" not in output and "too alike" not in output
     found = json.loads(cli("eval", out, "--images", custom / "test", "--json")[1])["unknown"]
     assert found["wanted"]["right"] >= 0.6 and found["strangers"]["right"] >= 0.8

@@ -76,7 +76,7 @@ def test_like_a_folder_that_names_no_base(teach, cli, photos, out):
 
 def test_force_says_what_the_new_model_lacks(teach):
     teach("--unknown", "--crop", "0,0,20,20")
-    assert "Warning" not in teach("--force", "--unknown", "--crop", "0,0,21,21")
+    assert "old model" not in teach("--force", "--unknown", "--crop", "0,0,21,21")
     output = teach("--force")
     assert "had the crop 0,0,21,21" in output and 'could answer "unknown"' in output
 
@@ -93,6 +93,7 @@ def test_with_swapped_labels_the_old_model_stays(teach, photos, out, known):
 
 @pytest.mark.parametrize("flags", [(), ("--unknown",)])
 def test_a_class_that_one_model_lacks_is_wrong_for_it(teach, photos, known, flags):
+    write_classes(known, {"warm": "orangered", "cold": "royalblue"})
     teach(*flags)
     for folder in (photos, known):
         write_classes(folder, {"green": "lime"})

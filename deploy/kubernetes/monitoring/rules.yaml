@@ -30,6 +30,17 @@ spec:
           sum by (job, instance, model) (increase(convlet_top_score_sum[10m]))
           / (sum by (job, instance, model) (increase(convlet_top_score_count[10m])) >= 8)
 
+      - record: instance_model:convlet_blank_images:ratio10m
+        expr: |
+          sum by (job, instance, model) (increase(convlet_blank_images_total[10m]))
+          / (sum by (job, instance, model) (increase(convlet_top_score_count[10m])) >= 3)
+
+      # Only models that have the class "unknown" have this series.
+      - record: instance_model:convlet_unknown:ratio10m
+        expr: |
+          sum by (job, instance, model) (increase(convlet_predictions_total{label=~"(?i)unknown"}[10m]))
+          / (sum by (job, instance, model) (increase(convlet_top_score_count[10m])) >= 8)
+
       - record: instance:convlet_workers_busy:ratio_avg5m
         expr: avg_over_time(convlet_workers_busy[5m]) / convlet_workers
 
@@ -67,6 +78,24 @@ spec:
         labels: {severity: warning}
         annotations:
           summary: "The newest files of {{ $labels.model }} did not load on {{ $labels.instance }}. GET /models says why."
+
+      # A fifth, so that it also finds one blind camera among four that share a model.
+      - alert: ConvletCameraBlind
+        expr: instance_model:convlet_blank_images:ratio10m > 0.2
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the images for {{ $labels.model }} on {{ $labels.instance }} are blank. Check its camera's lens and light."
+
+      # Against the day before, since some models rightly answer "unknown" most of the time.
+      - alert: ConvletUnknownRose
+        expr: |
+          instance_model:convlet_unknown:ratio10m
+          - avg_over_time(instance_model:convlet_unknown:ratio10m[1d] offset 20m) > 0.3
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.model }} on {{ $labels.instance }} answers \"unknown\" far more than it did. See whether its camera has moved, or teach it again."
 
       # Against the hour before, so that it fits any model, and a slow drift does not fire it.
       - alert: ConvletConfidenceFell

@@ -88,6 +88,8 @@ class _Spreader:
         return self._spread[vector]
 
     def _applied(self, node: Node) -> Tensor:
+        if self._normalises(node):
+            return self.spread(node.inputs[0])
         inputs, op = [self.spread(tensor) for tensor in node.inputs], node.op
         grids = {tensor.shape[1:3] for tensor in inputs if tensor.data is None}
         match op:
@@ -97,6 +99,8 @@ class _Spreader:
                 op = replace(op, weights=ops.Weights(op.weights.real()), window=ops.Window())
             case ops.Concat():
                 op = ops.Concat(3)
+            case ops.Take(_, indices) if len(indices) == node.output.size:
+                op = ops.Take(3, indices)
             case ops.Reduce(kind) if node.output.size == 1:
                 op = ops.Reduce(kind, 3, 4)
             case ops.Unary() | ops.Binary() | ops.LayerNorm() | ops.Softmax():
@@ -106,6 +110,16 @@ class _Spreader:
         if len(grids) != 1:
             raise NotPooled("its head joins maps of different sizes")
         return self._add(node, op, inputs, (1, *grids.pop(), node.output.size))
+
+    def _normalises(self, node: Node) -> bool:
+        """Whether it divides a vector by a length, as a head with "unknown" does.
+
+        That scales all positions alike. Each position's own length would blow up the faint ones.
+        """
+        if node.kind != "div" or node.inputs[1].size != 1:
+            return False
+        divisor = self._producers.get(node.inputs[1])
+        return divisor is not None and divisor.kind == "sqrt"
 
     def _unpooled(self, node: Node) -> Tensor:
         """What a node pools, as a map."""

@@ -63,7 +63,7 @@ def table_of(folder: Path) -> Path | None:
 
 def read_labelled(folder: Path) -> Labelled:
     if table := table_of(folder):
-        return _read_table(table)
+        return read_table(table)
     try:
         classes = list_classes(folder).items()
     except ConvletError as error:
@@ -72,9 +72,14 @@ def read_labelled(folder: Path) -> Labelled:
     return Labelled(folder, {Region(path): name for name, paths in classes for path in paths})
 
 
-def _read_table(table: Path) -> Labelled:
+def read_table(table: Path, prefer_names: bool = False) -> Labelled:
+    """Of a column of indices and one of names, the indices are read unless `prefer_names`."""
     found = _find_table(table)
-    file_column, class_column, is_index = _columns(found.heading or []) or (0, 1, False)
+    file_column, class_column, is_index = _columns(found.heading or [], prefer_names) or (
+        0,
+        1,
+        False,
+    )
     crop_column, classes = _crop_column(found), dict[Region, str]()
     for line, cells in zip(found.lines, found.rows, strict=True):
         crop = None
@@ -126,15 +131,15 @@ def _find_table(file: Path) -> Table:
     raise ConvletError(f'{file} needs the heading "file,class_index", and a photo on each line.')
 
 
-def _columns(heading: Row) -> tuple[int, int, bool] | None:
+def _columns(heading: Row, prefer_names: bool = False) -> tuple[int, int, bool] | None:
     """Where the files and the classes are, and whether the classes are indices."""
     words = list(map(heading_word, heading))
     file, index, name = (
         next((at for at, word in enumerate(words) if pattern.fullmatch(word)), None)
         for pattern in (_FILE_HEADING, _INDEX_HEADING, _NAME_HEADING)
     )
-    column = name if index is None else index
-    return None if file is None or column is None else (file, column, index is not None)
+    column = name if index is None or (prefer_names and name is not None) else index
+    return None if file is None or column is None else (file, column, column == index)
 
 
 def _locate(folder: Path, name: str) -> Path:

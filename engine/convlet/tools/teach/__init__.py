@@ -4,28 +4,32 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+from threadpoolctl import threadpool_limits
+
 from convlet.errors import ConvletError
 from convlet.formats.onnx.writer import write
-from convlet.graph import Graph
+from convlet.graph import Array, Graph
 from convlet.heads.features import Features, find
 from convlet.loading.info import Recipe
 from convlet.loading.options import NO_OPTIONS, LoadOptions
 from convlet.loading.source import locate
+from convlet.tools.evaluate.dataset import table_of
 from convlet.tools.evaluate.matching import UNKNOWN
 from convlet.tools.folders.replacing import check_free
 from convlet.tools.folders.terms import NEVER, Replacing
 from convlet.tools.folders.writing import made_by, writing
-from convlet.tools.photos import list_loose
 from convlet.tools.progress import Progress, silent
-from convlet.tools.teach.examples import Examples, find_classes, gather
+from convlet.tools.teach import synthetic
+from convlet.tools.teach.examples import Examples, find_classes, gather, make_copies
 from convlet.tools.teach.features import Extractor
 from convlet.tools.teach.findings import Findings, examine
-from convlet.tools.teach.fit import Fit, blocks, fit
-from convlet.tools.teach.framing import share_seen
+from convlet.tools.teach.framing import centre_crop_warnings, settle_crop
+from convlet.tools.teach.learning import Generated, Learnt, learn
 from convlet.tools.teach.like import record
-from convlet.tools.teach.network import with_head, with_wary_head
+from convlet.tools.teach.network import with_head, with_open_set_head
 from convlet.tools.teach.report import render
-from convlet.tools.teach.unknown import Boundary, draw
+from convlet.tools.teach.similarity import Survey, survey
 
 MODEL_FILE = "model.onnx"
 REPORT_FILE = "report.html"
@@ -49,27 +53,36 @@ def teach(
     """Writes the folder `out`. The options describe the base."""
     _check_out(out, images, replacing)
     progress("Finding photos", 0, 1)
-    classes, strangers = find_classes(images, unknown)
+    listing = find_classes(images, unknown)
+    names = list(listing.classes)
 
     progress("Loading the base", 0, 1)
-    source = locate(base, options).with_options(device="cpu")
+    located = locate(base, options).with_options(device="cpu")
+    source, warnings = settle_crop(located, listing.wanted)
     content, extract = source.content_hash(), Extractor(source)
     preprocess = extract.preprocess
-    examples = gather(classes, strangers, extract, extract.width, progress)
+    examples = gather(listing, extract, progress)
+    if unknown and len(examples.photos) == len(names):
+        raise ConvletError(
+            "--unknown has to see how photos of one class differ, and no class has more than one. "
+            "Give three or more of each."
+        )
+    alike, generated = _compare(examples, extract, unknown, progress)
 
     del extract  # a small board has room for the base's plan or for its Graph, not for both
     trunk = find(source.graph(), source.options.features, bool(source.class_counts))
     if source.content_hash() != content:
         raise ConvletError(f"{source.path} changed while it was being used. Teach again.")
-    graph, layer, boundary = _learn(trunk, examples, unknown, progress)
-    seen = share_seen(examples.photos, preprocess)
-    findings = examine(
-        source.id, list(classes), examples, layer, boundary, seen, list_loose(images)
-    )
-    del examples, trunk  # writing and checking take memory of their own
+    sample = _sample(examples.features, *([generated.copies] if generated else []))
+    unwanted = examples.unwanted_features if unknown else None
+    learnt = learn(examples.features, examples.targets, alike, generated, unwanted, progress)
+    graph = _network(trunk, learnt, sample)
+    warnings += centre_crop_warnings(examples.photos, preprocess)
+    findings = examine(source.id, names, examples, alike, learnt, warnings)
+    del examples, unwanted, trunk  # writing and checking take memory of their own
 
     progress("Writing", 0, 1)
-    recipe = Recipe("logits", "softmax", (*classes, *[UNKNOWN] * unknown), preprocess)
+    recipe = Recipe("logits", "softmax", (*names, *[UNKNOWN] * unknown), preprocess)
     kept = LoadOptions(precision=source.options.precision)
     made = made_by("teach") | record(base, source, options, unknown) | {"photos": findings.photos}
     if findings.accuracy is not None:
@@ -81,29 +94,37 @@ def teach(
     return Taught(findings, staged.notes)
 
 
-def _learn(
-    trunk: Features, examples: Examples, unknown: bool, progress: Progress
-) -> tuple[Graph, Fit, Boundary | None]:
-    """Consumes the examples' features."""
-    features, targets = examples.features, examples.targets
-    if not unknown:
-        layer = fit(features, targets, progress)
-        return with_head(trunk, layer.weights, layer.bias, features), layer, None
-    if len(targets) == targets[-1] + 1:
-        raise ConvletError(
-            "--unknown has to see how photos of one class differ, and no class has more than one. "
-            "Give three or more of each."
-        )
-    progress("Choosing the cut-off", 0, 1)
-    boundary = draw(features, targets, examples.strangers)
-    for rows in blocks(len(features)):
-        features[rows] = boundary.means.view(features[rows])
-    layer = fit(features, targets, progress)
-    return with_wary_head(trunk, layer.weights, layer.bias, boundary), layer, boundary
+def _compare(
+    examples: Examples, extract: Extractor, unknown: bool, progress: Progress
+) -> tuple[Survey, Generated | None]:
+    """Copies help a fixed camera through the night, but make different things harder to tell."""
+    progress("Comparing photos", 0, 1)
+    shapes = extract.generated(synthetic.shapes, synthetic.SHAPES)
+    with threadpool_limits(1):  # as in `fit`
+        alike = survey(examples.features, examples.targets, shapes)
+    if not alike.one_scene:
+        return alike, None
+    covers = extract.generated(synthetic.cover, synthetic.COVERS) if unknown else shapes[:0]
+    return alike, Generated(*make_copies(examples, extract, progress), covers)
+
+
+def _sample(*features: Array) -> Array:
+    return np.vstack([each[:: len(each) // 500 + 1] for each in features])
+
+
+def _network(trunk: Features, learnt: Learnt, sample: Array) -> Graph:
+    """`sample` has the features of some photos, to set the ranges of numbers by."""
+    weights, bias = learnt.layer.weights, learnt.layer.bias
+    if not learnt.drawn:
+        return with_head(trunk, weights, bias, sample)
+    boundary = learnt.drawn.boundary
+    scale = float(np.linalg.norm(sample - boundary.centre, axis=1).mean())
+    return with_open_set_head(trunk, weights, bias, boundary, scale or 1.0)
 
 
 def _check_out(out: Path, images: Path, replacing: Replacing) -> None:
-    if Path(os.path.realpath(out)).is_relative_to(os.path.realpath(images)):
+    inside = Path(os.path.realpath(out)).is_relative_to(os.path.realpath(images))
+    if inside and not table_of(images):
         raise ConvletError(
             f"{out} is inside {images}, where every folder is a class. Choose an --out elsewhere."
         )

@@ -1,25 +1,30 @@
-"""The features of a photo: from the cache, or else from one run of the base model."""
+"""The features of a picture: from the cache, or else from one run of the base model."""
 
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 import xxhash
+from PIL import Image
 
 from convlet.errors import ConvletError
 from convlet.graph import Array
+from convlet.image import Box, decode, to_tensor
 from convlet.loading.prepare import prepare_source
 from convlet.loading.source import Source
 from convlet.runner import Runner
 from convlet.system import cache
+from convlet.tools.photos import Region
+from convlet.tools.teach.framing import cut_out, for_region
+from convlet.tools.teach.synthetic import CHANGES
 
 REVISION = 1  # raise it when the same photo and model come to give other features
 
 
 @dataclass(frozen=True)
 class Extracted:
-    content: str  # a hash of the photo's bytes
+    content: str  # a hash of the photo's bytes, and its own crop if it has one
     values: Array
     cached: bool
 
@@ -38,20 +43,53 @@ class Extractor:
         self._folder = cache.features_folder(cache.digest(REVISION, prepared.version, self.width))
         cache.mark_used(self._folder)
 
-    def __call__(self, photo: Path) -> Extracted:
-        content = cache.content_hash(photo)
-        with suppress(OSError):
-            stored = (self._folder / content).read_bytes()
-            if stored[:8] == xxhash.xxh3_64_digest(stored[8:]):
-                return Extracted(content, np.frombuffer(stored, np.float32, offset=8), True)
-        data = photo.read_bytes()
-        content = xxhash.xxh3_128_hexdigest(data)  # again: a camera may still be writing it
-        values = self._runner.features(self._runner.run(self._runner.tensor(data), keep="features"))
+    def photo(self, region: Region) -> Extracted:
+        suffix = f"-{region.crop}" if region.crop else ""
+        content = cache.content_hash(region.path) + suffix
+        if (values := self._recall(content)) is not None:
+            return Extracted(content, values, True)
+        data = region.path.read_bytes()
+        content = xxhash.xxh3_128_hexdigest(data) + suffix  # again: it may still be being written
+        values = self._run(self._runner.tensor(data, region.crop), region)
+        return Extracted(content, self._store(content, values), False)
+
+    def copies(self, region: Region, content: str) -> Array:
+        """A row for each of `CHANGES`. The same photo always gets the same copies."""
+        if (values := self._recall(key := f"{content}-copies")) is None:
+            preprocess = for_region(self.preprocess, region)
+            photo = Image.fromarray(cut_out(region.path, preprocess))
+            random = np.random.default_rng(xxhash.xxh3_64_intdigest(content.encode()))
+            crop = Box(0, 0, *photo.size) if preprocess.crops else None
+            inputs = (self._runner.tensor(change(photo, random), crop) for change in CHANGES)
+            values = self._store(key, np.array([self._run(x, region) for x in inputs]))
+        return values.reshape(-1, self.width)
+
+    def generated(self, make: Callable[[int], Array], count: int) -> Array:
+        """A row for each seed."""
+        if (values := self._recall(key := f"{make.__name__}-{count}")) is None:
+            whole = replace(self.preprocess, resize="stretch", crops=(), crop_frame=None)
+            info = self._runner.prepared.input
+            inputs = (to_tensor(decode(make(seed), whole), whole, info) for seed in range(count))
+            values = self._store(key, np.array([self._run(x, "a test picture") for x in inputs]))
+        return values.reshape(-1, self.width)
+
+    def _run(self, x: Array, name: Region | str) -> Array:
+        values = self._runner.features(self._runner.run(x, keep="features"))
         if not np.isfinite(values).all():
             raise ConvletError(
-                f"the base model's features for {photo} are not numbers. "
+                f"the base model's features for {name} are not numbers. "
                 "Check its weights, mean and std."
             )
-        with suppress(OSError), cache.writing(self._folder / content) as file:
+        return values
+
+    def _recall(self, key: str) -> Array | None:
+        with suppress(OSError):
+            stored = (self._folder / key).read_bytes()
+            if stored[:8] == xxhash.xxh3_64_digest(stored[8:]):
+                return np.frombuffer(stored, np.float32, offset=8)
+        return None
+
+    def _store(self, key: str, values: Array) -> Array:
+        with suppress(OSError), cache.writing(self._folder / key) as file:
             file.write(xxhash.xxh3_64_digest(values.tobytes()) + values.tobytes())
-        return Extracted(content, values, False)
+        return values

@@ -3,6 +3,7 @@
 Every class weighs the same, however many photos it has. The features are never copied.
 """
 
+from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -14,12 +15,13 @@ from convlet.graph import Array
 from convlet.system.cores import usable_cores
 from convlet.tools.progress import Progress, silent
 from convlet.tools.teach.lbfgs import minimize
+from convlet.tools.teach.similarity import blocks
 
 # For features that lie at a distance of one from their mean, and a loss that sums over photos.
 STRENGTHS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
 UNTESTED_STRENGTH = 0.01  # where no class has a photo to spare
+LEAST_SCENE_STRENGTH = 0.3
 MAX_FOLDS = 5
-_BLOCK = 512  # rows at a time, which stay in the CPU's cache between the two products
 
 
 @dataclass(frozen=True)
@@ -31,26 +33,47 @@ class Fit:
     tested: Array  # whether each photo was held out: not so if it is alone in its class
     scores: Array  # each tested photo's probabilities, from a layer that had not seen it
 
+    def answers(self, features: Array) -> Array:
+        return np.asarray((features @ self.weights.T + self.bias).argmax(axis=1))
 
-def fit(features: Array, targets: Array, progress: Progress = silent) -> Fit:
-    """`targets` are class indices, and every class has a photo."""
+    def mistakes(self, features: Array, targets: Array) -> int:
+        return int(np.sum(self.answers(features) != targets))
+
+
+def fit(
+    features: Array,
+    targets: Array,
+    fold_of: Array,
+    progress: Progress = silent,
+    *,
+    one_scene: bool = False,
+) -> Fit:
+    """`targets` are class indices, and every class has a photo.
+
+    Held-out frames of one scene are too easy to show overfitting, so their penalty has a least
+    strength. Their features are also standardised, or a few large ones would decide everything.
+    """
+    strengths = [each for each in STRENGTHS if each >= LEAST_SCENE_STRENGTH or not one_scene]
     # BLAS's own threads ignore a container's quota, and spin while they wait for a busy core.
     with threadpool_limits(1), ThreadPoolExecutor(usable_cores()) as pool:
-        return _cross_validate(_Problem(features, targets, pool), progress)
+        return _cross_validate(
+            _Problem(features, targets, pool, one_scene), fold_of, strengths, progress
+        )
 
 
-def _cross_validate(problem: "_Problem", progress: Progress) -> Fit:
+def _cross_validate(
+    problem: "_Problem", fold_of: Array, strengths: Sequence[float], progress: Progress
+) -> Fit:
     features, targets = problem.features, problem.targets
-    fold_of = assign_folds(targets)
     tested, folds = fold_of >= 0, int(fold_of.max()) + 1
     importance = balance(targets, tested)
     start = np.zeros((problem.classes, features.shape[1] + 1), np.float32)
     layers, chosen, least = [start] * folds, UNTESTED_STRENGTH, np.inf
     scores = np.zeros((len(targets), problem.classes), np.float32)
-    for step, strength in enumerate(STRENGTHS if folds else ()):
+    for step, strength in enumerate(strengths if folds else ()):
         logs = np.zeros_like(scores)
         for fold in range(folds):
-            progress("Fitting", step * folds + fold, len(STRENGTHS) * folds + 1)
+            progress("Fitting", step * folds + fold, len(strengths) * folds + 1)
             layers[fold] = problem.solve(fold_of != fold, strength, layers[fold])
             logs[fold_of == fold] = problem.log_scores(layers[fold])[fold_of == fold]
         # Accuracy moves in jumps on a few photos. The loss does not, and it keeps scores honest.
@@ -62,23 +85,23 @@ def _cross_validate(problem: "_Problem", progress: Progress) -> Fit:
     return Fit(weights, bias, chosen, folds, tested, scores)
 
 
-def assign_folds(targets: Array) -> Array:
+def assign_folds(targets: Array, groups: Array) -> Array:
     """Each photo's fold, or -1 if it is alone in its class.
 
-    A fold takes a run of each class's photos, not a sample: neighbours by name are often one
-    burst, and would give each other away.
+    A group of near-duplicates, which is at most half of its class, stays in one fold. A fold takes
+    a run of each class's groups, not a sample, since neighbours by name are often alike too.
     """
     counts = np.bincount(targets)
     fold_of = np.full(len(targets), -1)
     if len(testable := np.flatnonzero(counts > 1)):
         folds = min(int(np.median(counts[testable])), MAX_FOLDS)
         for index in testable:
-            fold_of[targets == index] = np.arange(counts[index]) * folds // counts[index]
+            members = groups[targets == index]
+            before = np.searchsorted(np.sort(members), members)  # photos of earlier groups
+            fold_of[targets == index] = before * folds // counts[index]
+        tested = fold_of >= 0
+        fold_of[tested] = np.unique(fold_of[tested], return_inverse=True)[1]  # none is empty
     return fold_of
-
-
-def blocks(rows: int) -> list[slice]:
-    return [slice(row, row + _BLOCK) for row in range(0, rows, _BLOCK)]
 
 
 def balance(targets: Array, used: Array) -> Array:
@@ -91,13 +114,14 @@ def balance(targets: Array, used: Array) -> Array:
 class _Problem:
     """A layer here is classes x (features + 1), for centred and scaled features and a bias."""
 
-    def __init__(self, features: Array, targets: Array, pool: Executor) -> None:
+    def __init__(self, features: Array, targets: Array, pool: Executor, standardise: bool) -> None:
         self.features, self.targets, self.classes = features, targets, int(targets.max()) + 1
         self.blocks = blocks(len(targets))
         self.map = pool.map if len(self.blocks) > 1 else map
         self.mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
-        squares = sum(float(np.square(features[rows] - self.mean).sum()) for rows in self.blocks)
-        self.spread: float = (squares / len(targets)) ** 0.5 or 1.0
+        squares = [np.square(features[rows] - self.mean).sum(axis=0) for rows in self.blocks]
+        variances = np.sum(squares, axis=0) / len(targets)
+        self.spread: Array = _spreads(variances, standardise)
         # A bias that moves as fast as the weights do keeps the problem well conditioned.
         self.bias_unit: float = max(self.classes, 16) ** -0.5
 
@@ -133,6 +157,15 @@ class _Problem:
         errors[right] -= 1
         errors *= weight[:, None]
         return -float(weight @ logs[right].astype(np.float64)), errors.T @ x, errors.sum(axis=0)
+
+
+def _spreads(variances: Array, standardise: bool) -> Array:
+    """What to divide each feature by, so that rows lie at a distance of one from their mean."""
+    if not variances.any():
+        return np.ones_like(variances)
+    # Adding the mean keeps a feature that hardly varies from being blown up.
+    each = variances + variances.mean() if standardise else np.ones_like(variances)
+    return np.asarray(np.sqrt(each * np.sum(variances / each)))
 
 
 def _log_softmax(logits: Array) -> Array:

@@ -9,7 +9,7 @@ from convlet.graph import operators as ops
 from convlet.heads.features import Features
 from convlet.tools.quantize.rewrite import rewrite
 from convlet.tools.quantize.statistics import Statistics
-from convlet.tools.teach.unknown import Boundary
+from convlet.tools.teach.boundary import LEAD, Boundary
 
 
 def with_head(trunk: Features, weights: Array, bias: Array, examples: Array) -> Graph:
@@ -24,7 +24,7 @@ def with_head(trunk: Features, weights: Array, bias: Array, examples: Array) -> 
     graph = _joined(trunk, head, logits)
     if x.quant or (trunk.head and trunk.head.inputs[0].quant):
         seen = Statistics()
-        for row in examples[:: len(examples) // 1000 + 1]:
+        for row in examples:
             seen.add(row.reshape(x.shape))
         chosen = {} if x.quant else {x: x}
         # Only the new layer and the node before it: the others keep the weights they have.
@@ -34,28 +34,42 @@ def with_head(trunk: Features, weights: Array, bias: Array, examples: Array) -> 
     return graph
 
 
-def with_wary_head(trunk: Features, weights: Array, bias: Array, boundary: Boundary) -> Graph:
-    """The same for a layer fitted to `boundary.means.view`, in floats, with a logit for "unknown".
+def with_open_set_head(
+    trunk: Features, weights: Array, bias: Array, boundary: Boundary, scale: float
+) -> Graph:
+    """The same for a layer fitted to `boundary.view`, in floats, with a logit for "unknown".
 
-    That is the best class's logit, plus more the further the likeness falls below the cut-off. So
-    it wins exactly below the cut-off, in any runtime, and the scores still sum to one.
+    That is the best class's logit, plus more the further the similarity falls below the cut-off. So
+    it wins exactly where the boundary refuses, in any runtime, and the scores still sum to one.
+    `scale` is roughly how far features lie from the boundary's centre.
     """
-    b, count = Builder(), len(bias)
+    b = Builder()
     b.layer = "unknown/direction"
-    x = b.binary("sub", b.convert(Value.of(trunk.tensor), None), boundary.means.centre)
-    x = b.binary("mul", x, 1 / boundary.reach)  # its squares then fit 16-bit floats
+    x = b.binary("sub", b.convert(Value.of(trunk.tensor), None), boundary.centre)
+    x = b.binary("mul", x, 1 / scale)  # its squares then fit 16-bit floats
     squares = b.reduce(b.binary("mul", x, x), "sum", [-1])
     x = b.binary("div", x, b.unary(b.clamp(squares, 1e-7), "sqrt"))
 
-    # One layer for both, so that the model has a last layer to embed with or to teach again.
+    # One layer for all, so that the model has a last layer to embed with or to teach again.
     b.layer = _layer_name(trunk)
-    rows = np.vstack([weights, boundary.slope * boundary.means.directions])
-    offsets = np.concatenate([bias, np.full(count, -boundary.slope * boundary.cutoff)])
-    both = b.reshape(b.dense(x, rows, offsets), (1, 2 * count))
+    slope, cutoff = boundary.slope, boundary.cutoff
+    parts = (weights, slope * boundary.prototypes, slope * LEAD * boundary.counter_examples)
+    biases = (
+        bias,
+        np.full(len(boundary.prototypes), -slope * cutoff),
+        np.full(len(boundary.counter_examples), slope * (1 - LEAD - cutoff)),
+    )
+    edges = np.cumsum([0, *map(len, parts)]).tolist()
+    sums = b.reshape(b.dense(x, np.vstack(parts), np.concatenate(biases)), (1, edges[-1]))
+
+    def largest(part: int) -> Value:
+        return b.reduce(b.take(sums, 1, range(edges[part], edges[part + 1])), "max", [1])
 
     b.layer = "unknown/logit"
-    logits, margins = (b.take(both, 1, range(start, start + count)) for start in (0, count))
-    unknown = b.binary("sub", b.reduce(logits, "max", [1]), b.reduce(margins, "max", [1]))
+    logits = b.take(sums, 1, range(len(bias)))
+    unknown = b.binary("sub", b.reduce(logits, "max", [1]), largest(1))
+    if len(boundary.counter_examples):
+        unknown = b.binary("add", unknown, b.clamp(largest(2), 0))
     output = b.store(b.concat([logits, unknown], 1))
     return _joined(trunk, b.nodes, output)
 

@@ -3,14 +3,15 @@
 import base64
 import html
 import io
+import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from PIL import Image
 
 from convlet.image import Preprocess
-from convlet.tools.photos import map_photos, spread
-from convlet.tools.teach.findings import Findings, Mistake
+from convlet.tools.photos import Region, map_photos, spread
+from convlet.tools.teach.findings import ClassResult, Findings, Mistake
 from convlet.tools.teach.framing import as_seen, whole
 
 THUMBNAIL = 240
@@ -53,6 +54,7 @@ def render(title: str, found: Findings, images: Path, preprocess: Preprocess) ->
     shown = {
         *(result.example for result in found.classes),
         *(mistake.photo for mistake in found.suspects),
+        *(photo for photo, _ in (*found.outliers, *found.misplaced)),
         *(photo for _, photos in confused for photo in photos),
         *(copies[0] for copies in found.conflicts[:SHOWN_CONFLICTS]),
     }
@@ -60,16 +62,16 @@ def render(title: str, found: Findings, images: Path, preprocess: Preprocess) ->
     seen = _thumbnails(shown, lambda photo: as_seen(photo, preprocess))
     uncut = _thumbnails(framed, lambda photo: whole(photo, THUMBNAIL))
 
-    def name(photo: Path) -> str:
-        return str(photo.relative_to(images))
+    def name(photo: Region | str) -> str:
+        return os.path.relpath(str(photo), images if images.is_dir() else images.parent)
 
-    def picture(photo: Path, thumbnails: dict[Path, str] = seen) -> _Html:
+    def picture(photo: Region, thumbnails: dict[Region, str] = seen) -> _Html:
         if not (data := thumbnails.get(photo)):
             return _Html()
         label = html.escape(name(photo))
         return _Html(f'<img src="data:image/jpeg;base64,{data}" alt="{label}" title="{label}">')
 
-    def card(photo: Path, *caption: str) -> _Html:
+    def card(photo: Region, *caption: str) -> _Html:
         return _tag("figure", picture(photo), _tag("figcaption", *caption))
 
     summary = f"{len(found.classes)} classes from {found.photos} photos, on {found.base}."
@@ -91,6 +93,17 @@ def render(title: str, found: Findings, images: Path, preprocess: Preprocess) ->
             for m in found.suspects
         ],
     )
+    page += _gallery(
+        "Photos that are unlike the rest of their class",
+        [card(p, "In ", _name(label), _tag("small", name(p))) for p, label in found.outliers],
+    )
+    page += _gallery(
+        'Photos in the "unknown" folder that look like a class',
+        [
+            card(p, "Looks like ", _name(label), _tag("small", name(p)))
+            for p, label in found.misplaced
+        ],
+    )
     page += _table(
         "Commonest confusions",
         ("Folder", "Taken for", "Photos", "Examples"),
@@ -101,7 +114,7 @@ def render(title: str, found: Findings, images: Path, preprocess: Preprocess) ->
     )
     page += _gallery(
         "Accuracy of each class, the weakest first",
-        [card(c.example, _name(c.name), *_accuracy(c.accuracy, c.photos)) for c in found.classes],
+        [card(c.example, _name(c.name), *_accuracy(c)) for c in found.classes],
     )
     page += _gallery(
         "What the model sees",
@@ -119,20 +132,22 @@ def render(title: str, found: Findings, images: Path, preprocess: Preprocess) ->
             for copies in found.conflicts
         ],
     )
-    skipped = [(name(Path(item.file)), item.error) for item in found.skipped]
+    skipped = [(name(item.file), item.error) for item in found.skipped]
     page += _table("Skipped files", ("File", "Reason"), skipped)
     return (_HEAD + "\n".join(page) + "\n").encode(errors="replace")
 
 
-def _mistaken(mistakes: Iterable[Mistake], actual: str, predicted: str) -> list[Path]:
+def _mistaken(mistakes: Iterable[Mistake], actual: str, predicted: str) -> list[Region]:
     photos = [m.photo for m in mistakes if (m.actual, m.predicted) == (actual, predicted)]
     return photos[:PER_CONFUSION]
 
 
-def _thumbnails(photos: Iterable[Path], view: Callable[[Path], Image.Image]) -> dict[Path, str]:
+def _thumbnails(
+    photos: Iterable[Region], view: Callable[[Region], Image.Image]
+) -> dict[Region, str]:
     """JPEGs in base 64, without the photos' metadata."""
 
-    def encode(photo: Path) -> str:
+    def encode(photo: Region) -> str:
         image, file = view(photo), io.BytesIO()
         image.thumbnail((THUMBNAIL, THUMBNAIL))
         image.save(file, "JPEG")
@@ -153,11 +168,12 @@ def _name(label: str) -> _Html:
     return _tag("strong", _tag("bdi", label))
 
 
-def _accuracy(accuracy: float | None, photos: int) -> list[_Html]:
-    if accuracy is None:
-        return [_tag("small", "one photo, too few to measure")]
-    meter = f'<meter value="{accuracy:.3f}" low="0.5" high="0.8" optimum="1"></meter>'
-    return [_Html(meter), _tag("small", f"{accuracy:.0%} of {photos} photos")]
+def _accuracy(result: ClassResult) -> list[_Html]:
+    photos = f"{result.photos} photo{'s' * (result.photos > 1)}"
+    if result.accuracy is None:
+        return [_tag("small", f"{photos}: {result.unmeasured}")]
+    meter = f'<meter value="{result.accuracy:.3f}" low="0.5" high="0.8" optimum="1"></meter>'
+    return [_Html(meter), _tag("small", f"{result.accuracy:.0%} of {photos}")]
 
 
 def _gallery(heading: str, cards: list[_Html]) -> list[_Html]:

@@ -1,0 +1,80 @@
+"""Pictures that `teach` makes for itself: changed copies of photos, and pictures of nothing.
+
+All are RGB bytes, rows x columns x 3, and depend only on their seed.
+"""
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
+
+from convlet.graph import Array
+
+SHAPES, COVERS = 40, 16  # how many pictures of each kind
+_SIDE = 224
+_COVER_COLOURS = ((0, 0, 0), (255, 255, 255), (150, 150, 150), (160, 80, 50))  # the last is skin
+
+
+def darker(photo: Image.Image, random: np.random.Generator) -> Array:
+    """As at dusk."""
+    return _noisy(np.asarray(photo) * random.uniform(0.15, 0.5), random.uniform(0, 8), random)
+
+
+def infrared(photo: Image.Image, random: np.random.Generator) -> Array:
+    """As a camera's night mode shows it: grey, soft and grainy."""
+    blur = ImageFilter.GaussianBlur(random.uniform(0, 0.015) * min(photo.size))
+    grey = np.atleast_3d(np.asarray(photo.convert("L").filter(blur))) * random.uniform(0.4, 1.1)
+    return _noisy(grey, random.uniform(0, 14), random).repeat(3, axis=2)
+
+
+def shifted(photo: Image.Image, random: np.random.Generator) -> Array:
+    """As after a knock to the camera."""
+    kept = random.uniform(0.82, 0.94)
+    corner = random.uniform(0, 1 - kept, 2) * photo.size
+    box = (*corner.tolist(), *(corner + kept * np.array(photo.size)).tolist())
+    return np.asarray(photo.resize(photo.size, Image.Resampling.BILINEAR, box))
+
+
+CHANGES = (darker, infrared, shifted)
+
+
+def shapes(seed: int) -> Array:
+    """Overlapping shapes of all sizes, which have the edges and textures of an unrelated photo."""
+    random = np.random.default_rng(seed)
+
+    def colour() -> tuple[int, ...]:
+        return tuple(random.integers(0, 256, 3).tolist())
+
+    picture = Image.new("RGB", (_SIDE, _SIDE), colour())
+    draw = ImageDraw.Draw(picture)
+    sizes = _SIDE * random.uniform(0.15, 0.9, int(random.integers(10, 150))) ** 2.5
+    for size in np.sort(sizes)[::-1]:
+        centre, kind = random.uniform(0, _SIDE, 2), random.integers(3)
+        half = size * random.uniform(0.3, 1, 2)
+        if kind < 2:
+            (draw.ellipse, draw.rectangle)[kind]([*(centre - half), *(centre + half)], colour())
+        else:
+            corners = centre + 1.5 * random.uniform(-size, size, (3, 2))
+            draw.polygon(corners.ravel().tolist(), colour())
+    picture = ImageEnhance.Color(picture).enhance(random.uniform(0.1, 1))
+    return np.asarray(picture.filter(ImageFilter.GaussianBlur(random.uniform(0, 2.5))))
+
+
+def cover(seed: int) -> Array:
+    """What a covered or dazzled lens gives: smooth shading and sensor noise."""
+    random, (level, kind) = np.random.default_rng(seed), divmod(seed, len(_COVER_COLOURS))
+    corners = Image.fromarray(random.uniform(-25, 25, (2, 2)).astype(np.float32))
+    shading = np.atleast_3d(np.asarray(corners.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)))
+    return _noisy(shading + np.array(_COVER_COLOURS[kind]), level**2, random)
+
+
+def _noisy(levels: Array, deviation: float, random: np.random.Generator) -> Array:
+    """The grain is one to two pixels wide, as compression leaves it."""
+    height, width, channels = levels.shape
+    grain = random.uniform(1, 2)
+    coarse = random.standard_normal(
+        (channels, int(height / grain) + 1, int(width / grain) + 1), np.float32
+    )
+    planes = [
+        Image.fromarray(each).resize((width, height), Image.Resampling.BILINEAR) for each in coarse
+    ]
+    noise = np.dstack([np.asarray(plane) for plane in planes])
+    return np.asarray(np.rint(levels + deviation * noise).clip(0, 255), np.uint8)
