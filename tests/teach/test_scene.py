@@ -49,6 +49,11 @@ def test_a_scene_is_told_from_different_things(views, burst):
     assert not survey(things, frames(views, burst)[1], UNRELATED).one_scene
 
 
+def test_bursts_of_different_things_are_no_scene():
+    things = around(around(around(COMMON, 0.7, 2), 0.7, 3), 0.1, 5)
+    assert not survey(things, np.repeat([0, 1], 15), UNRELATED).one_scene
+
+
 @pytest.mark.parametrize(("views", "burst"), [(1, 3), (3, 5), (40, 10)])
 def test_new_views_pass_and_other_scenes_do_not_however_many_photos_there_are(views, burst):
     found = boundary(*frames(views, burst))

@@ -17,6 +17,7 @@ from convlet.tools.teach.similarity import Survey
 
 SUSPECTS = 24  # of each kind
 NEAR_CHANCE = 0.15  # of the way from guessing to always being right
+_FEW_VIEWS = 10  # of one scene, on which one in ten can be wrong unseen
 _NAMED = 5  # classes in one message
 _LIKE_A_WANTED_PHOTO = 0.1  # the quantile of their similarities that an unwanted one must reach
 
@@ -151,12 +152,17 @@ def _on_accuracy(
         )
     elif not survey.too_alike:
         yield "The accuracy is unknown: measuring it takes at least two photos of a class."
-    if alike := [f'"{names[index]}"' for index in survey.too_alike]:
+    few = [i for i, views in enumerate(survey.views) if survey.one_scene and 1 < views < _FEW_VIEWS]
+    if alike := [f'"{names[index]}"' for index in survey.too_alike or few]:
         more = f" and {len(alike) - _NAMED} more" * (len(alike) > _NAMED)
+        why = (
+            "too alike to judge the accuracy by, since most are near-duplicates"
+            if survey.too_alike
+            else "too few and too alike for that figure to be trusted"
+        )
         yield (
-            f"Warning: the photos of {', '.join(alike[:_NAMED])}{more} are too alike to judge "
-            "the accuracy by, since most are near-duplicates. Measure it with `convlet eval` on "
-            "photos from another day."
+            f"Warning: the photos of {', '.join(alike[:_NAMED])}{more} are {why}. "
+            "Measure it with `convlet eval` on photos from another day."
         )
 
 

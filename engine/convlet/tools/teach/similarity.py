@@ -13,11 +13,9 @@ from convlet.graph import Array
 from convlet.tools.photos import spread
 
 NEAR_DUPLICATE = 0.85
-# Photos show one scene if they are very like others of their class, or if they are fairly like
-# those and like the other classes too.
-_VERY_ALIKE, _FAIRLY_ALIKE, _CLASSES_ALIKE = 0.7, 0.5, 0.35
+_ONE_SCENE = 0.4  # the mean of a photo's similarities to its own class and to the nearest other
 _OUTLIER = 0.4  # of the similarity that is usual within its class
-_FEWEST_FOR_OUTLIERS, _FEWEST_GROUPS = 4, 3
+_FEWEST_FOR_OUTLIERS, _FEWEST_VIEWS = 4, 3
 _SAMPLE = 256  # photos. A nearest photo is the nearer, the more there are to choose from
 _BLOCK = 512  # rows at a time, which stay in the CPU's cache
 _TINY = 1e-30
@@ -28,6 +26,7 @@ class Survey:
     floor: float  # the cosine similarity that few unrelated pictures exceed
     one_scene: bool  # the classes are states of one scene, rather than different things
     groups: Array  # for each photo, the first row of the near-duplicates to hold out with it
+    views: list[int]  # for each class, its photos with each set of near-duplicates counted once
     too_alike: list[int]  # classes with too few different photos to measure an accuracy on
     outliers: list[int]  # the rows of photos that are unlike their class, the most unlike first
 
@@ -41,37 +40,40 @@ def survey(features: Array, targets: Array, unrelated: Array) -> Survey:
     classes = [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
     sample = [row for rows in classes for row in spread(rows, max(_SAMPLE // len(classes), 2))]
     floor = min(float(np.quantile(nearest(unrelated, unit(features[sample])), 0.9)), 0.9999)
-    groups, too_alike, own = np.arange(len(targets)), [], np.ones(len(targets))
+    groups, views, too_alike, own = np.arange(len(targets)), [], [], np.ones(len(targets))
     for index, rows in enumerate(classes):
         members = features[rows.start : rows.stop]
         found = _near_duplicates(members, floor)
         sizes = np.bincount(found)
+        views.append(int(np.count_nonzero(sizes)))
         if sizes.max() > max(len(rows) / 2, 1):
             # Holding out most of a class would leave nothing to learn it from.
             found = np.where(found == sizes.argmax(), np.arange(len(rows)), found)
             too_alike.append(index)
-        elif sizes.max() > 1 and np.count_nonzero(sizes) < _FEWEST_GROUPS:
+        elif sizes.max() > 1 and views[-1] < _FEWEST_VIEWS:
             too_alike.append(index)
         groups[rows] = rows.start + found
         if len(rows) >= _FEWEST_FOR_OUTLIERS:
             apart = _nearest_outside(members, found, floor)
             own[rows] = apart / usual if (usual := np.median(apart)) > 0 else 1
     outliers = [row for row in np.argsort(own).tolist() if own[row] < _OUTLIER]
-    one_scene = _is_one_scene(features[sample], targets[sample], floor)
-    return Survey(floor, one_scene, groups, too_alike, outliers)
+    one_scene = _is_one_scene(features[sample], targets[sample], groups[sample], floor)
+    return Survey(floor, one_scene, groups, views, too_alike, outliers)
 
 
-def _is_one_scene(features: Array, targets: Array, floor: float) -> bool:
+def _is_one_scene(features: Array, targets: Array, groups: Array, floor: float) -> bool:
+    """Bursts of different things are no scene, so a photo is not compared with its own group."""
     own, others = [], []
     for index in np.unique(targets):
         members = targets == index
-        if (count := members.sum()) > 1:
-            own.append(np.median(_nearest_outside(features[members], np.arange(count), floor)))
-        if count < len(targets):
+        if np.ptp(groups[members]):
+            own.append(np.median(_nearest_outside(features[members], groups[members], floor)))
+        if not members.all():
             cosines = nearest(features[members], unit(features[~members]))
             others.append(np.median(_relative(cosines, floor)))
-    within, between = np.median(own or others or 0), np.median(others or own or 0)
-    return bool(within > _VERY_ALIKE or (within > _FAIRLY_ALIKE and between > _CLASSES_ALIKE))
+    within = np.median(own or others or 0)
+    between = np.median(others) if others else within / 2  # as is usual where there are others
+    return bool((within + between) / 2 > _ONE_SCENE)
 
 
 def _near_duplicates(features: Array, floor: float) -> Array:

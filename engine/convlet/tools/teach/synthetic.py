@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 from convlet.graph import Array
 
-SHAPES, COVERS = 40, 16  # how many pictures of each kind
+SHAPES, COVERS = 40, 32  # how many pictures of each kind
 _SIDE = 224
 _COVER_COLOURS = ((0, 0, 0), (255, 255, 255), (150, 150, 150), (160, 80, 50))  # the last is skin
 
@@ -59,11 +59,17 @@ def shapes(seed: int) -> Array:
 
 
 def cover(seed: int) -> Array:
-    """What a covered or dazzled lens gives: smooth shading and sensor noise."""
-    random, (level, kind) = np.random.default_rng(seed), divmod(seed, len(_COVER_COLOURS))
-    corners = Image.fromarray(random.uniform(-25, 25, (2, 2)).astype(np.float32))
-    shading = np.atleast_3d(np.asarray(corners.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)))
-    return _noisy(shading + np.array(_COVER_COLOURS[kind]), level**2, random)
+    """What a covered or dazzled lens gives: shading, noise, and the streaks of tape or cloth."""
+    random = np.random.default_rng(seed)
+    colour, streaked, level = np.unravel_index(seed, (len(_COVER_COLOURS), 2, 4))
+
+    def smooth(rows: int, columns: int, height: float) -> Array:
+        coarse = Image.fromarray(random.uniform(-height, height, (rows, columns)).astype("f"))
+        return np.atleast_3d(np.asarray(coarse.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC)))
+
+    streaks = smooth(int(random.integers(4, 40)), 2, 10 * int(streaked))
+    levels = smooth(2, 2, 25) + (streaks.swapaxes(0, 1) if colour % 2 != level % 2 else streaks)
+    return _noisy(levels + np.array(_COVER_COLOURS[colour]), int(level) ** 2, random)
 
 
 def _noisy(levels: Array, deviation: float, random: np.random.Generator) -> Array:
