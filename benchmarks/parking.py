@@ -11,10 +11,10 @@ import tempfile
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 from PIL import Image
-from sklearn.metrics import recall_score
 
 import convlet
 from convlet.tools.teach import teach
@@ -29,13 +29,15 @@ SAMPLED = [*AFTERNOON[::6], *OTHER_DAYS]  # to simulate nights and other sizes f
 SIZES = ((1920, 1080), (768, 432))
 
 # A and B are in spaces.csv. These are model-labelled: each box, and the frames in which it is free.
-# E, F and G had no part in choosing the method.
+# H and I had no part in choosing the method.
 MORE_SPACES = {
     "C": ("470,333,150,150", "0-2 55-60 102 116-117 132-143 145-150"),
     "D": ("600,495,170,170", "52-55 132-143 145-148"),
     "E": ("440,265,140,140", "0-3 59-60 137-151"),
     "F": ("560,238,130,130", "0-3 28 116-121 123-144 147-150"),
     "G": ("490,180,120,120", "0-4 52-53 95-97 118-124 132-150"),
+    "H": ("578,292,140,140", "0-2 40-41 45-50 111-121 132-150"),
+    "I": ("370,168,116,116", "0-1 42 58-63 129-132 137-151 156"),
 }
 
 
@@ -98,9 +100,9 @@ def measure(base: str, space: Space, pictures: Pictures, folder: Path) -> dict[s
     def answers(photos: Iterable[bytes | Path]) -> np.ndarray:
         return np.array([model.classify(photo)[0].label for photo in photos])
 
-    def balanced(found: Iterable[str], numbers: Iterable[int]) -> float:
-        truth = [space.labels[number] for number in numbers]
-        return float(recall_score(truth, list(found), labels=["free", "taken"], average="macro"))
+    def balanced(found: np.ndarray, numbers: Iterable[int]) -> float:
+        truth = np.array([space.labels[number] for number in numbers])
+        return fmean(np.mean(found[truth == label] == label) for label in set(truth))
 
     printed = taught(MORNING, folder / "morning")
     model = convlet.load(folder / "morning", threads=1)
@@ -143,7 +145,7 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 rows.append(measure(base, spaces[name], pictures, Path(folder)))
             print_row(name, rows[-1])
-        print_row("Mean", {key: np.mean([row[key] for row in rows]) for key in list(rows[0])[1:]})
+        print_row("Mean", {key: fmean(row[key] for row in rows) for key in list(rows[0])[1:]})
 
 
 if __name__ == "__main__":

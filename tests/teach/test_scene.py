@@ -37,7 +37,7 @@ def frames(views, burst, seed=0):
 
 
 def boundary(features, targets, unwanted=UNRELATED[:0], covers=UNRELATED[:0]):
-    copies = Generated(features[:0], targets[:0], covers)
+    copies = Generated(features[:0], targets[:0], around(COMMON, 0.7, 40), covers)
     found = survey(features, targets, UNRELATED)
     return learn(features.copy(), targets, found, copies, unwanted).drawn.boundary
 

@@ -111,7 +111,11 @@ def test_the_folder_works_in_onnx_runtime_quantised_and_as_a_base(teach, cli, ph
         assert_close(model.run(x), session.run(None, {"image": x})[0], tolerance)
         assert model.embed(tiny.picture()).shape == (8,)
         teach("--unknown", "--base", folder, "--out", out.with_name("again"), "--force")
-        assert answers(out.with_name("again"), *colours[:2]) == expected[:2]
+        assert answers(out.with_name("again"), *colours) == expected
+        heads = [
+            node.op_type for node in onnx.load(out.with_name("again") / "model.onnx").graph.node
+        ]
+        assert heads.count("Sqrt") == 1
 
 
 def test_a_quantised_base(teach, cli, colours, photos, out, tmp_path):

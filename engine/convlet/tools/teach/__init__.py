@@ -27,7 +27,7 @@ from convlet.tools.teach.findings import Findings, examine
 from convlet.tools.teach.framing import centre_crop_warnings, settle_crop
 from convlet.tools.teach.learning import Generated, Learnt, learn
 from convlet.tools.teach.like import record
-from convlet.tools.teach.network import with_head, with_open_set_head
+from convlet.tools.teach.network import before_open_set_head, with_head, with_open_set_head
 from convlet.tools.teach.report import render
 from convlet.tools.teach.similarity import Survey, survey
 
@@ -57,7 +57,7 @@ def teach(
     names = list(listing.classes)
 
     progress("Loading the base", 0, 1)
-    located = locate(base, options).with_options(device="cpu")
+    located = before_open_set_head(locate(base, options).with_options(device="cpu"))
     source, warnings = settle_crop(located, listing.wanted)
     content, extract = source.content_hash(), Extractor(source)
     preprocess = extract.preprocess
@@ -104,8 +104,9 @@ def _compare(
         alike = survey(examples.features, examples.targets, shapes)
     if not alike.one_scene:
         return alike, None
+    blurs = extract.generated(synthetic.blur, synthetic.BLURS) if unknown else shapes[:0]
     covers = extract.generated(synthetic.cover, synthetic.COVERS) if unknown else shapes[:0]
-    return alike, Generated(*make_copies(examples, extract, progress), covers)
+    return alike, Generated(*make_copies(examples, extract, progress), blurs, covers)
 
 
 def _sample(*features: Array) -> Array:

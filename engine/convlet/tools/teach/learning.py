@@ -19,6 +19,7 @@ class Generated:
 
     copies: Array  # of photos, made darker, grey or shifted
     sources: Array  # the row of the photo that each copy was made from
+    blurs: Array  # these two only with "unknown"
     covers: Array
 
 
@@ -47,7 +48,9 @@ def learn(
     if unwanted is not None:
         progress("Choosing the cut-off", 0, 1)
         if generated:
-            drawn = around_scene(features, folds, survey, unwanted, generated.covers)
+            drawn = around_scene(
+                features, folds, survey, unwanted, generated.blurs, generated.covers
+            )
         else:
             drawn = between_things(features, targets, folds, unwanted)
         refused = drawn.held_out < drawn.boundary.cutoffs(features[:count])

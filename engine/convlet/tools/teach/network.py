@@ -7,9 +7,13 @@ import numpy as np
 from convlet.graph import Array, Builder, Graph, Node, Port, Tensor, Value
 from convlet.graph import operators as ops
 from convlet.heads.features import Features
+from convlet.loading.source import Source
+from convlet.tools.evaluate.matching import UNKNOWN
 from convlet.tools.quantize.rewrite import rewrite
 from convlet.tools.quantize.statistics import Statistics
 from convlet.tools.teach.boundary import LEAD, Boundary
+
+_DIRECTION = "unknown/direction"  # the first layer of a head with "unknown", in stored models too
 
 
 def with_head(trunk: Features, weights: Array, bias: Array, examples: Array) -> Graph:
@@ -44,7 +48,7 @@ def with_open_set_head(
     `scale` is roughly how far features lie from the boundary's centre.
     """
     b = Builder()
-    b.layer = "unknown/direction"
+    b.layer = _DIRECTION
     x = b.binary("sub", b.convert(Value.of(trunk.tensor), None), boundary.centre)
     x = b.binary("mul", x, 1 / scale)  # its squares then fit 16-bit floats
     squares = b.reduce(b.binary("mul", x, x), "sum", [-1])
@@ -72,6 +76,23 @@ def with_open_set_head(
         unknown = b.binary("add", unknown, b.clamp(largest(2), 0))
     output = b.store(b.concat([logits, unknown], 1))
     return _joined(trunk, b.nodes, output)
+
+
+def before_open_set_head(base: Source) -> Source:
+    """A base that was itself taught with "unknown" is read before the whole of that head.
+
+    Its last layer sees directions from the old classes' centre, which say little about new ones.
+    """
+    names = base.class_names
+    if base.options.features or not isinstance(names, tuple) or names[-1] != UNKNOWN:
+        return base
+    graph = base.graph()
+    steps = (
+        n for n in graph.nodes if n.name.startswith(_DIRECTION) and isinstance(n.op, ops.Binary)
+    )
+    entry = next((node.inputs[0] for node in steps), None)
+    name = next((name for name, value in graph.named.items() if value.tensor is entry), None)
+    return base.with_options(features=name)
 
 
 def _layer_name(trunk: Features) -> str:

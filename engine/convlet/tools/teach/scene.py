@@ -8,25 +8,29 @@ import numpy as np
 
 from convlet.graph import Array
 from convlet.tools.teach.boundary import Boundary, Drawn
-from convlet.tools.teach.similarity import Survey, nearest, norms, unit
+from convlet.tools.teach.similarity import Survey, floor_of, nearest, norms, unit
 
-_CUTOFF, _SLOPE = 0.3, 30.0  # on the survey's relative scale
-_MOST_PROTOTYPES = 256  # and as many counter-examples
+# The cut-off lies this far above what generated pictures reach, on the way to a cosine of one.
+_ABOVE_BLURS, _ABOVE_SHAPES = 0.12, 0.2
+_SLOPE = 30.0  # logits over the survey's relative scale
+_MOST_PROTOTYPES = 256  # and as many from the "unknown" folder
 
 
 def around_scene(
-    features: Array, folds: Array, survey: Survey, unwanted: Array, covers: Array
+    features: Array, folds: Array, survey: Survey, unwanted: Array, blurs: Array, covers: Array
 ) -> Drawn:
     """`features` are of the photos and then of their copies, and `folds` has each row's fold.
 
-    `unwanted` are those of the "unknown" folder, and `covers` those of generated covered lenses.
+    `unwanted` are those of the "unknown" folder. `blurs` and `covers` are of generated pictures.
     """
-    photos, cutoff = features[: len(survey.groups)], survey.cosine(_CUTOFF)
+    photos, chosen = features[: len(survey.groups)], _spread_out(features)
+    prototypes, held_out = unit(features[chosen]), np.full(len(photos), np.nan)
+    # Small regions and night copies are soft, and every soft picture is a little like them.
+    soft = floor_of(blurs, prototypes)
+    cutoff = max(soft + _ABOVE_BLURS * (1 - soft), survey.cosine(_ABOVE_SHAPES))
     # A scene may itself be as bare as a covered lens.
     covers = covers[(unit(covers) @ photos.T / norms(photos)).max(axis=1) < cutoff]
     others = np.vstack([covers, unwanted[_spread_out(unwanted)]])
-    chosen = _spread_out(features)
-    prototypes, held_out = unit(features[chosen]), np.full(len(photos), np.nan)
     for fold in np.unique(folds[folds >= 0]):
         rows = folds[: len(photos)] == fold
         held_out[rows] = nearest(photos[rows], prototypes[folds[chosen] != fold])

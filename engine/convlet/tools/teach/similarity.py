@@ -39,7 +39,7 @@ def survey(features: Array, targets: Array, unrelated: Array) -> Survey:
     ends = np.cumsum(np.bincount(targets)).tolist()
     classes = [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
     sample = [row for rows in classes for row in spread(rows, max(_SAMPLE // len(classes), 2))]
-    floor = min(float(np.quantile(nearest(unrelated, unit(features[sample])), 0.9)), 0.9999)
+    floor = floor_of(unrelated, unit(features[sample]))
     groups, views, too_alike, own = np.arange(len(targets)), [], [], np.ones(len(targets))
     for index, rows in enumerate(classes):
         members = features[rows.start : rows.stop]
@@ -73,7 +73,7 @@ def _is_one_scene(features: Array, targets: Array, groups: Array, floor: float) 
             others.append(np.median(_relative(cosines, floor)))
     within = np.median(own or others or 0)
     between = np.median(others) if others else within / 2  # as is usual where there are others
-    return bool((within + between) / 2 > _ONE_SCENE)
+    return bool((within + max(between, 0)) / 2 > _ONE_SCENE)
 
 
 def _near_duplicates(features: Array, floor: float) -> Array:
@@ -104,6 +104,11 @@ def _pairs(features: Array, floor: float) -> Iterator[tuple[slice, Array]]:
 
 def _relative(cosines: Array, floor: float) -> Array:
     return (cosines - floor) / (1 - floor)
+
+
+def floor_of(unrelated: Array, directions: Array) -> float:
+    """The cosine similarity that one in ten of `unrelated` exceeds. It is always under one."""
+    return min(float(np.quantile(nearest(unrelated, directions), 0.9)), 0.9999)
 
 
 def nearest(features: Array, directions: Array) -> Array:

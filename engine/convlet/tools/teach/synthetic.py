@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw, ImageEnhance, ImageFilter
 
 from convlet.graph import Array
 
-SHAPES, COVERS = 40, 32  # how many pictures of each kind
+SHAPES, BLURS, COVERS = 40, 64, 32  # how many pictures of each kind
 _SIDE = 224
 _COVER_COLOURS = ((0, 0, 0), (255, 255, 255), (150, 150, 150), (160, 80, 50))  # the last is skin
 
@@ -56,6 +56,18 @@ def shapes(seed: int) -> Array:
             draw.polygon(corners.ravel().tolist(), colour())
     picture = ImageEnhance.Color(picture).enhance(random.uniform(0.1, 1))
     return np.asarray(picture.filter(ImageFilter.GaussianBlur(random.uniform(0, 2.5))))
+
+
+def blur(seed: int) -> Array:
+    """Shapes as a small region of a frame would show them: soft, grainy and low in contrast."""
+    random = np.random.default_rng(1000 + seed)
+    side = int(random.uniform(24, 90))
+    small = Image.fromarray(shapes(100 + seed)).resize((side, side), Image.Resampling.BOX)
+    mean = np.asarray(small).mean(axis=(0, 1))
+    levels = mean + (np.asarray(small) - mean) * random.uniform(0.4, 1)
+    levels += random.normal(0, random.uniform(2, 18), (side, side, 1))
+    grainy = Image.fromarray(levels.clip(0, 255).astype(np.uint8))
+    return np.asarray(grainy.resize((_SIDE, _SIDE), Image.Resampling.BICUBIC))
 
 
 def cover(seed: int) -> Array:
