@@ -10,8 +10,8 @@ from convlet.graph import Array
 from convlet.tools.teach.boundary import Boundary, Drawn
 from convlet.tools.teach.similarity import Survey, floor_of, nearest, norms, unit
 
-# The cut-off lies this far above what generated pictures reach, on the way to a cosine of one.
-_ABOVE_BLURS, _ABOVE_SHAPES = 0.12, 0.2
+_ABOVE_BLURS = 0.12  # where the cut-off lies, from what blurry pictures reach to a cosine of one
+_LOWEST, _HIGHEST = 0.2, 0.5  # its limits, on the survey's relative scale
 _SLOPE = 30.0  # logits over the survey's relative scale
 _MOST_PROTOTYPES = 256  # and as many from the "unknown" folder
 
@@ -27,7 +27,8 @@ def around_scene(
     prototypes, held_out = unit(features[chosen]), np.full(len(photos), np.nan)
     # Small regions and night copies are soft, and every soft picture is a little like them.
     soft = floor_of(blurs, prototypes)
-    cutoff = max(soft + _ABOVE_BLURS * (1 - soft), survey.cosine(_ABOVE_SHAPES))
+    cutoff = soft + _ABOVE_BLURS * (1 - soft)
+    cutoff = min(max(cutoff, survey.cosine(_LOWEST)), survey.cosine(_HIGHEST))
     # A scene may itself be as bare as a covered lens.
     covers = covers[(unit(covers) @ photos.T / norms(photos)).max(axis=1) < cutoff]
     others = np.vstack([covers, unwanted[_spread_out(unwanted)]])
