@@ -127,11 +127,11 @@ def test_a_quantised_base(teach, cli, colours, photos, out, tmp_path):
 
 def test_an_unknown_folder_is_evidence_with_the_flag_and_a_class_without(teach, photos, out):
     teach("--unknown")
-    assert answers(out, "orange") == ["warm"]
-    write_classes(photos, {"Unknown": "orange"}, count=30)
+    assert answers(out, "#ff6400") == ["warm"]
+    write_classes(photos, {"Unknown": "#ff6400"}, count=30)
     assert '30 of the 30 photos in the "unknown" folder' in teach("--unknown", "--force")
     assert convlet.load(out).labels == ("cold", "warm", "unknown")
-    assert answers(out, "orangered", "orange", "lime") == ["warm", "unknown", "unknown"]
+    assert answers(out, "orangered", "#ff6400", "lime") == ["warm", "unknown", "unknown"]
     assert "Learnt 3 classes" in teach("--force")
 
 
