@@ -1,5 +1,7 @@
 """The one way from a photo to outputs, layer times, predictions, features and heat maps."""
 
+import mmap
+from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
@@ -31,6 +33,8 @@ class Runner:
         self._program = backend.open(plan)
         self._kept = {"outputs": extras.first, "features": extras.first_map, "maps": None}
         if not extras.no_heat:
+            # Its pages come back at the first heat map, which most models are never asked for.
+            plan.memory.madvise(mmap.MADV_DONTNEED, 0, extras.heat_plan_end & -mmap.PAGESIZE)
             self._heat_plan = PlanFile(plan.file.earlier(extras.heat_plan_end))
             self._heat_program = backend.open(self._heat_plan)
 
@@ -47,6 +51,17 @@ class Runner:
     def run(self, x: Array, threads: int = 1, keep: Keep = "outputs") -> Result:
         """Runs one image, of the shape and type of `prepared.input`."""
         return self._program.run(x, threads, outputs=self._kept[keep])
+
+    @property
+    def group(self) -> int:
+        """How many images gain from running together, because they share the reading of weights."""
+        return self._program.group
+
+    def run_many(
+        self, xs: Sequence[Array], threads: int = 1, keep: Keep = "outputs"
+    ) -> list[Result]:
+        """What `run` gives for each, bit for bit."""
+        return self._program.run_many(xs, threads, outputs=self._kept[keep])
 
     def features(self, result: Result) -> Array:
         """One vector of floats, from a run that kept them."""

@@ -23,6 +23,8 @@ class Version:
         # The first worker owns the GPU, so that weights are uploaded and shaders compiled once.
         self.slot = 0 if prepared.device == "gpu" else None
         self.adapter: str | None = None
+        self.group = 1  # images that gain from running together, once a worker has said
+        self.slow = False  # too slow for several requests to share one time limit
         self.damage: str | None = None  # why a worker could not load the plan
         labels = (
             {
@@ -60,13 +62,15 @@ class Version:
         sentence = f"The model {self.prepared.id} is being compiled again. {self.damage}"
         return Refusal("not_ready", sentence)
 
-    def take_layer_times(self, payload: bytearray, images: int) -> None:
+    def take_layer_times(self, payload: bytearray, images: int) -> bytearray:
         """Counts the times that end a worker's payload, and cuts them off."""
-        if size := 8 * images * len(self.prepared.layers):
-            if not 0 < size <= len(payload):
-                raise Refusal("internal_error", "A worker sent layer times that make no sense.")
-            self.times.observe(payload[-size:])
-            del payload[-size:]
+        size = 8 * images * len(self.prepared.layers)
+        if not 0 <= size <= len(payload):
+            raise Refusal("internal_error", "A worker sent layer times that make no sense.")
+        times = payload[len(payload) - size :]
+        del payload[len(payload) - size :]
+        self.times.observe(times)
+        return times
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
