@@ -10,7 +10,7 @@ from convlet_cli.terminal import print_lines
 Wanted = Annotated[
     str | None,
     typer.Argument(
-        metavar="[VERSION]",
+        metavar="VERSION",
         help="A number or a version from `convlet history`. Default: the last one replaced.",
         show_default=False,
     ),

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import httpx
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from convlet.tools.teach import teach
 from tests.data import ROOT
@@ -70,6 +70,7 @@ def test_every_query_has_data(tmp_path, model, photos):
     other = shutil.copytree(model, tmp_path / "other")
     sysfs = write_tree(tmp_path / "sys", SENSORS)
     rules = re.findall(r"record: (\S+)", (DEPLOY / "prometheus/recording.yml").read_text())
+    rules.remove("instance_model:convlet_unknown:ratio10m")  # these models lack that class
     with (
         Server("--model", model, "--model", other, sysfs=sysfs, workers=1) as server,
         prometheus(tmp_path / "prometheus", instance := f"127.0.0.1:{server.port}") as client,
@@ -111,6 +112,9 @@ def test_a_covered_lens_fires_the_alerts_and_a_night_does_not(tmp_path, model):
     teach(model, tmp_path / "photos", tmp_path / "taught", unknown=True)
     nights, covered = list(simulated.nights(day, 0)), list(simulated.covered(day, 0))
 
+    taught = [photo.read_bytes() for photo in (tmp_path / "photos").glob("*/*")]
+    elsewhere = simulated.jpeg(ImageOps.colorize(day.convert("L"), "black", "blue"))  # not blank
+
     def send(frames, query):
         for frame in frames:
             for name in ("tiny", "taught"):
@@ -124,11 +128,11 @@ def test_a_covered_lens_fires_the_alerts_and_a_night_does_not(tmp_path, model):
         blank, unknown = (
             f"instance_model:convlet_{n}:ratio10m" for n in ("blank_images", "unknown")
         )
-        wait_for(lambda: send(nights, f"{unknown} offset 8s"))  # the norm for a rise
+        wait_for(lambda: send(nights + taught, f"{unknown} offset 8s"))  # the norm for a rise
         assert ask(client, f"max_over_time({blank}[1h])") == [0, 0]
         alerts = 'ALERTS{alertname=~"ConvletCameraBlind|ConvletUnknownRose"}'
         assert not ask(client, f"count_over_time({alerts}[1h])")
         firing = 'count_over_time(ALERTS{alertname="%s", alertstate="firing"}[1h])'
+        wait_for(lambda: send([elsewhere], firing % "ConvletUnknownRose"))
         wait_for(lambda: len(send(covered, firing % "ConvletCameraBlind")) == 2)
-        wait_for(lambda: send(covered[3:], firing % "ConvletUnknownRose"))
         assert min(ask(client, PANELS["Blank images"][0])) > 0
