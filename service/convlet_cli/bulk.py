@@ -1,18 +1,17 @@
 """What `classify` and `embed` share: many photos, progress, and errors that stop nothing."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 import typer
 
-import convlet
 from convlet.loading.options import LoadOptions
 from convlet.tools.progress import Progress, tracked
 from convlet_cli import options
 from convlet_cli.terminal import print_error
 
 if TYPE_CHECKING:
+    from convlet.backends.interface import Result
     from convlet.tools.photos import Unreadable
 
 T = TypeVar("T")
@@ -30,27 +29,27 @@ Threads = Annotated[
 
 
 class Bulk:
-    """Several photos get a core each, and a lone one gets them all."""
+    """A command's model and photos."""
 
     def __init__(
         self, images: list[str], model: str, threads: int | None, load_options: LoadOptions
     ) -> None:
-        from convlet.loading.source import locate
+        from convlet.loading.prepare import prepare
+        from convlet.runner import Runner
         from convlet.tools.bulk import expand
 
         self.names = expand(images)
-        self._parallel = threads is None and len(self.names) > 1
-        self.model = convlet.Model(locate(model, load_options), 1 if self._parallel else threads)
+        self.runner, self._threads = Runner(prepare(model, load_options)), threads
         self.failed = False
 
     def results(
-        self, work: Callable[[str | Path | bytes], T], stage: str, progress: Progress
+        self, finish: Callable[["Result"], T], stage: str, progress: Progress
     ) -> Iterator[tuple[str, "T | Unreadable"]]:
         """In order. Each error is printed at once."""
         from convlet.tools.bulk import work_through
         from convlet.tools.photos import Unreadable
 
-        results = work_through(work, self.names, self._parallel)
+        results = work_through(self.runner, self.names, self._threads, finish)
         for name, result in tracked(results, len(self.names), stage, progress):
             if isinstance(result, Unreadable):
                 self.failed = True

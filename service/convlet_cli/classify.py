@@ -2,8 +2,7 @@
 
 import sys
 from contextlib import closing
-from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -12,6 +11,10 @@ from convlet.loading.options import DEFAULT_MODEL, LoadOptions
 from convlet_cli import bulk, options, records
 from convlet_cli.progress import reporting
 from convlet_cli.signals import stopping_as_ctrl_c
+
+if TYPE_CHECKING:
+    from convlet.backends.interface import Result
+    from convlet.scores import Prediction
 
 
 @options.with_load_flags()
@@ -34,12 +37,14 @@ def command(
     if (as_csv or as_lines) and (named := [n for n in images if n.endswith((".csv", ".jsonl"))]):
         raise ConvletError(f"the results go to standard output. To keep them, add > {named[0]}")
     job = bulk.Bulk(images, model, threads, load_options)
-    classify = partial(job.model.classify, top_k=top_k)
-    if not job.model.labels:
-        classify(b"")  # refuses, with what the model lacks, before anything is printed
+    labels, _ = job.runner.prepared.recipe.require()  # before anything is printed
+
+    def classify(result: "Result") -> list["Prediction"]:
+        return job.runner.predictions(result.outputs[0], top_k)
+
     printer = records.Json() if as_json else records.JsonLines() if as_lines else records.Text()
     if as_csv:
-        printer = records.Csv(min(top_k, len(job.model.labels or ())))
+        printer = records.Csv(min(top_k, len(labels)))
     # On a terminal, the results show the progress themselves.
     with (
         stopping_as_ctrl_c(),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from convlet.errors import ConvletError
+from convlet.image import Box
 from convlet.loading.options import DEFAULT_MODEL, LoadOptions
 from convlet.tools.folders import staging
 from convlet_cli import bulk, options
@@ -15,6 +16,7 @@ from convlet_cli.signals import stopping_as_ctrl_c
 from convlet_cli.terminal import print_lines
 
 if TYPE_CHECKING:
+    from convlet.backends.interface import Result
     from convlet.graph import Array
 
 
@@ -32,10 +34,18 @@ def command(
     """Save the features of images and folders, for similarity search."""
     import numpy as np
 
+    from convlet.scores import embedding
+
     if out.suffix != ".npz" or out.is_dir():
         raise ConvletError(f"--out is {out}, but must name a file that ends in .npz")
     job = bulk.Bulk(images, model, threads, load_options)
-    job.model.embed(np.zeros((1, 1), np.uint8), crop=(0, 0, 1, 1))  # a model's fault shows once
+    runner = job.runner
+
+    def embed(result: "Result") -> "Array":
+        return embedding(runner.features(result))
+
+    black = runner.tensor(np.zeros((1, 1), np.uint8), Box(0, 0, 1, 1))
+    embed(runner.run(black, keep="features"))  # a model's fault shows once
     out.parent.mkdir(parents=True, exist_ok=True)
     files: list[str] = []
     vectors: list[Array] = []
@@ -43,7 +53,7 @@ def command(
     with stopping_as_ctrl_c():
         try:
             with reporting() as progress:
-                for name, result in job.results(job.model.embed, "Embedding", progress):
+                for name, result in job.results(embed, "Embedding", progress):
                     if isinstance(result, np.ndarray):
                         files.append(name)
                         vectors.append(result)

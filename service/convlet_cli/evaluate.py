@@ -13,7 +13,7 @@ from convlet.errors import ConvletError
 from convlet.loading.options import LoadOptions
 from convlet_cli import options
 from convlet_cli.progress import reporting
-from convlet_cli.records import _as_text
+from convlet_cli.records import as_text
 from convlet_cli.terminal import print_columns, print_error, print_lines
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def _answers(models: Sequence[str], evaluations: Sequence["Evaluation"]) -> Iter
             if top := each.top:
                 answer = top.label, f"{top.score:.6f}", str(int(top.index == example.index))
             photo = str(example.path), str(example.crop or "")
-            yield list(map(_as_text, (model, *photo, each.actual, *answer, each.error or "")))
+            yield list(map(as_text, (model, *photo, each.actual, *answer, each.error or "")))
 
 
 def _describe(report: "Report") -> Iterator[str]:

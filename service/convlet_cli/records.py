@@ -65,9 +65,9 @@ class Csv(Text):
         self._row("image", *(name + rank for rank in ranks for name in ("label", "score")), "error")
 
     def add(self, image: str, predictions: Sequence["Prediction"], error: str | None) -> None:
-        cells = [cell for p in predictions for cell in (_as_text(p.label), f"{p.score:.6f}")]
+        cells = [cell for p in predictions for cell in (as_text(p.label), f"{p.score:.6f}")]
         cells += [""] * (2 * self._classes - len(cells))
-        self._row(_as_text(image), *cells, _as_text(error or ""))
+        self._row(as_text(image), *cells, as_text(error or ""))
 
     def _row(self, *cells: str) -> None:
         line = io.StringIO()
@@ -75,7 +75,7 @@ class Csv(Text):
         self._write(line.getvalue())
 
 
-def _as_text(cell: str) -> str:
+def as_text(cell: str) -> str:
     """A spreadsheet would take some cells for formulas, and a terminal obey others."""
     cell = printable(cell)
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell

@@ -3,13 +3,16 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import TypeVar
 
+from convlet.backends.interface import Result
 from convlet.errors import ConvletError
 from convlet.loading.info import CannotClassify
-from convlet.tools.photos import Unreadable, list_photos, map_photos
+from convlet.runner import Runner
+from convlet.system.cores import usable_cores
+from convlet.tools.photos import Unreadable, list_photos, map_on_cores
 
 T = TypeVar("T")
 
@@ -23,20 +26,31 @@ def expand(names: Sequence[str]) -> list[str]:
 
 
 def work_through(
-    work: Callable[[str | Path | bytes], T], names: Sequence[str], parallel: bool
+    runner: Runner, names: Sequence[str], threads: int | None, finish: Callable[[Result], T]
 ) -> Iterator[tuple[str, T | Unreadable]]:
-    """Each name with its result. "-" is standard input. A bad photo stops nothing."""
+    """Each name with what `finish` makes of its run. "-" is standard input.
 
-    def attempt(name: str | Path) -> T | Unreadable:
+    With `threads`, photos go one at a time. Without, each core takes a group of them, and a lone
+    one gets all cores. A bad photo stops nothing.
+    """
+    cores, parallel = usable_cores(), threads is None and len(names) > 1
+
+    def run(group: Sequence[str]) -> list[T | Unreadable]:
         try:
-            return work(sys.stdin.buffer.read() if name == "-" else name)
+            xs = [runner.tensor(sys.stdin.buffer.read() if n == "-" else n) for n in group]
+            results = runner.run_many(xs, 1 if parallel else threads or cores, "features")
+            return list(map(finish, results))
         except CannotClassify:
             raise
         except ConvletError as error:
-            return Unreadable(str(name), str(error))
+            if len(group) == 1:
+                return [Unreadable(group[0], str(error))]
+        return [result for name in group for result in run([name])]
 
     # A pipe is read in this thread, where Ctrl-C can end the wait.
-    for in_pool, group in groupby(names, lambda n: parallel and n != "-" and os.path.isfile(n)):
-        run = list(group)
-        results = map_photos(attempt, map(Path, run)) if in_pool else map(attempt, run)
-        yield from zip(run, results, strict=True)
+    for in_pool, some in groupby(names, lambda n: parallel and n != "-" and os.path.isfile(n)):
+        alike = list(some)
+        size = min(runner.group, -(-len(alike) // cores)) if in_pool else 1
+        groups = [alike[at : at + size] for at in range(0, len(alike), size)]
+        results = map_on_cores(run, groups) if in_pool else map(run, groups)
+        yield from zip(alike, chain.from_iterable(results), strict=True)

@@ -32,6 +32,7 @@ class Region:
 
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 P = TypeVar("P", Path, Region)
 
 
@@ -86,11 +87,16 @@ def map_photos(work: Callable[[P], T], photos: Iterable[P]) -> Iterator[T | Unre
         except (BadRegion, DamagedImage, ImageTooLarge, UnsupportedImage) as error:
             return Unreadable(str(photo), str(error))
 
+    return map_on_cores(attempt, photos)
+
+
+def map_on_cores(work: Callable[[Item], T], items: Iterable[Item]) -> Iterator[T]:
+    """Like `map`, with a thread for each core."""
     cores = usable_cores()
-    pool, ahead = ThreadPoolExecutor(cores), deque[Future[T | Unreadable]]()
+    pool, ahead = ThreadPoolExecutor(cores), deque[Future[T]]()
     try:
-        for photo in photos:
-            ahead.append(pool.submit(attempt, photo))
+        for item in items:
+            ahead.append(pool.submit(work, item))
             if len(ahead) > 16 * cores:  # enough to keep the cores busy behind one slow photo
                 yield ahead.popleft().result()
         while ahead:

@@ -73,6 +73,11 @@ def try_preprocessing(
     """
     labels, file = prepared.recipe.labels or (), source.options.labels
     examples = read_examples(images, labels, file if isinstance(file, Path) else None)
+    if any(example.crop for example in examples):
+        raise ConvletError(
+            f"the labels.csv of {images} has a crop column, which `add` cannot measure on. "
+            "Give photos that are already cut out."
+        )
     if len(examples) > MOST_PHOTOS:
         examples = [examples[n * len(examples) // MOST_PHOTOS] for n in range(MOST_PHOTOS)]
     fixed = {*given.given(), *(("resize", "channels", "mean", "std") if given.preset else ())}
