@@ -18,7 +18,7 @@ from PIL import Image
 
 from convlet.tools.evaluate import evaluate
 from convlet.tools.teach import teach
-from convlet.tools.teach.fit import fit
+from convlet.tools.teach.fit import assign_folds, fit
 from tests.data import DATA
 
 CLASSES = 50
@@ -47,7 +47,9 @@ def fit_once(count: int) -> None:
     mixing = rng.normal(size=(causes, WIDTH)) / np.sqrt(np.arange(1, causes + 1))[:, None]
     features = hidden.astype(np.float32) @ mixing.astype(np.float32)
     del hidden
-    layer = fit(np.maximum(features, 0, out=features), targets)
+    layer = fit(
+        np.maximum(features, 0, out=features), targets, assign_folds(targets, np.arange(count))
+    )
     print(f"Cross-validated accuracy: {np.mean(layer.scores.argmax(axis=1) == targets):.1%}")
 
 
@@ -82,12 +84,12 @@ def measure_base(base: str) -> None:
     classes, sides = sorted((CUSTOM / "train").resolve().iterdir()), []
     with tempfile.TemporaryDirectory() as name:
         teach(base, CUSTOM / "train", out := Path(name, "all"))
-        whole = evaluate(out, CUSTOM / "test")
+        whole = evaluate(out, CUSTOM / "test").report
         for split in range(SPLITS):
             for folder in classes[split::SPLITS]:
                 shutil.copytree(folder, Path(name, f"photos {split}", folder.name))
             teach(base, Path(name, f"photos {split}"), out := Path(name, str(split)), unknown=True)
-            found = evaluate(out, CUSTOM / "test").unknown
+            found = evaluate(out, CUSTOM / "test").report.unknown
             assert found
             sides.append((found.wanted.right, found.strangers.right))
     wanted, strangers = np.mean(np.array(sides), axis=0)
