@@ -27,6 +27,7 @@ COMMANDS = {
     "quantize": "quantize",
     "eval": "evaluate",
     "teach": "teach",
+    "watch": "watch",
     "history": "history",
     "rollback": "rollback",
 }

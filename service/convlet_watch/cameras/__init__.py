@@ -1,0 +1,1 @@
+"""A source in, its newest frames out."""

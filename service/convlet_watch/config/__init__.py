@@ -1,0 +1,1 @@
+"""watch.toml: what it may hold, reading it, and editing it."""

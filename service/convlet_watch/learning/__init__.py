@@ -1,0 +1,1 @@
+"""Photos that wait for a label, photos that have one, and teaching from them."""

@@ -1,0 +1,119 @@
+"""Puts the sightings that `choosing.py` picks into a model's inbox, apart from the sensors' work.
+
+Embeddings are kept only in memory. They are asked of the server again after a start, and when a
+new version of the model has another base.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from convlet_service.logs import fields, log
+from convlet_watch.config.schema import InboxConfig
+from convlet_watch.errors import Unavailable
+from convlet_watch.learning.choosing import Labelled, reason_to_ask
+from convlet_watch.learning.photos import INBOX, REMOVED, SKIPPED, Photo, Photos
+from convlet_watch.sensors.looking import Sighting
+from convlet_watch.server.client import Client, Embedding
+
+_MOST_WAITING = 64  # sightings
+_MOST_COMPARED = 200  # of each state's photos, the newest
+_BATCH = 4  # small, so that the sensors' requests are not held up
+_PAUSE_WHEN_FULL = 60  # seconds between writes, which wear a card out
+
+
+class Inbox:
+    def __init__(
+        self, model: str, photos: Photos, client: Client, limits: Callable[[], InboxConfig]
+    ) -> None:
+        self._model, self._photos, self._client, self._limits = model, photos, client, limits
+        self.problem: str | None = None
+        self._sightings = asyncio.Queue[Sighting](_MOST_WAITING)
+        self._embeddings: dict[str, Embedding | None] = {}  # by the photo's identity
+        self._sample: Sighting | None = None  # by the version that the embeddings are from
+        self._labelled = Labelled.of([])
+        self._labelled_from: list[list[Photo]] = []
+        self._resume = 0.0
+
+    def offer(self, sighting: Sighting) -> None:
+        usable = sighting.answer.embedding is not None and not sighting.answer.blank
+        if usable and self._limits().photos and time.monotonic() >= self._resume:
+            with suppress(asyncio.QueueFull):
+                self._sightings.put_nowait(sighting)
+
+    async def run(self) -> None:
+        while True:
+            sighting = await self._sightings.get()
+            try:
+                await self._consider(sighting)
+            except Unavailable:
+                pass  # the sensors say so
+            except OSError as error:
+                problem = f"The inbox cannot be written: {error.strerror}."
+                if problem != self.problem:
+                    log.warning(problem, extra=fields(model=self._model))
+                self.problem = problem
+
+    async def _consider(self, sighting: Sighting) -> None:
+        if sighting.answer.version != self._client.version(self._model):
+            return
+        await self._follow_version(sighting)
+        states, asked = await asyncio.to_thread(self._list)
+        await self._embed([photo for photos in (*states, asked) for photo in photos])
+        if self._client.version(self._model) != sighting.answer.version:
+            return self._forget()  # some of the embeddings may be the new version's
+        if states != self._labelled_from:
+            self._labelled = Labelled.of([self._known(photos) for photos in states])
+            self._labelled_from = states
+        if reason := reason_to_ask(sighting, self._labelled, self._known(asked)):
+            photo = await asyncio.to_thread(self._keep, sighting.photo, reason)
+            self._embeddings[photo.identity], self.problem = sighting.answer.embedding, None
+
+    async def _follow_version(self, sighting: Sighting) -> None:
+        """Teaching again changes only the last layer, as one photo's embedding can tell."""
+        sample = self._sample
+        if sample and sample.answer.version != sighting.answer.version:
+            old = sample.answer.embedding
+            [new] = await self._client.embed(self._model, [sample.photo])
+            if old is None or new is None or old.shape != new.shape or old @ new < 0.999:
+                self._forget()
+        self._sample = sighting
+
+    def _forget(self) -> None:
+        self._embeddings, self._labelled, self._labelled_from = {}, Labelled.of([]), []
+
+    def _list(self) -> tuple[list[list[Photo]], list[Photo]]:
+        states = [photos[-_MOST_COMPARED:] for photos in self._photos.labelled().values()]
+        removed = self._photos.at(REMOVED)[-_MOST_COMPARED:]
+        return states, self._photos.at(INBOX) + self._photos.at(SKIPPED) + removed
+
+    async def _embed(self, photos: list[Photo]) -> None:
+        """Afterwards there is an entry for each of these photos, and for no other."""
+        missing = [photo for photo in photos if photo.identity not in self._embeddings]
+        for start in range(0, len(missing), _BATCH):
+            batch = missing[start : start + _BATCH]
+            try:
+                files = await asyncio.to_thread(_read, batch)
+            except FileNotFoundError:
+                raise Unavailable("A photo has just been moved.") from None
+            found = await self._client.embed(self._model, files)
+            self._embeddings.update(zip((photo.identity for photo in batch), found, strict=True))
+        self._embeddings = {photo.identity: self._embeddings[photo.identity] for photo in photos}
+
+    def _known(self, photos: list[Photo]) -> list[Embedding]:
+        found = (self._embeddings[photo.identity] for photo in photos)
+        return [embedding for embedding in found if embedding is not None]
+
+    def _keep(self, jpeg: bytes, reason: str) -> Photo:
+        limits = self._limits()
+        most_bytes = limits.megabytes * 1e6
+        if self._photos.trim_inbox(max(limits.photos - 1, 0), max(most_bytes - len(jpeg), 0)):
+            self._resume = time.monotonic() + _PAUSE_WHEN_FULL
+        if len(jpeg) > most_bytes:
+            raise OSError(0, "one photo is larger than inbox.megabytes")
+        return self._photos.add(INBOX, jpeg, reason)
+
+
+def _read(photos: list[Photo]) -> list[bytes]:
+    return [photo.path.read_bytes() for photo in photos]

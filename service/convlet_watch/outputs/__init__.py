@@ -1,0 +1,1 @@
+"""Where the states go: standard output, MQTT and the metrics."""
