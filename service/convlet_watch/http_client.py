@@ -7,7 +7,7 @@ import httpx2
 
 
 def new_client() -> httpx2.AsyncClient:
-    """It uses no proxy. Its caller bounds each request as a whole, which a trickle cannot defeat."""
+    """It uses no proxy. Callers bound each request as a whole, which a trickle cannot defeat."""
     return httpx2.AsyncClient(timeout=None, trust_env=False)
 
 

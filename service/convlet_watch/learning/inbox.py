@@ -14,6 +14,7 @@ from convlet_watch.config.schema import InboxConfig
 from convlet_watch.errors import Unavailable
 from convlet_watch.learning.choosing import Labelled, reason_to_ask
 from convlet_watch.learning.photos import INBOX, REMOVED, SKIPPED, Photo, Photos
+from convlet_watch.learning.split import Split
 from convlet_watch.sensors.looking import Sighting
 from convlet_watch.server.client import Client, Embedding
 
@@ -84,7 +85,12 @@ class Inbox:
         self._embeddings, self._labelled, self._labelled_from = {}, Labelled.of([]), []
 
     def _list(self) -> tuple[list[list[Photo]], list[Photo]]:
-        states = [photos[-_MOST_COMPARED:] for photos in self._photos.labelled().values()]
+        """Photos that are held back from teaching are left out, so their like can be asked for."""
+        held = (Split.read(self._photos.labelled_folder) or Split()).held
+        states = [
+            [photo for photo in photos if photo.identity not in held][-_MOST_COMPARED:]
+            for photos in self._photos.labelled().values()
+        ]
         removed = self._photos.at(REMOVED)[-_MOST_COMPARED:]
         return states, self._photos.at(INBOX) + self._photos.at(SKIPPED) + removed
 

@@ -28,15 +28,19 @@ class Split:
     held: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, folder: Path, labelled: ByState, manifest: Path) -> Self:
-        """A model without a record has been taught by hand, from the photos that were there."""
+    def read(cls, folder: Path) -> Self | None:
         try:
             record = json.loads((folder / _FILE_NAME).read_bytes())
             return cls(dict(record["learnt"]), dict(record["held"]))
         except (OSError, ValueError, LookupError, TypeError):
-            taught = _changed(manifest)
-            pairs = ((photo, state) for state in labelled for photo in labelled[state])
-            return cls({p.identity: state for p, state in pairs if _changed(p.path) < taught})
+            return None
+
+    @classmethod
+    def presumed(cls, labelled: ByState, manifest: Path) -> Self:
+        """For a model that was taught by hand: it has learnt the photos that were there."""
+        taught = _changed(manifest)
+        pairs = ((photo, state) for state in labelled for photo in labelled[state])
+        return cls({each.identity: state for each, state in pairs if _changed(each.path) < taught})
 
     def write(self, folder: Path) -> None:
         write_whole(folder / _FILE_NAME, json.dumps(asdict(self), indent=1).encode())

@@ -21,7 +21,7 @@ from convlet_watch.learning.photos import Photos
 from convlet_watch.learning.split import ByState, Split
 from convlet_watch.processes import CONVLET, child
 
-_NICENESS = 19
+_NICENESS = 10
 _PROGRESS = re.compile(r"([A-Z][a-z -]+): (\d+)/(\d+)")
 _WORTH_SHOWING = re.compile(r"Learnt |.*\bcheck\b.*\.$|[Ww]arning: ")
 
@@ -56,7 +56,8 @@ class Teacher:
         return [{"number": n, **_made(path)} for n, path in found if (path / FILE_NAME).is_file()]
 
     def last_split(self, labelled: ByState) -> Split:
-        return Split.read(self._photos.labelled_folder, labelled, self._out / FILE_NAME)
+        recorded = Split.read(self._photos.labelled_folder)
+        return recorded or Split.presumed(labelled, self._out / FILE_NAME)
 
     def _start(self, work: Callable[[Job], Awaitable[str]]) -> None:
         if self.job and self.job.outcome is None:

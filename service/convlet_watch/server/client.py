@@ -1,6 +1,7 @@
 """The server's HTTP API, as far as it is used here."""
 
 import asyncio
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -94,7 +95,7 @@ class Client:
     async def _ask(self, method: str, route: str, **request: Any) -> Any:
         if not self.address:
             raise Unavailable("The server is starting.")
-        headers = {"authorization": f"Bearer {self.key}".encode()} if self.key else {}
+        headers = {b"authorization": os.fsencode(f"Bearer {self.key}")} if self.key else {}
         url = f"{self.address.rstrip('/')}/{route}"
         try:
             async with asyncio.timeout(_TIMEOUT):

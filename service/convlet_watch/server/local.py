@@ -60,7 +60,7 @@ def _relay(line: bytes) -> int | None:
     except (ValueError, TypeError):
         event = {"level": "warning", "message": line.decode(errors="replace").strip()}
     level, message = event.pop("level", "info"), event.pop("message", "")
-    if level != "info":
+    if level != "info" and "`convlet add`" not in message:  # here, the page makes the models
         event.pop("time", None)
         log.warning(message, extra=fields(**event | {"process": "server"}))
     return event.get("port")

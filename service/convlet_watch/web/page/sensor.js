@@ -29,7 +29,7 @@ export class SensorRow {
     say(state, sensor.available ? (sensor.state ?? "Not sure") : untaught ? "Not taught" : "Unavailable");
     state.classList.toggle("quiet", !sensor.available || !sensor.state);
     say(detail, sensor.problem ?? describe(sensor));
-    say(prompt, model?.states.length ? (untaught ? "Right now it is" : "Wrong? It is") : "");
+    say(prompt, model?.states.length ? (untaught ? "Take an example. Right now it is:" : "Wrong or unsure? Right now it is:") : "");
     this.examples.show(model?.states ?? []);
     this.#showHistory(sensor.history);
     this.#showCloseUp();
@@ -38,7 +38,7 @@ export class SensorRow {
   #exampleButton(state) {
     const count = element("span", { className: "count", ariaHidden: true });
     const root = button(() => this.#takeExample(state), state, count);
-    return { root, show: ({ photos }) => say(count, String(photos)) };
+    return { root, show: ({ photos }) => say(count, `(${photos})`) };
   }
 
   async #takeExample(state) {
