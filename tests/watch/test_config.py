@@ -41,6 +41,8 @@ camera = "drive"
         ("0.9", "90", "line 12, sensors.gate.threshold: it must be less than or equal to 1"),
         ("0.9", "true", "line 12, sensors.gate.threshold: it must be a number"),
         ("0.9", "0,9", "line 12, threshold: this is not TOML"),
+        ("= 0.9", "=\xa00.9", r"line 12, threshold: .* invisible character, U\+00A0"),
+        ("# for ever", '\n[mqtt]\npassword = "s3cret"', "line 3, mqtt.password: .* username"),
         ("30, 40,", "30,", r"line 9, sensors.gate.crop: it must be \[x, y, width, height\]"),
         ('"]\ncamera = "drive"', '"]\ncamera = "driv"', 'line 16, sensors."Müll tonne".camera'),
         ('"]\ncamera = "drive"', '"]', 'line 15, sensors."Müll tonne".camera: it is missing'),

@@ -54,7 +54,10 @@ def literal(text: str) -> str:
 
 
 def _expanded(value: Any, keys: Keys) -> Any:
-    """With the environment's value for each ${NAME}. $${NAME} stands for that text itself."""
+    """With the environment's value for each ${NAME}. $${NAME} stands for that text itself.
+
+    In an address's login or query the value is percent-encoded, so a password may hold anything.
+    """
     if isinstance(value, dict):
         return {key: _expanded(item, (*keys, key)) for key, item in value.items()}
     if isinstance(value, list):
@@ -70,20 +73,23 @@ def _expanded(value: Any, keys: Keys) -> Any:
         before, after = value[: found.start()], value[found.end() :]
         in_login = re.fullmatch(r"\w+://[^/]*", before) and re.match(r"[^/]*@", after)
         in_query = re.fullmatch(r"\w+://.*\?.*=", before)
-        return quote(text, safe="" if ":" in before[7:] else ":") if in_login or in_query else text
+        return quote(text, safe=":") if in_login or in_query else text
 
     return _VARIABLE.sub(replace, value)
 
 
 def _validated(table: dict[str, Any]) -> Config:
-    if table.get("format", FORMAT) != FORMAT:
-        raise _Mistake(("format",), f"this Convlet reads only format {FORMAT}. Upgrade it")
+    if str(table.get("format", FORMAT)) != str(FORMAT):
+        cause = f"this Convlet reads only format {FORMAT}. Upgrade it to read a later one"
+        raise _Mistake(("format",), cause)
     try:
         config = Config.model_validate(table)
     except ValidationError as error:
         # A misspelt key is also a missing one, and the spelling is the better clue.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
         raise _Mistake(first["loc"], _cause(first["loc"], first["type"], first["msg"])) from None
+    if config.mqtt and config.mqtt.password and not config.mqtt.username:
+        raise _Mistake(("mqtt", "password"), "it needs a username beside it")
     for name, sensor in config.sensors.items():
         if sensor.camera not in config.cameras:
             known = ", ".join(config.cameras) or "none"
@@ -135,4 +141,7 @@ def _syntax_message(text: str, error: str) -> str:
     number = min(int(found[1]), len(lines)) if found else len(lines)
     key = re.match(r"\s*([\w.-]+)\s*=", lines[number - 1])
     where = f"{FILE_NAME}, line {number}" + (f", {key[1]}" if key else "")
-    return f'{where}: this is not TOML. {cause}. Text needs "straight quotes", and 0.5 a point.'
+    advice = "Text needs straight quotes, and a fraction a point"
+    if odd := re.search(r"[^\S \t]|[\u200b\ufeff]", lines[number - 1]):
+        advice = f"The line has an invisible character, U+{ord(odd[0]):04X}"
+    return f"{where}: this is not TOML. {cause}. {advice}."

@@ -23,7 +23,8 @@ from convlet_watch.processes import CONVLET, child
 
 _NICENESS = 10
 _PROGRESS = re.compile(r"([A-Z][a-z -]+): (\d+)/(\d+)")
-_WORTH_SHOWING = re.compile(r"Learnt |.*\bcheck\b.*\.$|[Ww]arning: ")
+# Not the warnings that advise a `command`, since the page's users have no terminal.
+_WORTH_SHOWING = re.compile(r"Learnt |The new model passed|[Ww]arning: [^`]*$")
 
 
 @dataclass

@@ -55,7 +55,7 @@ class Publisher:
 
         client.on_connect, client.on_message = on_connect, on_message
         client.on_connect_fail = client.on_disconnect = on_failure
-        if config.username is not None:
+        if config.username:
             client.username_pw_set(config.username, config.password)
         if config.tls:
             client.tls_set()
