@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import sys
 from asyncio.subprocess import DEVNULL, Process
 from collections.abc import AsyncIterator, Iterator, Mapping
@@ -42,8 +43,9 @@ async def child(
     try:
         yield process
     finally:
-        with suppress(ProcessLookupError):
-            process.kill()
+        if process.returncode is None:
+            with suppress(ProcessLookupError):  # `process.kill` might reap it behind asyncio's back
+                os.kill(process.pid, signal.SIGKILL)
         if process.stdout:
             await process.stdout.read()  # `wait` also waits for a full pipe to be emptied
         await process.wait()

@@ -5,6 +5,7 @@ from contextlib import aclosing
 from types import SimpleNamespace
 
 import av
+import psutil
 import pytest
 from PIL import Image
 
@@ -45,6 +46,22 @@ def test_a_video_with_reordered_frames_plays_again_and_again(tmp_path, name, eve
         output.mux(stream.encode())
     seen = colours(streams.pictures(str(tmp_path / name), every), lambda seen: "br" in seen)
     assert set(seen) == {"r", "b"}
+
+
+def test_a_decoder_that_hangs_is_killed(camera, monkeypatch):
+    decoders = []
+
+    def suspend(seen):
+        found = psutil.Process().children()
+        decoders.extend(
+            each for each in found if decoder.__name__ in str(each.as_dict(["cmdline"]))
+        )
+        decoders[0].suspend()
+        monkeypatch.setattr(streams, "_TIMEOUT", 0.2)
+
+    with pytest.raises(CameraError, match="gave no picture"):
+        colours(streams.pictures(camera.url("mjpeg"), 1), suspend)
+    assert not decoders[0].is_running()
 
 
 def test_what_is_wrong_with_a_source_is_named(tmp_path, camera):

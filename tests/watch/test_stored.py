@@ -124,7 +124,7 @@ def has_ended(process):
 
 
 def test_a_day_in_the_car_park_teaches_from_few_questions(data, tmp_path):
-    """The space that its first examples teach worst. The benchmark replays both, on any base."""
+    """One space, on a quick base. The benchmark replays both, on any."""
     base = data / "models/tflite/mobilenet_v2_1.0_224_quant.tflite"
     found = parking.replay(tmp_path, *parking.spaces(data)[1], base=str(base))
     assert 0 < found.asked <= found.played / 4

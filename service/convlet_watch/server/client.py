@@ -18,7 +18,8 @@ from convlet_watch.http_client import describe, new_client
 Embedding = NDArray[np.float32]  # of length 1
 
 MAX_BATCH = 64  # the server's default
-_POLL_SECONDS, _TIMEOUT = 1, 15
+_POLL_SECONDS = 1
+_TIMEOUTS = {"GET": 8, "POST": 15}  # seconds
 _ALL_OF_IT = "0,0,1000000,1000000"
 
 
@@ -98,7 +99,7 @@ class Client:
         headers = {b"authorization": os.fsencode(f"Bearer {self.key}")} if self.key else {}
         url = f"{self.address.rstrip('/')}/{route}"
         try:
-            async with asyncio.timeout(_TIMEOUT):
+            async with asyncio.timeout(_TIMEOUTS[method]):
                 response = await self._http.request(method, url, headers=headers, **request)
         except (httpx2.HTTPError, httpx2.InvalidURL, TimeoutError) as error:
             raise Unavailable(f"The server does not answer: {describe(error)}.") from None
