@@ -1,6 +1,7 @@
 """The Open Inference Protocol's infer call.
 
-It is parsed here and not in the front, which a few megabytes of JSON numbers would stall.
+It is parsed here and not in the front, which a few megabytes of JSON numbers would stall. gRPC's
+messages take the JSON's form on their way in and out, and protobuf is imported only for them.
 """
 
 import base64
@@ -21,7 +22,7 @@ from convlet.image import format_of
 from convlet.runner import Runner
 from convlet_service.children.worker.execution import Execution
 from convlet_service.errors import Refusal, quote
-from convlet_service.ipc.messages import Done, Infer, InferItem, Inferred, Respond, Split
+from convlet_service.ipc.messages import Infer, Inferred, Respond, Split
 from convlet_service.ipc.tensors import datatype, dims
 
 T = TypeVar("T")
@@ -47,7 +48,11 @@ class _Wanted(NamedTuple):
 def infer(work: Execution, task: Infer, body: bytes) -> tuple[Inferred, bytes]:
     """Answers a request for one item. A batch goes back in pieces, for all workers to share."""
     prepared = work.runner.prepared
-    if body and not task.json_length:
+    if task.encoding == "protobuf":
+        from convlet_service.children.worker.protobuf import read_request
+
+        request, tail = read_request(work, body)
+    elif body and not task.json_length:
         request, tail = _raw_request(work, body)
     else:
         request, tail = _parse(work, body, task.json_length), memoryview(body)[task.json_length :]
@@ -58,15 +63,19 @@ def infer(work: Execution, task: Infer, body: bytes) -> tuple[Inferred, bytes]:
     work.reserve(len(items) * _answer_memory(prepared.outputs, wanted))
     chosen = [each.output for each in wanted]
     if len(items) == 1:
-        batches = [output[None] for output in _run(work, items[0], encoded, chosen)]
-        return _response(work, batches, id, wanted, task.encoding)
+        outputs = work.run(item_input(work, encoded, items[0])).outputs
+        return _response(
+            work, [outputs[index][None] for index in chosen], id, wanted, task.encoding
+        )
     split = Split(list(map(len, items)), encoded, chosen)
     return Inferred(*work.times(), 0, split), b"".join([*items, json.dumps([id, wanted]).encode()])
 
 
-def infer_item(work: Execution, task: InferItem, item: bytes) -> tuple[Done, bytes]:
-    outputs = _run(work, item, task.encoded, task.outputs)
-    return Done(*work.times()), b"".join(output.tobytes() for output in outputs)
+def item_input(work: Execution, encoded: bool, item: bytes) -> Array:
+    if encoded:
+        return work.read(work.admit(item))
+    info = work.runner.prepared.input
+    return np.frombuffer(item, info.dtype).reshape(info.shape)
 
 
 def respond(work: Execution, task: Respond, payload: bytes) -> tuple[Inferred, bytes]:
@@ -79,16 +88,6 @@ def respond(work: Execution, task: Respond, payload: bytes) -> tuple[Inferred, b
     return _response(work, [items[str(i)] for i in task.outputs], id, wanted, task.encoding)
 
 
-def _run(work: Execution, item: bytes, encoded: bool, chosen: list[int]) -> list[Array]:
-    info = work.runner.prepared.input
-    if encoded:
-        x = work.read(work.admit(item))
-    else:
-        x = np.frombuffer(item, info.dtype).reshape(info.shape)
-    outputs = work.run(x).outputs
-    return [outputs[index] for index in chosen]
-
-
 def _response(
     work: Execution, batches: list[Array], id: str, wanted: list[_Wanted], encoding: str
 ) -> tuple[Inferred, bytes]:
@@ -98,6 +97,10 @@ def _response(
         response["id"] = id
     outputs = [_output(work.runner, *pair) for pair in zip(batches, wanted, strict=True)]
     response["outputs"] = [tensor for tensor, _ in outputs]
+    if encoding == "protobuf":
+        from convlet_service.children.worker.protobuf import write_response
+
+        return Inferred(*work.times(), 0), write_response(response, [data for _, data in outputs])
     head = json.dumps(response, separators=(",", ":")).encode()
     whole = b"".join([head, *(packed for _, packed in outputs)])
     if encoding:
