@@ -93,16 +93,18 @@ def test_from_an_empty_folder_to_a_corrected_sensor_by_keyboard(browser, tmp_pat
         expect(state).to_have_text(SHUT)
 
         # It has never seen the gate in the evening, and leaves it as shut.
-        for colour in "#20f", "#20d", "#fff":
+        for colour in "#20d", "#20f":
             show(colour)
-        show("#20f")
-        expect(page.get_by_text("2 photos to label")).to_be_visible()
+        expect(page.get_by_text("1 photo to label")).to_be_visible()
         expect(state).to_have_text(SHUT)
         check_layout(page, "inbox")
         page.keyboard.press("2")
         page.keyboard.press("u")
-        expect(page.get_by_text("2 photos to label")).to_be_visible()
+        expect(page.get_by_text("1 photo to label")).to_be_visible()
         page.keyboard.press("1")
+        expect(page.get_by_text(f"Labelled {OPEN}.")).to_be_visible()
+        show("white")
+        expect(page.get_by_text("1 photo to label")).to_be_visible()
         page.keyboard.press("s")
         expect(page.get_by_text("Skipped.")).to_be_visible()
         assert counts() == [4, 3]

@@ -15,8 +15,10 @@ from convlet_watch.server.client import Embedding
 
 UNKNOWN = "unknown"  # the label that `teach --unknown` adds
 
-_DUPLICATE = 0.3  # of the gap: a photo this near to a kept one says nothing new
-_UNFAMILIAR = 0.6  # of the gap: a photo this far from every labelled one is unlike them
+# As shares of the gap. They were chosen on one car park, with three bases.
+_LIKE_ASKED = 0.5  # the answer for one photo will do for another that is this near
+_LIKE_LABELLED = 0.3  # less, since a model that errs beside a labelled photo needs more of them
+_UNFAMILIAR = 0.8  # a photo this far from all of those is unlike them
 _USUAL_GAP = 0.25  # for a model without photos of two states
 
 
@@ -42,7 +44,7 @@ def reason_to_ask(sighting: Sighting, labelled: Labelled, asked: Sequence[Embedd
     assert embedding is not None
     to_labelled = _distance(embedding, labelled.embeddings) / max(labelled.gap, 1e-4)
     to_asked = _distance(embedding, asked) / max(labelled.gap, 1e-4)
-    if min(to_labelled, to_asked) < _DUPLICATE:
+    if to_labelled < _LIKE_LABELLED or to_asked < _LIKE_ASKED:
         return None
     if sighting.answer.label == UNKNOWN:
         return "unknown"
