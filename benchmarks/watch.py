@@ -28,9 +28,10 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from convlet.image.regions import scaled
+from convlet.image.regions import Box, scaled
 from convlet.loading.options import DEFAULT_MODEL, LoadOptions
 from convlet.tools.teach import teach
+from convlet_watch.cameras.frame import Frame
 from tests.data import DATA
 from tests.service.harness import Server
 from tests.watch import parking
@@ -71,13 +72,18 @@ def main() -> None:
 
 
 def teach_models(folder: Path, base: str, count: int) -> None:
-    """Each from other photos, or they would share one plan."""
+    """Each from other photos, or they would share one plan. The frames that will be shown are
+    among them, since a model that is unsure of those would never give a state to wait for."""
     for number in range(count):
         photos = folder / "photos" / f"model{number}"
         for space, (day, _) in enumerate(SPACES):
             for shot in day[number :: count + 1] + [s for s in day if s.label == "free"]:
                 (photos / shot.label).mkdir(parents=True, exist_ok=True)
                 (photos / shot.label / f"{space}-{shot.file.name}").write_bytes(shot.cut())
+        for label in "free", "taken":
+            for copy, picture in enumerate(snapshots(label)):
+                for space, cut in enumerate(Frame(picture).cut([Box(*crop) for crop in crops()])):
+                    (photos / label / f"shown-{space}-{copy}.jpg").write_bytes(cut)
         teach(base, photos, folder / "models" / photos.name, LoadOptions(resize="stretch"))
 
 
@@ -116,7 +122,7 @@ def watching(folder: Path, sources: list[str], models: int, every: float = 1) ->
         for n, (camera, crop) in enumerate(itertools.product(cameras, crops()))
     }
     with Watch(write_config(folder, cameras=cameras, sensors=sensors)) as watch:
-        watch.wait_until(dict.fromkeys(sensors, "taken"), 600)
+        watch.wait_until(dict.fromkeys(sensors, "taken"))
         wait_until_idle(watch)  # the inbox starts by embedding the taught photos
         yield watch
 
@@ -253,7 +259,8 @@ def follow_memory(folder: Path, models: int, minutes: float, every: float) -> No
             time.sleep(5)
             samples.append(megabytes(watch.processes()))
         frames, changes = watch.metric("frames_total"), watch.metric("state_changes_total")
-    sixths = ", ".join(f"{np.median(part):.0f}" for part in np.array_split(samples, 6))
+    parts = np.array_split(samples, min(len(samples), 6))
+    sixths = ", ".join(f"{np.median(part):.0f}" for part in parts)
     print(f"{frames:.0f} frames and {changes:.0f} changes of state in {minutes:g} minutes")
     print(f"Memory in MB, the median of each sixth: {sixths}. At most {max(samples):.0f}")
 
