@@ -110,6 +110,8 @@ def test_from_an_empty_folder_to_a_corrected_sensor_by_keyboard(browser, tmp_pat
         assert counts() == [4, 3]
 
         # One more example is taken by mistake, and corrected.
+        show("red")
+        expect(state).to_have_text(SHUT)
         show("#21f")
         press(page, SHUT)
         wait_for(lambda: counts() == [4, 4])
@@ -120,6 +122,7 @@ def test_from_an_empty_folder_to_a_corrected_sensor_by_keyboard(browser, tmp_pat
         press(page, f"Move to {OPEN}")
         expect(page.get_by_label(OPEN, exact=True).get_by_role("img")).to_have_count(5)
 
+        assert watch.sensors()[NAME]["state"] == SHUT
         press(page, "Teach again")
         expect(state).to_have_text(OPEN)
         expect(page.get_by_role("status")).to_contain_text("that neither has learnt")

@@ -90,7 +90,8 @@ class Teacher:
             split.write(self._photos.labelled_folder)
         except OSError as error:
             lines.append(f"Warning: the list of its photos cannot be written: {error.strerror}.")
-        return " ".join(["The new model goes live.", *filter(_WORTH_SHOWING.match, lines)])
+        shown = (line[0].upper() + line[1:] for line in lines if _WORTH_SHOWING.match(line))
+        return " ".join(["The new model goes live.", *shown])
 
     def _flags(self, config: TeachConfig, learnt: Path, held: Path | None) -> list[str]:
         flags = [f"--images={learnt}", f"--out={self._out}"]
