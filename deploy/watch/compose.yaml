@@ -13,7 +13,7 @@ services:
     image: convlet-watch
     build:
       context: ../..
-      args: {WATCH: "yes"}
+      args: {EXTRAS: watch}
     pull_policy: never # built here if it is missing
     user: ${OWNER:-1000:1000} # of ./data, so that its files stay yours to edit
     command: [watch, /data, --host=0.0.0.0]
