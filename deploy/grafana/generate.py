@@ -146,7 +146,23 @@ def overview() -> dict[str, list[Any]]:
             over_time("Clock asked for", "hertz", clocks).span(4).no_value(no_sensor),
             over_time("Undervoltage", "bool_yes_no", power).span(4).no_value(no_sensor),
         ],
+        "Watch": watch(),
     }
+
+
+def watch() -> list[Any]:
+    """Of every `convlet watch` that is scraped. The dashboard's variables choose among servers."""
+    states = {"{{sensor}}: {{state}}": "convlet_watch_sensor_state"}
+    up = {"{{camera}}": "convlet_watch_camera_up", "broker": "convlet_watch_mqtt_connected"}
+    regions = {"{{result}}": rate("convlet_watch_regions_total", "result", where="")}
+    inboxes = {"{{model}}": "convlet_watch_inbox_photos"}
+    panels = [
+        stacked("Sensors' states", "none", states),
+        over_time("Cameras and broker up", "bool_yes_no", up),
+        stacked("Regions", "cps", regions),
+        over_time("Photos to label", "short", inboxes),
+    ]
+    return [each.span(6).no_value("Only with convlet watch") for each in panels]
 
 
 def layers() -> dict[str, list[Any]]:

@@ -31,7 +31,7 @@ PANELS = {
     panel["title"]: [target["expr"] for target in panel["targets"]]
     for dashboard in DASHBOARDS
     for panel in dashboard["panels"]
-    if panel["type"] != "row"
+    if panel["type"] != "row" and "convlet_watch_" not in str(panel)  # see tests/watch
 }
 
 

@@ -10,6 +10,7 @@ from PIL import Image
 
 from tests import tiny
 from tests.data import DATA
+from tests.deploy.test_dashboards import DASHBOARDS, ask, prometheus
 from tests.service.harness import Server, wait_for
 from tests.watch import parking
 from tests.watch.broker import Broker
@@ -125,6 +126,14 @@ def home(running_home):
 def test_a_login_is_sent_only_in_the_way_that_the_camera_asks_for(home):
     assert set(home.yard.logins) == {"digest ", "digest Digest"}
     assert set(home.porch.logins) == {"basic ", "basic Basic"}
+
+
+def test_the_dashboards_row_has_data(home, tmp_path):
+    panels = [panel for board in DASHBOARDS for panel in board["panels"]]
+    queries = [t["expr"] for p in panels if "convlet_watch_" in str(p) for t in p["targets"]]
+    assert len(queries) == 5
+    with prometheus(tmp_path / "prometheus", home.watch.url.removeprefix("http://")) as client:
+        wait_for(lambda: all(ask(client, query) for query in queries))
 
 
 def test_a_camera_that_dies_takes_only_its_own_sensors_and_old_states_do_not_return(home):
