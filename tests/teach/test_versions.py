@@ -1,5 +1,6 @@
 """`--like`, `--check`, `--keep`, `history` and `rollback`."""
 
+import errno
 import json
 import shutil
 import tomllib
@@ -9,6 +10,7 @@ import pytest
 
 import convlet
 from convlet.loading.prepare import prepare
+from convlet.tools.folders import kept
 from tests import tiny
 from tests.service.harness import Server, wait_for
 from tests.teach.folders import contents, write_classes
@@ -115,6 +117,33 @@ def test_a_check_that_measures_nothing_does_not_pass(teach, tmp_path):
     assert "Cannot read" in teach("--force", "--check", tmp_path / "nowhere", fails=True)
     others = write_classes(tmp_path / "others", {"fox": "red"})
     assert "no photo of a class" in teach("--force", "--check", others, fails=True)
+
+
+def test_one_photo_is_called_one_photo(teach, tmp_path):
+    teach()
+    known = write_classes(tmp_path / "one", {"warm": "red"}, count=1)
+    assert "On 1 photo in" in teach("--force", "--check", known)
+
+
+def test_an_old_model_that_loads_is_never_replaced_unmeasured(teach, tmp_path, out, known):
+    classes = {"warm, red": "red", "warm, amber": "orange"}
+    teach("--images", write_classes(tmp_path / "old", classes))
+    before = contents(out.parent)
+    error = teach("--force", "--check", known, "--keep", "0", fails=True)
+    assert "cannot measure the old one" in error and contents(out.parent) == before
+    (out / "model.onnx").write_bytes(b"")
+    assert "so it was replaced" in teach("--force", "--check", known)
+
+
+def test_a_failure_to_prune_is_not_called_a_failure_to_write(teach, photos, out, monkeypatch):
+    def prune(folder, keep):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    teach()
+    swap(photos)
+    monkeypatch.setattr(kept, "prune", prune)
+    assert "could not be removed: No space" in teach("--force", "--keep", "1")
+    assert answer(out) == "cold"
 
 
 def test_add_and_quantize_check_too(cli, colours, tmp_path):

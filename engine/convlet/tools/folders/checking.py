@@ -43,6 +43,10 @@ def check(new: Path, old: Path, images: Path) -> str:
     try:
         before = _answer(old, labelled)
     except ConvletError as error:
+        if _loads(old):
+            raise ConvletError(
+                f"the old model stays: --check cannot measure the old one. {error}"
+            ) from None
         return f"--check could not measure the old model, so it was replaced. {error}"
     known = {*before.classes, *after.classes}
     photos = {r: name for r, name in labelled.classes.items() if r in before.top or r in after.top}
@@ -57,13 +61,21 @@ def check(new: Path, old: Path, images: Path) -> str:
         for each in (before, after)
     )
     figures = (
-        f"On {len(photos)} photos in {images}, its balanced accuracy is {sum(now):.1%}, "
-        f"and the old one's {sum(was):.1%}."
+        f"On {len(photos)} photo{'s' * (len(photos) != 1)} in {images}, its balanced accuracy is "
+        f"{sum(now):.1%}, and the old one's {sum(was):.1%}."
     )
     standard_error = math.dist(was, now)  # McNemar's, with every class weighing the same
     if sum(was) - sum(now) > max(_SMALL_FALL, min(_STANDARD_ERRORS * standard_error, _LARGE_FALL)):
         raise ConvletError(f"the old model stays: the new one is clearly worse. {figures}")
     return f"The new model passed the check. {figures}"
+
+
+def _loads(folder: Path) -> bool:
+    try:
+        open_model(folder)
+    except ConvletError:
+        return False
+    return True
 
 
 def _answer(folder: Path, labelled: Labelled) -> _Answers:

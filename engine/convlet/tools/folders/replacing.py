@@ -61,7 +61,10 @@ def publish(staged: Path, folder: Path, replacing: Replacing) -> list[str]:
         place.rename(staged)
         raise
     if replacing.keep is not None:
-        kept.prune(folder, replacing.keep)
+        try:
+            kept.prune(folder, replacing.keep)
+        except OSError as error:  # the new model is in use all the same
+            notes.append(f"Warning: older versions could not be removed: {error.strerror}.")
     if replacing.keep != 0:
         undo = shlex.join(["convlet", "rollback", str(folder), str(number)])
         notes.append(f"Bring back the model that it replaced with: {undo}")
