@@ -74,6 +74,24 @@ def test_the_inbox_keeps_the_newest_and_deletes_nothing_labelled(
     assert all(photo.path.exists() for photo in labelled)
 
 
+def test_a_photo_that_can_never_fit_does_not_empty_the_inbox(tmp_path):
+    photos = Photos(tmp_path, "gate")
+    waiting = photos.add(INBOX, bytes(500), "change")
+    inbox = inboxes.Inbox("gate", photos, None, lambda: InboxConfig(megabytes=0.001))
+    with pytest.raises(OSError, match="larger than"):
+        inbox._keep(bytes(1001), "change")
+    assert photos.at(INBOX) == [waiting]
+
+
+def test_a_state_without_photos_is_removed_and_its_other_files_are_kept(tmp_path):
+    photos = Photos(tmp_path, "gate")
+    photos.add_state("ajar")
+    (photos.labelled_folder / "ajar/.DS_Store").touch()
+    photos.remove_state("ajar")
+    assert photos.states() == photos.at(REMOVED) == []
+    assert len(list(tmp_path.rglob(".DS_Store"))) == 1
+
+
 def test_a_move_overwrites_nothing_and_stays_in_its_folders(tmp_path):
     photos = Photos(tmp_path, "..")
     for state in "a", "b":

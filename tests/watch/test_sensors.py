@@ -41,6 +41,7 @@ def answer(letter):
         ("AAA!BBB", "--A---B"),
         ("AAA!A", "--A-A"),
         ("AAA!aaa", "--A---A"),
+        ("AAA!bbaaa", "--A-----A"),
         ("AAA!bbbb", "--A-----"),
         ("AAABB!B", "--AAA--"),
     ],

@@ -1,5 +1,6 @@
 """What a watch folder holds: it opens in every release, and no accident loses any of it."""
 
+import os
 import resource
 import shutil
 import threading
@@ -115,6 +116,27 @@ def test_a_full_disk_and_a_kill_lose_no_photo_and_no_model(stored):
     assert photos() == before
     with opened(stored) as watch:
         watch.wait_until({SENSOR: OPEN})
+
+
+def test_a_models_own_region_is_not_cut_out_of_regions_again(stored):
+    manifest = tiny.write_folder(stored / "models/gate%2F1", size=64) / "model.toml"
+    manifest.write_text("crop = [0, 0, 8, 8]\n" + manifest.read_text())
+    before = contents(stored / "models")
+    with opened(stored) as watch:
+        response = watch.client.post("/api/teach", json={"model": MODEL})
+        assert response.is_error, watch.job(MODEL)
+        assert "a region of its own" in response.json()["error"]
+    assert contents(stored / "models") == before
+
+
+def test_names_from_an_old_archive_do_not_break_the_page(stored):
+    latin = os.fsdecode("grün".encode("latin-1"))
+    (folder := stored / "photos/gate%2F1" / latin).mkdir()
+    (folder / f"{latin}.png").write_bytes(tiny.picture("green"))
+    with opened(stored) as watch:
+        assert {"name": latin, "photos": 1} in watch.overview("models", MODEL)["states"]
+        places = watch.client.get("/api/photos", params={"model": MODEL}).json()
+        assert places[f"state:{latin}"] == [f"{latin}.png"]
 
 
 def has_ended(process):

@@ -114,10 +114,10 @@ class Inbox:
     def _keep(self, jpeg: bytes, reason: str) -> Photo:
         limits = self._limits()
         most_bytes = limits.megabytes * 1e6
-        if self._photos.trim_inbox(max(limits.photos - 1, 0), max(most_bytes - len(jpeg), 0)):
-            self._resume = time.monotonic() + _PAUSE_WHEN_FULL
         if len(jpeg) > most_bytes:
             raise OSError(0, "one photo is larger than inbox.megabytes")
+        if self._photos.trim_inbox(max(limits.photos - 1, 0), most_bytes - len(jpeg)):
+            self._resume = time.monotonic() + _PAUSE_WHEN_FULL
         return self._photos.add(INBOX, jpeg, reason)
 
 

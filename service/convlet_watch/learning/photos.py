@@ -55,9 +55,13 @@ class Photos:
 
     def remove_state(self, state: str) -> None:
         folder = self._folder(place_of(state))
-        if any(folder.iterdir()):
+        if self.at(place_of(state)):
             raise ConvletError(f"{state} still has photos. Move or remove them first.")
-        folder.rmdir()
+        if any(folder.iterdir()):  # such as .DS_Store, which the page does not show
+            self._folder(REMOVED).mkdir(exist_ok=True)
+            folder.rename(self._folder(REMOVED) / f"{folder.name}-{secrets.token_hex(4)}")
+        else:
+            folder.rmdir()
 
     def at(self, place: str) -> list[Photo]:
         """In the order of their names, which for ours is oldest first."""

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from convlet.errors import ConvletError
+from convlet.loading import manifest as manifests
 from convlet.loading.manifest import FILE_NAME
 from convlet.tools.folders.kept import kept_versions
 from convlet_service.logs import fields, log
@@ -45,7 +46,14 @@ class Teacher:
         self.job: Job | None = None  # the current one, or the last
         self._task: asyncio.Task[None] | None = None
 
-    def teach(self, config: TeachConfig) -> None:
+    def teach(self, config: TeachConfig, cut: bool) -> None:
+        """Photos that are `cut` out already must not be cropped again, as `--like` would do."""
+        manifest = self._out / FILE_NAME
+        if cut and manifest.exists() and manifests.read(manifest).options.crop:
+            raise ConvletError(
+                "This model has a region of its own, and so has a sensor that uses it. Remove "
+                f"`crop` and `crop_frame` from the sensor, or from {manifest}."
+            )
         self._start(lambda job: self._teach(job, config))
 
     def roll_back(self, number: int) -> None:

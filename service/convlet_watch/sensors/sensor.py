@@ -18,7 +18,7 @@ _RECHECK_SECONDS = 60  # how long an answer holds for a region that has not chan
 _HISTORY = 30
 _WAITING = "Waiting for enough equal answers."
 _BLANK = "Its region is blank, as behind a covered lens."
-_BLANK_VOTE, _DOUBTFUL_VOTE = object(), object()
+_BLANK_VOTE, _DOUBTFUL_FOR, _DOUBTFUL_AGAINST = object(), object(), object()
 
 
 class Reading(TypedDict):
@@ -117,7 +117,8 @@ class Sensor:
     def _count(self, answer: Answer) -> None:
         """After an outage the old state may be wrong, so it returns only as the answers allow."""
         sure = answer.score >= self.config.threshold
-        vote = _BLANK_VOTE if answer.blank else answer.label if sure else _DOUBTFUL_VOTE
+        doubt = _DOUBTFUL_FOR if self.state in (None, answer.label) else _DOUBTFUL_AGAINST
+        vote = _BLANK_VOTE if answer.blank else answer.label if sure else doubt
         self._vote, self._votes = vote, self._votes + 1 if vote == self._vote else 1
         confirmed = self._votes >= self.config.confirm
         if vote == self.state or (confirmed and vote == answer.label):
@@ -125,7 +126,7 @@ class Sensor:
             self._set(answer.label, None)
         elif confirmed and vote is _BLANK_VOTE:
             self._set(self.state, _BLANK)
-        elif confirmed and self.state in (None, answer.label):  # doubtful, but nothing against it
+        elif confirmed and vote is _DOUBTFUL_FOR:
             self._set(self.state, None)
         elif self.problem:
             self._set(self.state, _BLANK if answer.blank else _WAITING)

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import json
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -92,8 +93,8 @@ def routes(watcher: Watcher) -> APIRouter:
         watcher.reload()
 
     @router.get("/overview")
-    async def get_overview() -> Any:
-        return await overview(watcher)
+    async def get_overview() -> Response:
+        return _listing(await overview(watcher))
 
     @router.get("/frame")
     async def get_frame(camera: str) -> Response:
@@ -141,10 +142,11 @@ def routes(watcher: Watcher) -> APIRouter:
         return {"name": photo.name}
 
     @router.get("/photos")
-    async def list_photos(model: str) -> Any:
+    async def list_photos(model: str) -> Response:
         photos = photos_of(model)
         places = [*map(place_of, photos.states()), REMOVED]
-        return {p: [each.name for each in await asyncio.to_thread(photos.at, p)] for p in places}
+        found = {p: [each.name for each in await asyncio.to_thread(photos.at, p)] for p in places}
+        return _listing(found)
 
     @router.get("/photo")
     async def get_photo(model: str, place: str, name: str) -> Response:
@@ -158,13 +160,19 @@ def routes(watcher: Watcher) -> APIRouter:
 
     @router.post("/teach")
     async def teach(asked: OfModel) -> None:
-        _named(watcher.models(), "model", asked.model).teacher.teach(watcher.config.teach)
+        cut = any(s.config.crop for s in watcher.sensors.values() if s.model == asked.model)
+        _named(watcher.models(), "model", asked.model).teacher.teach(watcher.config.teach, cut)
 
     @router.post("/roll-back")
     async def roll_back(asked: Rollback) -> None:
         _named(watcher.models(), "model", asked.model).teacher.roll_back(asked.number)
 
     return router
+
+
+def _listing(content: object) -> Response:
+    """Escaped to ASCII, since the name of a file that a person has copied in need not be UTF-8."""
+    return Response(json.dumps(content, default=str), media_type="application/json")
 
 
 def _region_keys(sensor: SensorRegion) -> dict[str, Any]:
