@@ -12,7 +12,7 @@ from tests.service.clients import RED, assert_refused, label, noise
 def test_answer_has_the_documented_shape(server):
     response = server.client.post("/classify", files={"image": ("a.png", RED)})
     body = response.json()
-    assert list(body) == ["model", "version", "predictions", "timing_ms"]
+    assert list(body) == ["model", "version", "predictions", "blank", "timing_ms"]  # one colour
     assert (body["model"], body["version"]) == ("tiny", server.models()["tiny"]["version"])
     assert body["predictions"][0] == {"index": 0, "label": "red", "score": pytest.approx(1, 1e-3)}
     *stages, total = body["timing_ms"].values()

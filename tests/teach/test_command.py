@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 import convlet
-from convlet.backends.cpu.context import Context
+from convlet.runner import Runner
 from convlet.system import cache as caches
 from convlet.tools.folders import replacing
 from convlet.tools.teach import teach as teach_model
@@ -27,8 +27,8 @@ def answer(model, colour):
 @pytest.fixture
 def runs(monkeypatch):
     """Has an entry for each time that the engine has run."""
-    calls, run = [], Context.run
-    monkeypatch.setattr(Context, "run", lambda *arguments: calls.append(1) or run(*arguments))
+    calls, run = [], Runner.run
+    monkeypatch.setattr(Runner, "run", lambda *a, **k: calls.append(1) or run(*a, **k))
     return calls
 
 
@@ -172,16 +172,17 @@ def test_a_stopped_run_resumes(teach, colours, photos, out):
 
 
 def test_every_core_gets_a_photo(teach, monkeypatch):
-    together, run = threading.Barrier(4, timeout=60), Context.run
+    together, run = threading.Barrier(4, timeout=60), Runner.run
+    met = []
     monkeypatch.setattr("convlet.tools.photos.usable_cores", lambda: 4)
 
-    def in_company(*arguments):
+    def in_company(*arguments, **options):
         if threading.current_thread() is not threading.main_thread():
-            together.wait()
-        return run(*arguments)
+            met.append(together.wait())
+        return run(*arguments, **options)
 
-    monkeypatch.setattr(Context, "run", in_company)
-    assert "8 computed" in teach()
+    monkeypatch.setattr(Runner, "run", in_company)
+    assert "8 computed" in teach() and set(met) == {0, 1, 2, 3}
 
 
 def test_a_damaged_idle_or_missing_cache_only_costs_time(teach, cache, out):

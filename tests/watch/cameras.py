@@ -91,6 +91,9 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         scheme, login = self.path.split("/")[1], self.headers.get("authorization", "")
+        if scheme == "locked":
+            self.camera.logins.append(f"{scheme} {login.partition(' ')[0]}")
+            return self._head(403, {"Content-Length": 0})
         if scheme in ("basic", "digest"):
             self.camera.logins.append(f"{scheme} {login.partition(' ')[0]}")
             if not self._accepts(scheme, login):

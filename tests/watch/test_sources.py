@@ -77,6 +77,12 @@ def test_what_is_wrong_with_a_source_is_named(tmp_path, camera):
             colours(pictures, bool)
 
 
+def test_a_camera_that_asks_for_no_login_is_sent_no_password(camera):
+    with pytest.raises(CameraError, match="asks for no login"):
+        colours(snapshots.pictures(camera.url("locked/snapshot", "admin:secret"), 1), bool)
+    assert camera.logins == ["locked "]
+
+
 @pytest.mark.parametrize(
     ("keyframe_every", "every", "decoded"),
     [(1, 2, 10), (2, 2, 10), (10, 5, 2 * 53), (10, 1, 2 * 93)],

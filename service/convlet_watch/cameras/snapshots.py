@@ -50,7 +50,10 @@ async def _fetch(client: httpx2.AsyncClient, url: httpx2.URL) -> bytes | None:
         raise CameraError("It wants a login. Put USER:PASSWORD@ before the host in its address.")
     if client.auth:
         raise CameraError("It refuses the user name or the password.")
-    digest = "digest" in response.headers.get("www-authenticate", "").lower()
+    challenge = response.headers.get("www-authenticate", "").lower()
+    if status == 403 and not challenge:  # as a camera that wants Digest answers during a lockout
+        raise CameraError("It answers with the status 403, and asks for no login.")
+    digest = "digest" in challenge
     client.auth = (httpx2.DigestAuth if digest else httpx2.BasicAuth)(url.username, url.password)
     return await _fetch(client, url)
 
