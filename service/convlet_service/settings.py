@@ -10,7 +10,6 @@ from pydantic import (
     PositiveInt,
     SecretStr,
     ValidationError,
-    ValidationInfo,
     create_model,
     field_validator,
     model_validator,
@@ -112,12 +111,12 @@ class Settings(_LoadSettings):
             raise ConvletError("CONVLET_API_KEY is blank. Give it a key, or leave it unset.")
         return value
 
-    @field_validator("port", "grpc_port", mode="before")
+    @model_validator(mode="before")
     @classmethod
-    def _ignore_service_link(cls, value: object, info: ValidationInfo) -> object:
+    def _ignore_service_links(cls, given: dict[str, Any]) -> dict[str, Any]:
         """Kubernetes sets CONVLET_PORT=tcp://... in every pod beside a Service named convlet."""
-        default = cls.model_fields[str(info.field_name)].default
-        return default if str(value).startswith("tcp://") else value
+        links = [key for key in ("port", "grpc_port") if str(given.get(key)).startswith("tcp://")]
+        return {key: value for key, value in given.items() if key not in links}
 
     @model_validator(mode="after")
     def _check_load_options(self) -> Self:
