@@ -47,6 +47,7 @@ def test_a_ready_model_waits_for_no_other_models_compile(models, tmp_path, monke
         for route in ("/embed", "/embed/batch", "/explain"):
             assert server.client.post(route, content=RED, params={"model": "tiny"}).is_success
         assert server.models()["slow"]["state"] == "loading"
+        flag.unlink()  # or the stalled compiler would outlive the server
 
 
 def test_named_model_whose_compiler_is_killed_ends_the_server(models, tmp_path, monkeypatch):
