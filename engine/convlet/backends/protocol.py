@@ -43,7 +43,7 @@ class Backend(Protocol):
     ) -> None:
         """Writes the plan of an optimised graph. `extra` is JSON that travels with it.
 
-        `choices` holds those load options that are set and are declared as `compiled`.
+        `choices` holds the "precision".
         """
 
     def open(self, plan: PlanFile) -> Program:
