@@ -87,12 +87,26 @@ def frozen(processes):
 
 
 @contextmanager
+def sending(send, clients):
+    """Runs `send(number, stop)` in threads until the block ends. Their failures are raised."""
+    stop = threading.Event()
+    with ThreadPoolExecutor(clients) as threads:
+        senders = [threads.submit(send, number, stop) for number in range(clients)]
+        try:
+            yield
+        finally:
+            stop.set()
+            for sender in senders:
+                sender.result()
+
+
+@contextmanager
 def traffic(server, clients=4):
     """Sends pictures for as long as the block runs. Yields a list of (colour, status, body)."""
-    results, stop = [], threading.Event()
+    results = []
     pictures = [(colour, tiny.picture(colour)) for colour in tiny.LABELS]
 
-    def send(start):
+    def send(start, stop):
         connection = http.client.HTTPConnection("127.0.0.1", server.port, timeout=120)
         for colour, picture in itertools.islice(itertools.cycle(pictures), start, None):
             connection.request("POST", "/classify?model=tiny", picture)
@@ -101,14 +115,8 @@ def traffic(server, clients=4):
             if stop.wait(0.005):
                 return connection.close()
 
-    with ThreadPoolExecutor(clients) as threads:
-        senders = [threads.submit(send, start) for start in range(clients)]
-        try:
-            yield results
-        finally:
-            stop.set()
-        for sender in senders:
-            sender.result()
+    with sending(send, clients):
+        yield results
 
 
 def plant(code, folder, monkeypatch):

@@ -2,8 +2,6 @@
 
 import queue
 import signal
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import grpc
@@ -12,7 +10,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from tritonclient.grpc import service_pb2
 
 from tests import tiny
-from tests.service.clients import frozen
+from tests.service.clients import frozen, sending
 from tests.service.grpc_clients import label, photos, refusal, stub_for
 from tests.service.harness import Server, wait_for
 
@@ -30,21 +28,15 @@ def stub(server):
 @contextmanager
 def traffic(stub):
     """Yields a list that gains each answer's version and label. Any failure is raised."""
-    answers, stop = [], threading.Event()
+    answers = []
 
-    def send():
+    def send(_, stop):
         while not stop.wait(0.005):
             response = stub.ModelInfer(photos(), timeout=120)
             answers.append((response.model_version, label(response)))
 
-    with ThreadPoolExecutor(2) as threads:
-        senders = [threads.submit(send) for _ in range(2)]
-        try:
-            yield answers
-        finally:
-            stop.set()
-            for sender in senders:
-                sender.result()
+    with sending(send, 2):
+        yield answers
 
 
 def runs(server):

@@ -2,8 +2,6 @@
 
 import io
 import itertools
-import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import httpx
@@ -15,7 +13,7 @@ from PIL import Image
 from convlet.tools.folders.replacing import publish
 from convlet.tools.folders.terms import Replacing
 from tests import tiny
-from tests.service.clients import RED, STRIPES
+from tests.service.clients import RED, STRIPES, sending
 from tests.service.harness import Server, wait_for
 
 TWO = [("image", RED), ("image", RED)]
@@ -96,23 +94,17 @@ ROUTES = [
 @contextmanager
 def mixed_traffic(server, clients=3):
     """Yields a list that gains each answer's version and shifts. Any failure is raised."""
-    answers, stop = [], threading.Event()
+    answers = []
 
-    def send(start):
+    def send(number, stop):
         with httpx.Client(base_url=server.url, timeout=120, trust_env=False) as client:
-            for ask in itertools.islice(itertools.cycle(ROUTES), start, None):
+            for ask in itertools.islice(itertools.cycle(ROUTES), 2 * number, None):
                 answers.append(ask(client))
                 if stop.wait(0.01):
                     return
 
-    with ThreadPoolExecutor(clients) as threads:
-        senders = [threads.submit(send, 2 * start) for start in range(clients)]
-        try:
-            yield answers
-        finally:
-            stop.set()
-            for sender in senders:
-                sender.result()
+    with sending(send, clients):
+        yield answers
 
 
 @pytest.fixture
