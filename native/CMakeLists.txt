@@ -10,6 +10,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
+option(THIS_CPU_ONLY "Leave out the instruction sets that this CPU cannot run" OFF)
 option(EMULATE_AVX512 "Build the AVX-512 kernels on emulated intrinsics, for tests without that CPU" OFF)
 option(EVEX_AVXVNNI "Give the AVX-VNNI kernels AVX-512's encoding, for tests on a CPU with only that" OFF)
 
@@ -36,8 +37,23 @@ function(compile_kernels name base sources)
   target_link_libraries(convlet PRIVATE ${name})
 endfunction()
 
+function(this_cpu_runs name result)
+  include(CheckCSourceRuns)
+  set(CMAKE_REQUIRED_INCLUDES ${CMAKE_CURRENT_SOURCE_DIR}/runtime)
+  set(CMAKE_REQUIRED_QUIET ON)
+  check_c_source_runs("#include <cpu.h>\nint main(void) { return !has_${name}(); }" runs)
+  set(${result} "${runs}" PARENT_SCOPE)
+  unset(runs CACHE)  # the folder may be built again on another CPU
+endfunction()
+
 # A set that extends its base shares the largest float kernels with it.
 function(instruction_set name base)
+  if(THIS_CPU_ONLY AND NOT name STREQUAL "portable")
+    this_cpu_runs(${name} runs_here)
+    if(NOT runs_here)
+      return()
+    endif()
+  endif()
   if(NOT name STREQUAL base)
     list(FILTER kernels EXCLUDE REGEX "/(f32|f16_weights|activate|scaling|depthwise|winograd|fft)[.]c$")
   endif()
@@ -68,11 +84,13 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   instruction_set(neon neon -march=armv8-a)
   instruction_set(neondot neon -march=armv8.2-a+dotprod -DWITH_HALF_KERNELS)
   instruction_set(neoni8mm neon -march=armv8.2-a+dotprod+i8mm -DWITH_HALF_KERNELS)
-  # The same bodies once more, on lanes of float16, for those two to call.
-  set(half_kernels block conv depthwise elementwise spectral stage winograd
-                   gemm/activate gemm/f16 gemm/f16_in_parts)
-  list(TRANSFORM half_kernels REPLACE "(.+)" "kernels/\\1.c")
-  compile_kernels(neonfp16 neonfp16 "${half_kernels}" -march=armv8.2-a+fp16)
+  if(TARGET neondot)
+    # The same bodies once more, on lanes of float16, for those two to call.
+    set(half_kernels block conv depthwise elementwise spectral stage winograd
+                     gemm/activate gemm/f16 gemm/f16_in_parts)
+    list(TRANSFORM half_kernels REPLACE "(.+)" "kernels/\\1.c")
+    compile_kernels(neonfp16 neonfp16 "${half_kernels}" -march=armv8.2-a+fp16)
+  endif()
   # Pages are 16 KiB on a Raspberry Pi 5, and 64 KiB on some servers.
   target_link_options(convlet PRIVATE -Wl,-z,max-page-size=65536)
 endif()
