@@ -14,6 +14,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from convlet.errors import ConvletError
+from convlet.system.numpy_baseline import check_numpy_can_run
 from convlet_cli.terminal import print_error
 
 COMMANDS = {
@@ -91,3 +92,4 @@ def _convlet(
     ] = False,
 ) -> None:
     """Classify images, over HTTP or right here."""
+    check_numpy_can_run()
