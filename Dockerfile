@@ -6,7 +6,7 @@
 ARG BASE=docker.io/library/python:3.11-slim-bookworm
 ARG BUILD_BASE=${BASE}
 
-FROM --platform=$BUILDPLATFORM ${BUILD_BASE} AS build
+FROM --platform=$BUILDPLATFORM ${BUILD_BASE} AS tools
 ARG TARGETARCH
 ENV PATH=/tools/bin:$PATH \
     PIP_DISABLE_PIP_VERSION_CHECK=1 \
@@ -24,13 +24,24 @@ RUN native=$(dpkg --print-architecture) \
  && if [ "${TARGETARCH:-$native}" = "$native" ]; then set -- gcc libc6-dev; \
     else set -- "gcc-$(tr _ - < /machine)-linux-gnu" "libc6-dev-$TARGETARCH-cross"; fi \
  && apt-get update -qq \
- && apt-get install -qq -y --no-install-recommends cmake make "$@" > /dev/null \
+ && apt-get install -qq -y --no-install-recommends "$@" > /dev/null \
  && rm -rf /var/lib/apt/lists/* \
  && python3 -m venv /tools
 
 COPY constraints.txt .
 ENV PIP_CONSTRAINT=/src/constraints.txt
-RUN pip install --quiet huggingface-hub wheel
+RUN pip install --quiet auditwheel build huggingface-hub patchelf wheel
+
+FROM tools AS compile
+COPY . .
+RUN bash deploy/wheels/build "$(cat /machine)"
+
+# `--target wheel --output dist` gives the wheel alone. `--build-context wheel=dist` takes the
+# wheels of `make wheels` in place of this stage, and then nothing is compiled.
+FROM scratch AS wheel
+COPY --from=compile /src/dist/*.whl /
+
+FROM tools AS build
 
 # The default model. Its plan depends on the CPU, so that is compiled at the first start.
 RUN export HF_HUB_CACHE=/data/hub HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_XET=1 \
@@ -39,23 +50,15 @@ RUN export HF_HUB_CACHE=/data/hub HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_XET=
  && chmod -R a+rX /data \
  && mkdir /empty
 
-COPY . .
-RUN machine=$(cat /machine) \
- && CMAKE_BUILD_PARALLEL_LEVEL=$(nproc) pip wheel --quiet --no-deps --wheel-dir /wheel \
-      --config-settings cmake.define.CMAKE_SYSTEM_NAME=Linux \
-      --config-settings cmake.define.CMAKE_SYSTEM_PROCESSOR="$machine" \
-      --config-settings cmake.define.CMAKE_C_COMPILER="$machine-linux-gnu-gcc" . \
- && wheel tags --remove --platform-tag "linux_$machine" /wheel/*.whl
+COPY --from=wheel /*.whl /wheel/
+COPY deploy/images/install deploy/images/healthcheck.py ./
 
 # HEIC=no leaves out pillow-heif, whose wheel holds code under the GPL.
 ARG HEIC=yes
 # As in EXTRAS=grpc,tracing
 ARG EXTRAS=
-RUN bash deploy/images/install /wheel/*.whl "$(cat /machine)" /opt/convlet "$HEIC" /bytecode "$EXTRAS"
-
-# `--target wheel --output dist` gives the wheel alone.
-FROM scratch AS wheel
-COPY --from=build /wheel /
+RUN machine=$(cat /machine) \
+ && bash install /wheel/*"$machine.whl" "$machine" /opt/convlet "$HEIC" /bytecode "$EXTRAS"
 
 # Without the flag, buildah 1.28 keeps the platform of the stage before.
 FROM --platform=$TARGETPLATFORM ${BASE}

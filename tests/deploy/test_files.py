@@ -16,6 +16,7 @@ from tests.data import ROOT
 from tests.deploy.tools import DEPLOY, edited, need, run
 
 SCRIPTS = [f"deploy/images/{name}" for name in ("base", "build", "check", "install")]
+SCRIPTS += ["deploy/wheels/build"]
 SCRIPTS += [f".ci/{path.name}" for path in ROOT.glob(".ci/*") if path.name != "lowest-versions"]
 WRITTEN_TO = set(re.findall(r"(?:CACHE_DIR|HF_HOME)=(/\S+)", (ROOT / "Dockerfile").read_text()))
 UNIT = DEPLOY / "systemd/convlet.service"
@@ -26,7 +27,7 @@ LAME_DUCK, DRAIN = (Settings.model_fields[name].default for name in ("lame_duck"
     "command",
     [
         "hadolint Dockerfile",
-        "actionlint .github/workflows/ci.yml",
+        "actionlint .github/workflows/ci.yml .github/workflows/release.yml",
         "promtool check config --lint-fatal deploy/prometheus/prometheus.yml",
         "promtool test rules deploy/prometheus/rules_test.yml",
         f"shellcheck --external-sources --source-path=.ci deploy/loadtest/run {' '.join(SCRIPTS)}",
