@@ -1,6 +1,9 @@
-"""What sending a busy worker its next request ahead gains, in turns under wrk.
+"""What the server gains by sending a busy worker its next request early, measured with wrk.
 
 python -m benchmarks.service.ahead MODEL [more arguments for `convlet serve`]
+
+The gain is 10 to 18% more requests a second with the 8-bit MobileNet V1 0.25, and 2.5% with
+mobilenet_v2 in `fast`.
 """
 
 import sys

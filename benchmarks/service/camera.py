@@ -1,6 +1,13 @@
 """Times regions, batches and raw frames, with the 8-bit MobileNet V2. Run it on an idle machine.
 
 python -m benchmarks.service.camera
+
+Medians for one client, on the two Xeon cores of docs/performance.md:
+
+- Eight regions of a 1080p JPEG take 42 ms in one request, and 154 ms in eight.
+- A whole 1080p frame takes 10.1 ms as NV12 (3.1 MB), and 10.9 ms as JPEG (0.2 MB). Over a real
+  network, the larger upload costs more than it saves.
+- A batch of 32 photos takes 89 ms, with both cores 95% busy.
 """
 
 import argparse

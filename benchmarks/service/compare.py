@@ -1,6 +1,11 @@
-"""Convlet against the usual Python server, in turns under wrk.
+"""Convlet against the usual Python server (baseline.py), taking turns under wrk.
 
 python -m benchmarks.service.compare --zoo DIR [--precision fast]
+
+docs/serving.md has the results. Most of what remains of a request is work that both servers do
+alike. For a small photo that is the neural network: of mobilenet_v2's 9.4 ms of CPU on a Zen 3,
+the layers take 6.5, decoding and resizing 2.1, and HTTP 0.8. For a large photo it is libjpeg's
+entropy decoding: 29 ms of resnet18's 39 in `fast`, on the Xeon.
 """
 
 import os

@@ -1,8 +1,16 @@
 """The server with thirty models: a cold start, clients without the key, and scrapes.
 
-python -m benchmarks.service.crowd --zoo DIR [start] [strangers] [scrapes]
+python -m benchmarks.service.crowd --zoo DIR [start] [keyless] [scrapes]
 
 For a real memory limit, put `systemd-run --user --scope -p MemoryMax=1G` in front.
+
+With 29 copies of mobilenet_v2 and one tiny model, on two Zen 4 cores:
+
+- start: all processes peak at 580 MB (PSS, with no memory limit), of which 400 MB are compiled
+  models. When the compiler is killed, /models shows the error within 0.1 s.
+- keyless: the HTTP process grows by 60 MiB at most, on up to 3,000 connections.
+- scrapes: one is 5.3 MB, or 0.16 MB gzipped, and takes 45 ms. One every second does not raise the
+  tiny model's median latency.
 """
 
 import http.client
@@ -79,7 +87,7 @@ def cold_start(server: Server) -> None:
     )
 
 
-def strangers(server: Server) -> None:
+def keyless_clients(server: Server) -> None:
     """Each case opens its connections, then sends on all of them, and never reads."""
     scrape, post = b"GET /metrics HTTP/1.1\r\n", b"POST /classify HTTP/1.1\r\n"
     cases = {
@@ -147,7 +155,7 @@ def scrapes(server: Server, seconds: float) -> None:
 
 def main() -> None:
     parser = inputs.argument_parser(__doc__)
-    parser.add_argument("trials", nargs="*", default=["start", "strangers", "scrapes"])
+    parser.add_argument("trials", nargs="*", default=["start", "keyless", "scrapes"])
     parser.add_argument("--model", default="mobilenet_v2", help="which is served 29 times")
     parser.add_argument("--seconds", type=float, default=2, help="of each turn, for the scrapes")
     options = parser.parse_args()
@@ -162,8 +170,8 @@ def main() -> None:
                 cold_start(server)
             if "scrapes" in options.trials:
                 scrapes(server, options.seconds)
-            if "strangers" in options.trials:
-                strangers(server)
+            if "keyless" in options.trials:
+                keyless_clients(server)
 
 
 if __name__ == "__main__":

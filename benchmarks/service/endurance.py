@@ -152,7 +152,7 @@ async def little_memory(server: Server, photo: bytes) -> None:
 
 
 def mixed_images(data: Path) -> list[bytes]:
-    """Mostly webcam JPEGs, with other formats, large photos and refusals among them."""
+    """Mostly webcam JPEGs, with other formats, large photos and bad files among them."""
     usual = [inputs.small_photo(data, name) for name in ("zebra", "cat", "dog", "pizza")]
     odd = [inputs.small_photo(data, format=format) for format in ("PNG", "WEBP", "AVIF")]
     large = [(data / name).read_bytes() for name in ("images/arrow.heic", inputs.LARGE_PHOTO)]

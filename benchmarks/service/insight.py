@@ -1,6 +1,13 @@
 """Checks /embed and /explain with trained models. It downloads DINOv2 and ViT, and times nothing.
 
 python -m benchmarks.service.insight
+
+Embeddings: with DINOv2-small and 50 classes of three photos each, a new photo's nearest neighbour
+has the right class 81% of the time.
+
+Heat maps: six photos are each pasted into each corner of a grey picture. The peak lies on the
+photo in all 24 cases, for ResNet-18, the 8-bit MobileNet V2 and ViT-B/16. The depth at which a
+transformer is read (three quarters of its blocks) was chosen on that same ViT.
 """
 
 import argparse

@@ -3,6 +3,12 @@
 python -m benchmarks.service.routes [MODEL ...] [--against OTHER_CHECKOUT/.venv/bin/convlet]
 
 With `--against`, /classify is also timed in turns with that other build.
+
+On two Zen 3 cores, with the memory as the PSS of all processes:
+
+              after /classify   after all three   /classify   first /embed   first /explain
+    resnet50      306 MB            319 MB          43 ms        44 ms           63 ms
+    ViT-B/16      483 MB            492 MB         191 ms       192 ms          210 ms
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """gRPC beside /classify, and what tracing costs, in turns under h2load (Debian: nghttp2-client).
 
 python -m benchmarks.service.transports --zoo DIR
+
+docs/grpc.md and docs/tracing.md have the throughput. In the front-end (HTTP) process, a gRPC call
+costs 0.3 to 0.4 ms more CPU than /classify, and a sampled trace 1.4 to 2.5 ms, depending on the
+number of layers.
 """
 
 import os
