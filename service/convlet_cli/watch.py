@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from convlet.errors import ConvletError
+from convlet.system.packages import install_command
 
 _EXTRA = ("av", "httpx2", "paho", "tomlkit")
 
@@ -35,7 +36,7 @@ def command(
     """Turn cameras into sensors for MQTT and Home Assistant, and teach them on a web page."""
     if not all(map(find_spec, _EXTRA)):
         raise ConvletError(
-            "this command needs the extra `watch`. In Convlet's checkout: pip install '.[watch]'"
+            f"this command needs the watch extra. Run: {install_command('convlet[watch]')}"
         )
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # or NumPy starts a thread for each core
     from convlet_watch.program import watch

@@ -11,6 +11,7 @@ from importlib.util import find_spec
 import uvloop
 
 from convlet.errors import ConvletError
+from convlet.system.packages import install_command
 from convlet_service import logs, system
 from convlet_service.logs import fields, log
 from convlet_service.settings import Settings
@@ -40,7 +41,7 @@ def serve(settings: Settings) -> None:
 
 def _prepare_for_grpc() -> None:
     if not find_spec("grpc"):
-        raise ConvletError("gRPC needs its extra. In Convlet's folder, run: pip install '.[grpc]'")
+        raise ConvletError(f"gRPC needs the grpc extra. Run: {install_command('convlet[grpc]')}")
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # children are forked only to be replaced at once
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its lines are not in the log's format
 

@@ -1,6 +1,6 @@
 """Checks two published transformers against transformers itself, on real photos.
 
-    pip install ".[export,test]"
+    make install EXTRAS="export test"
     python -m tests.library.against_published [FIRST:LAST]
 
 The photos are a slice of every third one in the test data: 0:200 unless given.

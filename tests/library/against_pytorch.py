@@ -2,7 +2,7 @@
 
 PyTorch is too heavy for every test run, so this is a script, for when either changes:
 
-    pip install ".[export,test]"
+    make install EXTRAS="export test"
     python -m tests.library.against_pytorch [PATTERN]
 
 Each case is a seeded model that the library itself saves. PATTERN picks cases by their titles.

@@ -117,7 +117,7 @@ def test_a_preset_without_a_rule_leaves_keras_its_own(add, tmp_path):
 def test_a_state_dict_needs_the_extra_and_a_whole_model_its_tool(add, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     (path := tmp_path / "best.pt").write_bytes(pickled("collections", "torch._utils"))
-    assert 'pip install ".[export]"' in add(path, "--arch", "resnet18")[0]
+    assert "pip install 'convlet[export]'" in add(path, "--arch", "resnet18")[0]
     for name in "config.json", "pytorch_model.bin", "tf_model.h5":
         (tmp_path / name).write_bytes(path.read_bytes())
     assert "pytorch_model.bin is a PyTorch checkpoint" in add(tmp_path)[0]

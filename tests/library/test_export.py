@@ -20,7 +20,7 @@ def test_a_model_that_convlet_builds_is_not_exported(tmp_path):
 def test_without_the_extra_the_error_says_how_to_install_it(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "timm", None)
     folder = write(tmp_path, "timm", architecture="resnet50d")
-    message = r"'resnet50d'.*pip install \"\.\[export\]\""
+    message = r"'resnet50d'.*pip install 'convlet\[export\]'"
     with pytest.raises(ConvletError, match=message), export.located(folder):
         pass
 

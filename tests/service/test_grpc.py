@@ -186,7 +186,7 @@ def test_a_port_that_is_taken_is_an_error(server, models):
 
 def test_without_the_extra_it_says_what_to_install(models, tmp_path, monkeypatch):
     plant("import sys; sys.modules['grpc'] = None", tmp_path, monkeypatch)
-    assert "pip install '.[grpc]'" in last_words("--models", models, "--grpc-port", 0)
+    assert "pip install 'convlet[grpc]'" in last_words("--models", models, "--grpc-port", 0)
 
 
 def test_the_key_and_tls(models, certificate):

@@ -141,7 +141,7 @@ def test_with_both_off_neither_library_is_imported(models, tmp_path, monkeypatch
 @pytest.mark.parametrize(
     ("variables", "warning"),
     [
-        ({}, "pip install '.[tracing]'"),
+        ({}, "pip install 'convlet[tracing]'"),
         ({"EXPORTER_OTLP_PROTOCOL": "grpc"}, "only OTLP over http/protobuf"),
         ({"SDK_DISABLED": "true"}, None),
         ({"TRACES_EXPORTER": "none"}, None),

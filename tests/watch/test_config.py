@@ -149,4 +149,4 @@ def test_without_the_extra_it_says_what_to_install(tmp_path):
     )
     done = subprocess.run([sys.executable, "-c", program, "watch", tmp_path], capture_output=True)
     assert done.returncode == 1
-    assert done.stderr.count(b"\n") == 1 and b"pip install '.[watch]'" in done.stderr
+    assert done.stderr.count(b"\n") == 1 and b"pip install 'convlet[watch]'" in done.stderr

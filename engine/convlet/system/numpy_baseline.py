@@ -10,6 +10,7 @@ import sys
 from functools import cache
 
 from convlet.errors import ConvletError
+from convlet.system.packages import install_command
 
 # SSSE3, SSE4.1, SSE4.2 and POPCNT, in register ECX of CPUID's leaf 1.
 _X86_64_V2 = 1 << 9 | 1 << 19 | 1 << 20 | 1 << 23
@@ -20,7 +21,7 @@ def check_numpy_can_run() -> None:
     if "numpy" not in sys.modules and _cpu_lacks_v2() and _numpy_needs_v2():
         raise ConvletError(
             "this CPU lacks x86-64-v2, which NumPy needs from version 2.4: set the virtual "
-            f"machine's CPU type to 'host', or run: {sys.executable} -m pip install 'numpy<2.4'"
+            f"machine's CPU type to 'host', or run: {install_command('numpy<2.4')}"
         )
 
 

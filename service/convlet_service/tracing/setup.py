@@ -2,6 +2,7 @@
 
 import os
 
+from convlet.system.packages import install_command
 from convlet_service.logs import log
 from convlet_service.tracing.record import Tracer
 
@@ -26,7 +27,7 @@ def tracer_if_wanted() -> Tracer | None:
 
             return OtlpTracer()
         except ImportError:
-            cause = "its extra is not installed. In Convlet's folder, run: pip install '.[tracing]'"
+            cause = f"its extra is missing: `{install_command('convlet[tracing]')}` adds it"
         except ValueError as error:
             cause = f"an OTEL_* variable is wrong: {str(error).rstrip('.')}"
     log.warning("Tracing is off, because %s.", cause)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from convlet.errors import ConvletError
+from convlet.system.packages import install_command
 
 # WebGPU's defaults. Asking for no more keeps the shaders within what small GPUs have.
 LIMITS = {
@@ -30,7 +31,7 @@ def find() -> Gpu:
         import wgpu
     except ImportError:
         raise ConvletError(
-            "the GPU device needs the gpu extra. In Convlet's folder, run: pip install '.[gpu]'"
+            f"the GPU device needs the gpu extra. Run: {install_command('convlet[gpu]')}"
         ) from None
     try:
         adapter = wgpu.gpu.request_adapter_sync(power_preference="high-performance")

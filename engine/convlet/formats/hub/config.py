@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeAlias
 from convlet.errors import ConvletError
 from convlet.formats import class_names
 from convlet.graph.operators import Pair
+from convlet.system.packages import install_command
 from convlet.system.text import read_text
 
 Config: TypeAlias = dict[str, Any]
@@ -27,8 +28,8 @@ class UnknownArchitecture(ConvletError):
 
     def __init__(self, message: str) -> None:
         advice = (
-            "`convlet add` exports such a model to ONNX, on a machine that has the export extra: "
-            '`pip install ".[export]"` in a clone of Convlet.'
+            "`convlet add` exports such a model to ONNX, on a machine that has the export extra. "
+            f"To install that here, run: {install_command('convlet[export]')}"
         )
         super().__init__(message if message.endswith(advice) else f"{message}. {advice}")
 

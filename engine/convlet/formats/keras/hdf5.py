@@ -12,6 +12,7 @@ import numpy as np
 
 from convlet.errors import ConvletError
 from convlet.graph import Array
+from convlet.system.packages import install_command
 
 _CHILD = Path(__file__).with_name("hdf5_child.py")
 _ENVIRONMENT = {
@@ -23,7 +24,9 @@ _ENVIRONMENT = {
 def read(path: Path, member: str | None = None) -> tuple[dict[str, str], dict[str, Array]]:
     """`member` names the HDF5 file within a ZIP archive. Raises ValueError if it is damaged."""
     if not find_spec("h5py"):
-        raise ConvletError("reading it takes h5py, which is missing. Run `pip install h5py`")
+        raise ConvletError(
+            f"reading it takes h5py, which is missing. Run: {install_command('h5py')}"
+        )
     attributes: dict[str, str] = {}
     arrays: dict[str, Array] = {}
     with subprocess.Popen(

@@ -30,6 +30,7 @@ from convlet.loading.prepare import prepare, prepare_source
 from convlet.loading.recipe import Facts, resolve
 from convlet.loading.source import Source, absolute, locate
 from convlet.runner import Runner
+from convlet.system.packages import install_command
 from convlet.tools.export import check
 from convlet.tools.folders.writing import made_by, writing
 from convlet.tools.progress import Progress, silent
@@ -83,7 +84,8 @@ def from_state_dict(
     if not all(map(find_spec, _EXTRA)):
         raise ConvletError(
             f"{path} is a PyTorch checkpoint, which `convlet add` exports to ONNX on a machine "
-            'that has the export extra: `pip install ".[export]"` in a clone of Convlet.'
+            "that has the export extra. "
+            f"To install that here, run: {install_command('convlet[export]')}"
         )
     with tempfile.TemporaryDirectory(prefix="convlet-export-") as scratch:
         if path == pickled_weights_in(path.parent):
