@@ -40,7 +40,7 @@ def write_photos(folder: Path, start: int, stop: int) -> None:
 
 
 def fit_once(count: int) -> None:
-    """On features like a network's: never negative, correlated, and with classes that overlap."""
+    """Fits features like a network's: never negative, correlated, and with classes that overlap."""
     rng, causes = np.random.default_rng(0), 256
     targets = np.arange(count) % CLASSES
     hidden = 0.25 * rng.normal(size=(CLASSES, causes))[targets] + rng.normal(size=(count, causes))
@@ -81,7 +81,7 @@ def measure_command(base: str, counts: list[int]) -> None:
 
 def measure_base(base: str) -> None:
     """Teaches all the classes, and then every fifth with --unknown, in each of the five ways."""
-    classes, sides = sorted((CUSTOM / "train").resolve().iterdir()), []
+    classes, accuracies = sorted((CUSTOM / "train").resolve().iterdir()), []
     with tempfile.TemporaryDirectory() as name:
         teach(base, CUSTOM / "train", out := Path(name, "all"))
         whole = evaluate(out, CUSTOM / "test").report
@@ -91,8 +91,8 @@ def measure_base(base: str) -> None:
             teach(base, Path(name, f"photos {split}"), out := Path(name, str(split)), unknown=True)
             found = evaluate(out, CUSTOM / "test").report.unknown
             assert found
-            sides.append((found.wanted.right, found.strangers.right))
-    wanted, strangers = np.mean(np.array(sides), axis=0)
+            accuracies.append((found.wanted.right, found.strangers.right))
+    wanted, strangers = np.mean(np.array(accuracies), axis=0)
     print(
         f"{base}: top-1 {whole.top1:.0%}, top-5 {whole.top5:.0%}; with --unknown, wanted "
         f"{wanted:.0%} and strangers {strangers:.0%}; {whole.latency_ms.median:.1f} ms a photo",

@@ -46,10 +46,10 @@ class Bulk:
         self, finish: Callable[["Result"], T], stage: str, progress: Progress
     ) -> Iterator[tuple[str, "T | Unreadable"]]:
         """In order. Each error is printed at once."""
-        from convlet.tools.bulk import work_through
+        from convlet.tools.bulk import run_files
         from convlet.tools.photos import Unreadable
 
-        results = work_through(self.runner, self.names, self._threads, finish)
+        results = run_files(self.runner, self.names, self._threads, finish)
         for name, result in tracked(results, len(self.names), stage, progress):
             if isinstance(result, Unreadable):
                 self.failed = True

@@ -18,7 +18,7 @@ from convlet_cli.terminal import print_columns, print_error, print_lines
 
 if TYPE_CHECKING:
     from convlet.tools.evaluate import Evaluation
-    from convlet.tools.evaluate.figures import Report, Share
+    from convlet.tools.evaluate.figures import Report, GroupAccuracy
 
 Models = Annotated[
     list[str], typer.Argument(metavar="MODEL...", help=options.MODEL_HELP, show_default=False)
@@ -33,7 +33,7 @@ Csv = Annotated[
     Path | None, typer.Option("--csv", metavar="FILE", help="Write every photo's answer here.")
 ]
 
-PRINTED_CLASSES, PRINTED_WRONG, PRINTED_STRANGERS = 50, 20, 10
+PRINTED_CLASSES, PRINTED_WRONG, PRINTED_UNKNOWN_CLASSES = 50, 20, 10
 
 
 @options.with_load_flags()
@@ -153,7 +153,7 @@ def _table(models: Sequence[str], reports: Sequence["Report"]) -> Iterator[tuple
         )
 
 
-def _right(share: "Share | None") -> str:
+def _right(share: "GroupAccuracy | None") -> str:
     return _percent(share.right if share else None)
 
 

@@ -43,7 +43,7 @@ def with_load_flags(*, without: tuple[str, ...] = ()) -> Callable[[Command], Com
 
 
 def _load_options(given: dict[str, list[str] | None]) -> LoadOptions:
-    """Of a flag that is repeated the last counts, but two regions cannot be meant so."""
+    """The last of a repeated flag wins, except that a second --crop is an error."""
     if len(crops := given.get("crop") or []) > 1:
         raise ConvletError(
             f"--crop is given {len(crops)} times, and a model has one. Give several regions to "
@@ -55,7 +55,7 @@ def _load_options(given: dict[str, list[str] | None]) -> LoadOptions:
 def with_flags(
     argument: str, flags: list[inspect.Parameter], join: Callable[[dict[str, Any]], object]
 ) -> Callable[[Command], Command]:
-    """Replaces one argument of a command by several flags, whose values `join` makes it from."""
+    """Replaces one argument of a command by several flags. `join` builds it from their values."""
 
     def decorate(command: Command) -> Command:
         @functools.wraps(command)

@@ -66,7 +66,7 @@ def command(
 
 
 def _left_in_float(layers: Sequence["Layer"]) -> Iterator[str]:
-    """Those that multiply matrices, by kind. The others only scale, add and move."""
+    """A line for each kind of matrix-multiplying layer that was not quantised."""
     kinds = defaultdict(list)
     for layer in layers:
         if layer.flops and layer.precision != "int8":

@@ -1,4 +1,4 @@
-"""Lets a command that saves its work at Ctrl-C save it at other requests to stop, too."""
+"""Treats SIGTERM and SIGHUP like Ctrl-C, for commands that save their work when interrupted."""
 
 import signal
 from collections.abc import Iterator

@@ -1,4 +1,4 @@
-"""Printing for people. Labels, layers and files have names from anywhere, and stay plain text."""
+"""Terminal output. Names from models and files are untrusted, so control codes are escaped."""
 
 import sys
 

@@ -94,20 +94,20 @@ def test_the_figures_are_scikit_learns(run, model, tmp_path):
     assert 0 < report["latency_ms"]["median"] <= report["latency_ms"]["p95"]
 
 
-def test_other_folders_are_strangers_to_a_model_with_unknown(run, model, photos, tmp_path_factory):
+def test_folders_of_other_classes_count_as_unknown_if_the_model_has_it(run, model, photos, tmp_path_factory):
     for name, colour in {"sky": "blue", "rose": "red", "greeen": "blue"}.items():
         (photos / name).mkdir()
         (photos / name / "0.png").write_bytes(tiny.picture(colour))
     assert 'no class "greeen"' in run(model, "--images", photos, status=1)
-    wary = tiny.write_folder(tmp_path_factory.mktemp("wary"))
-    (wary / "labels.txt").write_text("red\ngreen\nunknown\n")
-    assert json.loads(run(wary, "--images", photos, "--json"))["unknown"] == {
+    open_set = tiny.write_folder(tmp_path_factory.mktemp("open_set"))
+    (open_set / "labels.txt").write_text("red\ngreen\nunknown\n")
+    assert json.loads(run(open_set, "--images", photos, "--json"))["unknown"] == {
         "wanted": {"images": 6, "right": 0.5},
         "strangers": {"images": 3, "right": 2 / 3},
         "names": ["greeen", "rose", "sky"],
         "misspelt": {"greeen": "green"},
     }
-    assert '66.7%  of 3 strangers are "unknown"' in run(wary, "--images", photos)
+    assert '66.7%  of 3 strangers are "unknown"' in run(open_set, "--images", photos)
 
 
 def test_several_models_make_one_table(run, model, photos, tmp_path_factory):

@@ -116,7 +116,7 @@ def test_a_transformer_keeps_its_sums_and_attention_in_float(photos, tmp_path, c
         assert_close(found, peer(source, x)[0], 0.03)
 
 
-def test_force_replaces_even_the_source_and_gives_the_way_back(model, photos, capsys):
+def test_force_replaces_even_the_source_and_prints_the_rollback_command(model, photos, capsys):
     size = (model / "tiny.onnx").stat().st_size
     assert run_command(model, "--images", photos, "--out", model) == 1
     assert "--force" in capsys.readouterr().err

@@ -14,7 +14,7 @@ from convlet.runner import Runner
 from convlet.system import cache as caches
 from convlet.tools.folders import replacing
 from convlet.tools.teach import teach as teach_model
-from convlet.tools.teach.synthetic import CHANGES
+from convlet.tools.teach.synthetic import AUGMENTATIONS
 from tests import tiny
 from tests.image.samples import scene
 from tests.teach.folders import contents, shade, write_classes
@@ -150,7 +150,7 @@ def test_only_a_new_or_changed_photo_is_computed(teach, photos, runs):
     (photos / "warm" / "0.png").write_bytes(shade("orangered", 6))
     (photos / "cold").rename(photos / "renamed")
     assert "1 computed, 8 from the cache" in teach("--force")
-    assert len(runs) == 2 * (1 + len(CHANGES))
+    assert len(runs) == 2 * (1 + len(AUGMENTATIONS))
 
 
 def test_features_belong_to_one_base_and_its_preprocessing(teach, colours):
@@ -176,12 +176,12 @@ def test_every_core_gets_a_photo(teach, monkeypatch):
     met = []
     monkeypatch.setattr("convlet.tools.photos.usable_cores", lambda: 4)
 
-    def in_company(*arguments, **options):
+    def run_together(*arguments, **options):
         if threading.current_thread() is not threading.main_thread():
             met.append(together.wait())
         return run(*arguments, **options)
 
-    monkeypatch.setattr(Runner, "run", in_company)
+    monkeypatch.setattr(Runner, "run", run_together)
     assert "8 computed" in teach() and set(met) == {0, 1, 2, 3}
 
 
@@ -214,7 +214,7 @@ def test_only_force_replaces_a_model(teach, photos, out, monkeypatch, can_exchan
     assert sorted(out.parent.iterdir()) == [out.with_name(".door.replaced-1"), out]
 
 
-def test_a_replaced_model_is_never_moved_away(teach, out, monkeypatch):
+def test_the_folder_is_never_missing_during_a_replacement(teach, out, monkeypatch):
     teach()
     old, moved, rename = out.stat().st_ino, [], type(out).rename
     monkeypatch.setattr(type(out), "rename", lambda a, b: moved.append(a) or rename(a, b))
@@ -222,7 +222,7 @@ def test_a_replaced_model_is_never_moved_away(teach, out, monkeypatch):
     assert out.stat().st_ino != old and out not in moved
 
 
-def test_force_warns_of_a_model_near_chance_and_gives_the_way_back(teach, cli, photos, out):
+def test_force_warns_of_a_model_near_chance_and_prints_the_rollback_command(teach, cli, photos, out):
     teach()
     good = contents(out)
     for name in ("1.png", "3.png"):  # half of each class goes into the other's folder

@@ -48,7 +48,7 @@ def test_the_layer_and_the_held_out_scores_are_scikit_learns(counts):
     assert np.abs(layer.scores[held] - without.predict_proba(features[held] / spread)).max() < 0.02
 
 
-def test_noise_gets_a_strong_penalty_and_no_credit():
+def test_noise_gets_a_strong_penalty_and_chance_accuracy():
     features, targets = clusters((50,) * 4, width=400, apart=0)
     noise, clear = fit(features, targets), fit(*clusters((50,) * 4, width=400))
     assert noise.strength >= 1 > 0.01 >= clear.strength
@@ -67,7 +67,7 @@ def test_features_that_never_vary_give_even_scores():
     assert np.allclose(scores(fit(features, targets), features), 0.5, atol=0.01)
 
 
-def test_folds_are_runs_and_never_take_a_whole_class():
+def test_folds_are_consecutive_photos_and_never_a_whole_class():
     folds = assign_folds(np.repeat([0, 1, 2, 3], [10, 1, 2, 5])).tolist()
     assert folds == [0, 0, 1, 1, 2, 2, 3, 3, 4, 4, -1, 0, 2, 0, 1, 2, 3, 4]
 

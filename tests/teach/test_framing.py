@@ -104,7 +104,7 @@ def test_a_table_teaches_many_regions(teach, cli, photos, out, heading, encoding
     assert '"wall" and "Wall"' in teach("--force", fails=True)
 
 
-def test_the_picture_is_the_input(photos):
+def test_the_reports_picture_is_the_models_input(photos):
     photo, normalised = Region(photos / "warm" / "0.png"), {"mean": (10, 20, 30), "std": (2, 3, 4)}
     padded = Preprocess((32, 32), "pad", channels="bgr", **normalised)
     seen = np.asarray(as_seen(photo, padded)).tolist()

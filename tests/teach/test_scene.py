@@ -11,7 +11,7 @@ from PIL import Image
 import convlet
 from convlet.tools.teach.fit import assign_folds
 from convlet.tools.teach.learning import Generated, learn
-from convlet.tools.teach.similarity import survey
+from convlet.tools.teach.similarity import analyse_similarity
 from tests.teach import simulated
 
 WIDTH = 256
@@ -38,35 +38,35 @@ def frames(views, burst, seed=0):
 
 def boundary(features, targets, unwanted=UNRELATED[:0], covers=UNRELATED[:0]):
     copies = Generated(features[:0], targets[:0], around(COMMON, 0.7, 40), covers)
-    found = survey(features, targets, UNRELATED)
-    return learn(features.copy(), targets, found, copies, unwanted).drawn.boundary
+    found = analyse_similarity(features, targets, UNRELATED)
+    return learn(features.copy(), targets, found, copies, unwanted).open_set.boundary
 
 
 @pytest.mark.parametrize(("views", "burst"), [(3, 1), (1, 5), (4, 100)])
 def test_a_scene_is_told_from_different_things(views, burst):
-    assert survey(*frames(views, burst), UNRELATED).one_scene
+    assert analyse_similarity(*frames(views, burst), UNRELATED).one_scene
     things = around(around(COMMON, 0.7, 2), 0.7, views * burst)
-    assert not survey(things, frames(views, burst)[1], UNRELATED).one_scene
+    assert not analyse_similarity(things, frames(views, burst)[1], UNRELATED).one_scene
 
 
 def test_bursts_of_different_things_are_no_scene():
     things = around(around(around(COMMON, 0.7, 2), 0.7, 3), 0.1, 5)
-    assert not survey(things, np.repeat([0, 1], 15), UNRELATED).one_scene
+    assert not analyse_similarity(things, np.repeat([0, 1], 15), UNRELATED).one_scene
 
 
 @pytest.mark.parametrize(("views", "burst"), [(1, 3), (3, 5), (40, 10)])
 def test_new_views_pass_and_other_scenes_do_not_however_many_photos_there_are(views, burst):
     found = boundary(*frames(views, burst))
     assert len(found.prototypes) <= 256
-    assert not found.refuses(frames(50, 1, seed=5)[0]).any()
-    assert found.refuses(around(COMMON, 1, 100, seed=6)).all()
+    assert not found.rejects(frames(50, 1, seed=5)[0]).any()
+    assert found.rejects(around(COMMON, 1, 100, seed=6)).all()
 
 
-def test_the_unknown_folder_takes_only_what_is_close_to_it():
+def test_the_unknown_folder_rejects_only_what_is_close_to_it():
     odd = around(STATES[0], 0.5, seed=7)
     found = boundary(*frames(3, 5), unwanted=odd)
-    assert found.refuses(around(odd, 0.2, 20)).all()
-    assert not found.refuses(frames(50, 1, seed=5)[0]).any()
+    assert found.rejects(around(odd, 0.2, 20)).all()
+    assert not found.rejects(frames(50, 1, seed=5)[0]).any()
 
 
 def test_a_scene_that_is_as_bare_as_a_covered_lens_is_not_unknown():
@@ -78,7 +78,7 @@ def test_near_duplicates_share_a_fold_in_any_order():
     features, targets = frames(6, 4)
     random = np.random.default_rng(0)
     order = np.concatenate([random.permutation(24), 24 + random.permutation(24)])
-    found = survey(features[order], targets, UNRELATED)
+    found = analyse_similarity(features[order], targets, UNRELATED)
     folds = assign_folds(targets, found.groups)
     assert len(set(zip(order // 4, folds, strict=True))) == 12 and len(set(folds)) == 5
     assert not found.too_alike and not found.outliers
@@ -86,14 +86,14 @@ def test_near_duplicates_share_a_fold_in_any_order():
 
 @pytest.mark.parametrize(("views", "too_alike"), [(1, [0, 1]), (2, [0, 1]), (3, [])])
 def test_a_class_needs_three_views_to_be_judged(views, too_alike):
-    assert survey(*frames(views, 5), UNRELATED).too_alike == too_alike
+    assert analyse_similarity(*frames(views, 5), UNRELATED).too_alike == too_alike
 
 
 @pytest.mark.parametrize("views", [1, 5])
 def test_a_burst_of_another_scene_is_unlike_its_class(views):
     features, targets = frames(views, 10)
     features[[2, 7]] = around(around(COMMON, 1, seed=9), 0.1, 2)
-    assert sorted(survey(features, targets, UNRELATED).outliers) == [2, 7]
+    assert sorted(analyse_similarity(features, targets, UNRELATED).outliers) == [2, 7]
 
 
 def test_a_parking_space_from_one_morning(data, cli, out, tmp_path):

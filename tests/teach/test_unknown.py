@@ -35,13 +35,13 @@ def clusters(classes, count, apart=1.0, seed=0):
     return (centres[targets] + rng.normal(size=(len(targets), 64))).astype("f4"), targets
 
 
-def draw(features, targets, unwanted):
+def fit_boundary(features, targets, unwanted):
     folds = assign_folds(targets, np.arange(len(targets)))
-    return things.between_things(features, targets, folds, unwanted)
+    return things.things_boundary(features, targets, folds, unwanted)
 
 
-def refused(drawn, features):
-    return drawn.boundary.refuses(features).mean()
+def rejected(open_set, features):
+    return open_set.boundary.rejects(features).mean()
 
 
 def answers(model, *colours):
@@ -50,32 +50,32 @@ def answers(model, *colours):
 
 
 @pytest.mark.parametrize(("classes", "count"), [(2, 20), (10, 3), (30, 40)])
-def test_new_photos_pass_and_strangers_do_not(classes, count):
-    boundary = draw(*clusters(classes, count), NONE)
-    assert refused(boundary, clusters(classes, 50, seed=1)[0]) < 0.15
-    assert refused(boundary, clusters(200, 1, seed=2)[0]) > 0.85
+def test_new_photos_pass_and_other_classes_are_rejected(classes, count):
+    boundary = fit_boundary(*clusters(classes, count), NONE)
+    assert rejected(boundary, clusters(classes, 50, seed=1)[0]) < 0.15
+    assert rejected(boundary, clusters(200, 1, seed=2)[0]) > 0.85
 
 
 def test_the_cutoff_is_where_scikit_learns_regression_crosses():
     features, targets = clusters(10, 20, apart=0.7)
-    drawn = draw(features, targets, NONE)
-    similarity = np.concatenate([drawn.held_out, drawn.class_held_out])[:, None]
+    open_set = fit_boundary(features, targets, NONE)
+    similarity = np.concatenate([open_set.held_out, open_set.class_held_out])[:, None]
     peer = LogisticRegression(C=1e4, class_weight={0: things.UNWANTED_WEIGHT, 1: 1})
     peer.fit(similarity, np.repeat([1, 0], len(targets)))
-    assert drawn.boundary.cutoff == pytest.approx(-peer.intercept_[0] / peer.coef_[0, 0], abs=0.01)
+    assert open_set.boundary.cutoff == pytest.approx(-peer.intercept_[0] / peer.coef_[0, 0], abs=0.01)
 
 
 def test_classes_that_look_alike_do_not_lose_most_photos():
-    boundary = draw(*clusters(10, 30, apart=0.1), NONE)
-    assert refused(boundary, clusters(10, 50, apart=0.1, seed=1)[0]) < 0.5
+    boundary = fit_boundary(*clusters(10, 30, apart=0.1), NONE)
+    assert rejected(boundary, clusters(10, 50, apart=0.1, seed=1)[0]) < 0.5
 
 
-def test_examples_of_near_strangers_raise_the_cutoff():
+def test_similar_photos_in_the_unknown_folder_raise_the_cutoff():
     features, targets = clusters(3, 30, apart=2)
     near = clusters(3, 30, apart=2, seed=1)[0] + 1.5 * normal(90, 64)
-    without, informed = (draw(features, targets, given) for given in (NONE, near[::2]))
-    assert refused(without, near[1::2]) < 0.5 and refused(informed, near[1::2]) > 0.9
-    assert refused(informed, clusters(3, 30, apart=2, seed=2)[0]) < 0.1
+    without, informed = (fit_boundary(features, targets, given) for given in (NONE, near[::2]))
+    assert rejected(without, near[1::2]) < 0.5 and rejected(informed, near[1::2]) > 0.9
+    assert rejected(informed, clusters(3, 30, apart=2, seed=2)[0]) < 0.1
 
 
 @pytest.mark.parametrize("counter_examples", [False, True])
@@ -86,16 +86,16 @@ def test_the_graph_says_unknown_exactly_where_the_boundary_does(counter_examples
     named = {"features": Value.of(trunk.tensor)}
     extractor = optimize(replace(trunk.graph, nodes=[*trunk.graph.nodes], named=named), [*named])
     features = np.stack([reference.run(extractor, x.astype("f4"))[0].ravel() for x in inputs])
-    boundary = draw(features[:45], np.arange(45) // 15, features[:0]).boundary
+    boundary = fit_boundary(features[:45], np.arange(45) // 15, features[:0]).boundary
     if counter_examples:
-        boundary = replace(boundary, counter_examples=boundary.view(features[:3]))
-        assert boundary.refuses(features[:3]).all()
+        boundary = replace(boundary, counter_examples=boundary.directions(features[:3]))
+        assert boundary.rejects(features[:3]).all()
     weights, bias = normal(3, trunk.width), normal(3)
     graph = with_open_set_head(find(small(ENDINGS["flattened"])), weights, bias, boundary, 3.0)
     logits = np.vstack([reference.run(graph, x.astype("f4"))[0] for x in inputs])
-    below = boundary.refuses(features)
+    below = boundary.rejects(features)
     assert 0 < below.sum() < 60 and np.array_equal(logits.argmax(axis=1) == 3, below)
-    assert_close(logits[:, :3], boundary.view(features) @ weights.T + bias)
+    assert_close(logits[:, :3], boundary.directions(features) @ weights.T + bias)
 
 
 def test_the_folder_works_in_onnx_runtime_quantised_and_as_a_base(teach, cli, photos, out):
@@ -125,7 +125,7 @@ def test_a_quantised_base(teach, cli, colours, photos, out, tmp_path):
     assert answers(out, "orangered", "royalblue", "lime") == ["warm", "cold", "unknown"]
 
 
-def test_an_unknown_folder_is_evidence_with_the_flag_and_a_class_without(teach, photos, out):
+def test_an_unknown_folder_sets_the_cutoff_with_the_flag_and_is_a_class_without(teach, photos, out):
     teach("--unknown")
     assert answers(out, "#ff6400") == ["warm"]
     write_classes(photos, {"Unknown": "#ff6400"}, count=30)
@@ -166,7 +166,7 @@ def test_heat_maps_show_where_each_class_is(teach, cli, photos, out, integer):
     assert cold[0] > faint[0] > warm[0] and warm[1] - faint[1] > (warm[1] - cold[1]) / 4
 
 
-def test_too_little_to_choose_from(teach, photos):
+def test_unknown_needs_a_class_with_two_photos(teach, photos):
     for extra in list(photos.glob("*/[1-3].png")):
         extra.unlink()
     assert "no class has more than one" in teach("--unknown", fails=True)
@@ -175,7 +175,7 @@ def test_too_little_to_choose_from(teach, photos):
     assert 'only "unknown" photos' in teach("--unknown", fails=True)
 
 
-def test_ten_classes_among_forty_strangers(data, cli, out, tmp_path):
+def test_ten_classes_among_forty_that_were_not_taught(data, cli, out, tmp_path):
     custom = data / "photos" / "custom"
     for folder in sorted((custom / "train").iterdir())[::5]:
         shutil.copytree(folder, tmp_path / "ten" / folder.name)

@@ -1,4 +1,4 @@
-"""Works through the files and folders of a command line, on all cores and in order."""
+"""Runs a model on the files and folders of a command line, on all cores and in order."""
 
 import os
 import sys
@@ -18,20 +18,20 @@ T = TypeVar("T")
 
 
 def expand(names: Sequence[str]) -> list[str]:
-    """Each folder gives way to the photos in it and below it. Other names stay as they are."""
+    """Replaces each folder by the photos in it and below it. Other names stay as they are."""
     expanded: list[str] = []
     for name in names:
         expanded += map(str, list_photos(Path(name))) if os.path.isdir(name) else [name]
     return expanded
 
 
-def work_through(
+def run_files(
     runner: Runner, names: Sequence[str], threads: int | None, finish: Callable[[Result], T]
 ) -> Iterator[tuple[str, T | Unreadable]]:
-    """Each name with what `finish` makes of its run. "-" is standard input.
+    """Yields each name with `finish` applied to its result. "-" is standard input.
 
-    With `threads`, photos go one at a time. Without, each core takes a group of them, and a lone
-    one gets all cores. A bad photo stops nothing.
+    With `threads`, photos run one at a time. Without, each core takes a group of them, and a single
+    photo gets all cores. A bad photo yields `Unreadable`, and the rest go on.
     """
     cores, parallel = usable_cores(), threads is None and len(names) > 1
 
@@ -48,9 +48,9 @@ def work_through(
         return [result for name in group for result in run([name])]
 
     # A pipe is read in this thread, where Ctrl-C can end the wait.
-    for in_pool, some in groupby(names, lambda n: parallel and n != "-" and os.path.isfile(n)):
-        alike = list(some)
-        size = min(runner.group, -(-len(alike) // cores)) if in_pool else 1
-        groups = [alike[at : at + size] for at in range(0, len(alike), size)]
+    for in_pool, consecutive in groupby(names, lambda n: parallel and n != "-" and os.path.isfile(n)):
+        files = list(consecutive)
+        size = min(runner.group, -(-len(files) // cores)) if in_pool else 1
+        groups = [files[at : at + size] for at in range(0, len(files), size)]
         results = map_on_cores(run, groups) if in_pool else map(run, groups)
-        yield from zip(alike, chain.from_iterable(results), strict=True)
+        yield from zip(files, chain.from_iterable(results), strict=True)

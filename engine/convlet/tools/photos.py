@@ -1,4 +1,4 @@
-"""Finds the photos in a folder, without what systems drop beside them, and works through them."""
+"""Lists the photos in a folder, skipping system files, and processes them in parallel."""
 
 import os
 import re
@@ -51,7 +51,7 @@ def list_photos(folder: Path) -> list[Path]:
 
 
 def list_classes(folder: Path, keep_empty: bool = False) -> dict[str, list[Path]]:
-    """The photos of each subfolder, by its name, sorted. None in any of them is an error."""
+    """The photos of each subfolder, by its name, sorted. It is an error if none has any."""
     above = frozenset({folder.resolve()})
     found = {path.name: list(_walk(path, above)) for path in _entries(folder) if path.is_dir()}
     if not any(found.values()):
@@ -62,19 +62,19 @@ def list_classes(folder: Path, keep_empty: bool = False) -> dict[str, list[Path]
     return {name: photos for name, photos in found.items() if photos or keep_empty}
 
 
-def list_loose(folder: Path) -> list[Path]:
+def list_unfiled(folder: Path) -> list[Path]:
     """The photos that lie beside the subfolders, and so in no class."""
     return [path for path in _entries(folder) if not path.is_dir() and _is_photo(path)]
 
 
-def spread(photos: Sequence[T], limit: int) -> list[T]:
-    """Evenly through the list, so that every class of a sorted folder has its share."""
+def sample_evenly(photos: Sequence[T], limit: int) -> list[T]:
+    """At most `limit` items, evenly spaced, so that each class of a sorted list has its share."""
     count = min(len(photos), limit)
     return [photos[i * len(photos) // count] for i in range(count)]
 
 
 def map_photos(work: Callable[[P], T], photos: Iterable[P]) -> Iterator[T | Unreadable]:
-    """Runs `work` on every core, and gives its results in order. A bad photo stops nothing."""
+    """Runs `work` on every core, and yields results in order, or `Unreadable` for a bad photo."""
 
     def attempt(photo: P) -> T | Unreadable:
         path = photo.path if isinstance(photo, Region) else photo

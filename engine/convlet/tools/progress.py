@@ -1,15 +1,15 @@
-"""How long work says how far it has come."""
+"""Progress callbacks for long work."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeAlias, TypeVar
 
 T = TypeVar("T")
 
-Progress: TypeAlias = Callable[[str, int, int], object]  # hears the stage, steps done, all steps
+Progress: TypeAlias = Callable[[str, int, int], object]  # takes the stage, steps done, total steps
 
 
 def silent(stage: str, done: int, total: int) -> None:
-    """The `Progress` of a caller who does not ask."""
+    """A `Progress` that reports nothing."""
 
 
 def tracked(items: Iterable[T], total: int, stage: str, progress: Progress) -> Iterator[T]:

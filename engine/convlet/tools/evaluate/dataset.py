@@ -21,7 +21,7 @@ _STARTS_A_BOX = re.compile(r"[\[( -]*\d")
 
 
 @dataclass(frozen=True)
-class Labelled:
+class LabelledPhotos:
     where: Path  # the table, or the folder of folders
     classes: dict[Region, str]  # as the data set writes them
     is_index: bool = False  # whether the table's heading calls them indices
@@ -46,7 +46,10 @@ class Example:
 def read_examples(
     folder: Path, labels: Sequence[str], label_file: Path | None = None
 ) -> list[Example]:
-    """`label_file` is where `labels` came from. It may have their WordNet ids."""
+    """Each photo with its class's index in `labels`, which were read from `label_file`, if any.
+
+    That file may have the labels' WordNet ids.
+    """
     found = read_labelled(folder)
     try:
         indices = match_classes(found.names, labels, label_file, found.is_index)
@@ -61,7 +64,7 @@ def table_of(folder: Path) -> Path | None:
     return table if table.is_file() else None
 
 
-def read_labelled(folder: Path) -> Labelled:
+def read_labelled(folder: Path) -> LabelledPhotos:
     if table := table_of(folder):
         return read_table(table)
     try:
@@ -69,17 +72,14 @@ def read_labelled(folder: Path) -> Labelled:
     except ConvletError as error:
         advice = " Or list them in a labels.csv (file, class_index)." if folder.is_dir() else ""
         raise ConvletError(f"{error}{advice}") from None
-    return Labelled(folder, {Region(path): name for name, paths in classes for path in paths})
+    return LabelledPhotos(folder, {Region(path): name for name, paths in classes for path in paths})
 
 
-def read_table(table: Path, prefer_names: bool = False) -> Labelled:
-    """Of a column of indices and one of names, the indices are read unless `prefer_names`."""
+def read_table(table: Path, prefer_names: bool = False) -> LabelledPhotos:
+    """Reads a labels.csv. If it has both indices and names, `prefer_names` chooses the names."""
     found = _find_table(table)
-    file_column, class_column, is_index = _columns(found.heading or [], prefer_names) or (
-        0,
-        1,
-        False,
-    )
+    columns = _columns(found.heading or [], prefer_names)
+    file_column, class_column, is_index = columns or (0, 1, False)
     crop_column, classes = _crop_column(found), dict[Region, str]()
     for line, cells in zip(found.lines, found.rows, strict=True):
         crop = None
@@ -97,7 +97,7 @@ def read_table(table: Path, prefer_names: bool = False) -> Labelled:
             raise ConvletError(f"{table}, line {line}: {name} already has another class.")
     if not classes:
         raise ConvletError(f"{table} lists no photos.")
-    return Labelled(table, classes, is_index)
+    return LabelledPhotos(table, classes, is_index)
 
 
 def _cell(cells: Row, column: int) -> str:
@@ -105,7 +105,7 @@ def _cell(cells: Row, column: int) -> str:
 
 
 def _crop_column(table: Table) -> int | None:
-    """A column "crop" that holds words, as in a table of plant diseases, has no boxes."""
+    """The column of boxes. A "crop" column of words, as in a table of plants, does not count."""
     words = list(map(heading_word, table.heading or []))
     if "crop" not in words:
         return None
@@ -114,7 +114,7 @@ def _crop_column(table: Table) -> int | None:
 
 
 def _take_crop(cells: Row, column: int) -> tuple[Box | None, Row]:
-    """A row's box, and the row with one cell for it: without quotes, its commas make four."""
+    """A row's box, and the row with the box as one cell. An unquoted box spans four cells."""
     text = _cell(cells, column)
     if text and not re.search("[,; ]", text):
         text = ",".join(cells[column : column + 4])
@@ -123,7 +123,7 @@ def _take_crop(cells: Row, column: int) -> tuple[Box | None, Row]:
 
 
 def _find_table(file: Path) -> Table:
-    """Without a heading, it has two columns: the file and its class."""
+    """Parses the file. A table without a heading has two columns: the file and its class."""
     tables = readings(read_text(file))
     plain = (each for each in tables if len(each.rows[0]) == 2 and "." in each.rows[0][0])
     if found := with_heading(tables, lambda row, _: bool(_columns(row))) or next(plain, None):

@@ -1,4 +1,4 @@
-"""From each photo's answer to the figures of a report, whose fields are `eval`'s JSON keys."""
+"""Computes a report from each photo's answer. The report's fields are `eval`'s JSON keys."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -42,11 +42,11 @@ class ClassFigures:
     images: int
     predicted: int  # photos of any class that got this answer
     recall: float
-    precision: float  # zero if none did
+    precision: float  # zero if the class was never predicted
 
 
 @dataclass(frozen=True)
-class Wrong:
+class Misclassified:
     file: str
     actual: str
     predicted: str
@@ -66,7 +66,7 @@ class Outcome:
 
 @dataclass(frozen=True)
 class Threshold:
-    """What a client gets that ignores every answer with a lower score."""
+    """The results for a client that ignores every answer whose score is below `threshold`."""
 
     threshold: float
     answered: float  # the share of the photos
@@ -74,19 +74,19 @@ class Threshold:
 
 
 @dataclass(frozen=True)
-class Share:
+class GroupAccuracy:
     images: int
     right: float | None  # None without photos
 
 
 @dataclass(frozen=True)
 class Unknown:
-    """The two sides of a model that has the class "unknown"."""
+    """Accuracy on in- and out-of-distribution photos, for a model with the class "unknown"."""
 
-    wanted: Share  # photos of its other classes
-    strangers: Share
-    names: list[str]  # the data set's classes that counted as strangers
-    misspelt: dict[str, str]  # those of them that are nearly a label, with that label
+    wanted: GroupAccuracy  # photos of its other classes
+    strangers: GroupAccuracy  # photos of classes that it lacks, where "unknown" is right
+    names: list[str]  # the data set's names for those classes
+    misspelt: dict[str, str]  # each of those names that is nearly a label, with that label
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Latency:
 @dataclass(frozen=True)
 class Report:
     model: str
-    images: int  # that were classified; the unreadable ones count for nothing
+    images: int  # the photos that were classified, without the unreadable ones
     top1: float
     top5: float
     balanced: float  # the mean recall of `classes`
@@ -108,7 +108,7 @@ class Report:
     thresholds: list[Threshold]
     classes: list[ClassFigures]  # that have photos, by index
     confusions: list[Confusion]
-    wrong: list[Wrong]  # the most confident first
+    wrong: list[Misclassified]  # the most confident first
     unreadable: list[Unreadable]
 
 
@@ -121,7 +121,7 @@ def summarise(
     mistaken = [(a, p) for a, p in pairs if p not in (a, _NO_ANSWER.index)]
     commonest = sorted(mistaken, key=lambda pair: (-pairs[pair], pair))[:CONFUSIONS]
     wrong = [
-        Wrong(str(e.path), labels[e.index], answer.top.label, answer.top.score, e.crop)
+        Misclassified(str(e.path), labels[e.index], answer.top.label, answer.top.score, e.crop)
         for e, answer in answers.items()
         if answer.top.index != e.index
     ]
@@ -183,9 +183,9 @@ def _unknown(answers: Mapping[Example, Answer], labels: Sequence[str]) -> Unknow
     if (unknown := unknown_index(labels)) is None:
         return None
 
-    def share(examples: list[Example]) -> Share:
+    def share(examples: list[Example]) -> GroupAccuracy:
         right = sum(answers[example].top.index == example.index for example in examples)
-        return Share(len(examples), right / len(examples) if examples else None)
+        return GroupAccuracy(len(examples), right / len(examples) if examples else None)
 
     wanted = [example for example in answers if example.index != unknown]
     strangers = [example for example in answers if example.index == unknown]

@@ -16,19 +16,19 @@ SYNSET = re.compile(r"n\d{8}")
 _PREFIXED = re.compile(r"(?:n\d{8}|\d+)[ .]+(.+)")
 
 
-def loose(name: str) -> str:
-    """Without what people vary freely: case, Unicode form, and spaces, hyphens or underscores."""
+def normalise_name(name: str) -> str:
+    """Ignores what people vary freely: case, Unicode form, and spaces, hyphens or underscores."""
     return " ".join(re.split(r"[\s_-]+", unicodedata.normalize("NFKC", name).casefold())).strip()
 
 
 def unknown_index(labels: Sequence[str]) -> int | None:
-    return next((index for index, label in enumerate(labels) if loose(label) == UNKNOWN), None)
+    return next((index for index, label in enumerate(labels) if normalise_name(label) == UNKNOWN), None)
 
 
 def likely_meant(name: str, labels: Collection[str]) -> str | None:
     """The label that `name` may be a misspelling of."""
-    spellings = {loose(label): label for label in labels}
-    close = difflib.get_close_matches(loose(name), spellings, 1, cutoff=0.85)
+    spellings = {normalise_name(label): label for label in labels}
+    close = difflib.get_close_matches(normalise_name(name), spellings, 1, cutoff=0.85)
     return spellings[close[0]] if close else None
 
 
@@ -39,7 +39,7 @@ def match_classes(
 
     If the model has the class "unknown", that is the class of every name that it lacks.
     """
-    found, stranger = match_known(names, labels, label_file, is_index), unknown_index(labels)
+    found, unknown = match_known(names, labels, label_file, is_index), unknown_index(labels)
     missing = [name for name in names if name not in found]
     if missing and (numbers := _as_indices(names, labels, is_index)):
         last = len(labels) - _offset(numbers, labels) - 1
@@ -47,10 +47,10 @@ def match_classes(
             f"there is a class {max(numbers.values())}, but the model's classes are 0 to {last}. "
             "Number them from 0."
         )
-    if stranger is not None and not _are_synsets(names, labels):
-        return dict.fromkeys(missing, stranger) | found
+    if unknown is not None and not _are_synsets(names, labels):
+        return dict.fromkeys(missing, unknown) | found
     if missing:
-        synonyms = {loose(synonym) for label in labels for synonym in label.split(",")}
+        synonyms = {normalise_name(synonym) for label in labels for synonym in label.split(",")}
         raise ConvletError(_no_such_class(missing, synonyms))
     return found
 
@@ -58,7 +58,7 @@ def match_classes(
 def match_known(
     names: Collection[str], labels: Sequence[str], label_file: Path | None, is_index: bool
 ) -> dict[str, int]:
-    """The same for only those of `names` that the model has."""
+    """Like `match_classes`, but leaves out the names that the model lacks."""
     if numbers := _as_indices(names, labels, is_index):
         offset = _offset(numbers, labels)
         return {name: n + offset for name, n in numbers.items() if n + offset < len(labels)}
@@ -69,12 +69,12 @@ def match_known(
 
 def _are_labels(names: Collection[str], labels: Sequence[str], is_index: bool) -> bool:
     unnamed = list(labels) == [str(index) for index in range(len(labels))]
-    among = any if unknown_index(labels) is not None else all  # the others are then strangers
+    among = any if unknown_index(labels) is not None else all  # the rest count as "unknown"
     return not (is_index or unnamed) and among(map(set(labels).__contains__, names))
 
 
 def _as_indices(names: Collection[str], labels: Sequence[str], is_index: bool) -> dict[str, int]:
-    """Empty unless they all are."""
+    """Each name as a class index, or nothing unless all of them are indices."""
     numbers = {name: n for name in names if (n := whole_number(name)) is not None}
     return (
         numbers if len(numbers) == len(names) and not _are_labels(names, labels, is_index) else {}
@@ -86,11 +86,12 @@ def _are_synsets(names: Collection[str], labels: Sequence[str]) -> bool:
 
 
 def _background(labels: Sequence[str]) -> int:
-    """A 1001-class ImageNet model has the background first, and data sets do not count it."""
-    return int(len(labels) == 1001 and loose(labels[-1]) != "background")
+    """1 if the model's first class is ImageNet's "background", which data sets do not count."""
+    return int(len(labels) == 1001 and normalise_name(labels[-1]) != "background")
 
 
 def _offset(numbers: dict[str, int], labels: Sequence[str]) -> int:
+    """What to add to a data set's indices. Those with 1000 but no 0 already count "background"."""
     counts_background = min(numbers.values()) > 0 and max(numbers.values()) == 1000
     return 0 if counts_background else _background(labels)
 
@@ -115,14 +116,14 @@ def _match_names(names: Collection[str], labels: Sequence[str]) -> dict[str, int
     tiers: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(4)]
     for index, label in enumerate(labels):
         synonyms = label.split(",")
-        readings = ([label], synonyms[:1], map(loose, (label, synonyms[0])), map(loose, synonyms))
+        readings = ([label], synonyms[:1], map(normalise_name, (label, synonyms[0])), map(normalise_name, synonyms))
         for tier, spellings in zip(tiers, readings, strict=True):
             for spelling in spellings:
                 tier[unicodedata.normalize("NFC", spelling)].add(index)
 
     found = {}
     for name in names:
-        exact, key = unicodedata.normalize("NFC", name), loose(name)
+        exact, key = unicodedata.normalize("NFC", name), normalise_name(name)
         tries = list(zip(tiers, (exact, exact, key, key), strict=True))
         if prefixed := _PREFIXED.fullmatch(key):  # "n01440764_tench", "001.Albatross"
             tries += [(tier, prefixed[1]) for tier in tiers[2:]]

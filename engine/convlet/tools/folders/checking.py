@@ -10,13 +10,13 @@ from pathlib import Path
 from convlet.errors import ConvletError
 from convlet.loading.source import Source, locate
 from convlet.tools.evaluate import answer_all, open_model
-from convlet.tools.evaluate.dataset import Labelled, read_labelled
+from convlet.tools.evaluate.dataset import LabelledPhotos, read_labelled
 from convlet.tools.evaluate.matching import match_known, unknown_index
 from convlet.tools.photos import Region, Unreadable
 
-# A fall in balanced accuracy is clear when chance would give it less than one time in twenty. A
-# small one never is, and a large one always, since a few photos can prove nothing.
-_STANDARD_ERRORS, _SMALL_FALL, _LARGE_FALL = 1.645, 0.02, 0.25
+# A drop in balanced accuracy fails the check if it is significant at the 5% level. A small drop
+# always passes. A large one always fails, since with few photos nothing would be significant.
+_STANDARD_ERRORS, _SMALL_DROP, _LARGE_DROP = 1.645, 0.02, 0.25
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class _Answers:
 
 
 def check(new: Path, old: Path, images: Path) -> str:
-    """Gives the figures, or raises them if the old model has to stay."""
+    """Returns a message with both accuracies. Raises an error if the old model has to stay."""
     labelled = read_labelled(images)
     try:
         after = _answer(new, labelled)
@@ -65,7 +65,7 @@ def check(new: Path, old: Path, images: Path) -> str:
         f"{sum(now):.1%}, and the old one's {sum(was):.1%}."
     )
     standard_error = math.dist(was, now)  # McNemar's, with every class weighing the same
-    if sum(was) - sum(now) > max(_SMALL_FALL, min(_STANDARD_ERRORS * standard_error, _LARGE_FALL)):
+    if sum(was) - sum(now) > max(_SMALL_DROP, min(_STANDARD_ERRORS * standard_error, _LARGE_DROP)):
         raise ConvletError(f"the old model stays: the new one is clearly worse. {figures}")
     return f"The new model passed the check. {figures}"
 
@@ -78,7 +78,7 @@ def _loads(folder: Path) -> bool:
     return True
 
 
-def _answer(folder: Path, labelled: Labelled) -> _Answers:
+def _answer(folder: Path, labelled: LabelledPhotos) -> _Answers:
     runner, labels, label_file = open_model(folder)
     classes = match_known(labelled.names, labels, label_file, labelled.is_index)
     answers = zip(labelled.classes, answer_all(runner, list(labelled.classes)), strict=True)
@@ -86,8 +86,8 @@ def _answer(folder: Path, labelled: Labelled) -> _Answers:
     return _Answers(classes, unknown_index(labels), top)
 
 
-def losses(new: Path, old: Path) -> Iterator[str]:
-    """What the old model's clients rely on, and the new one lacks."""
+def compatibility_warnings(new: Path, old: Path) -> Iterator[str]:
+    """Warns of what the old model's clients may rely on, and the new model lacks."""
     with suppress(ConvletError):  # a broken model has nothing to lose
         before, after = locate(old, download=False), locate(new, download=False)
         if before.options.crop and not after.options.crop:

@@ -23,7 +23,7 @@ class Version:
 
 
 def history(folder: Path) -> list[Version]:
-    """The one in use, and then the replaced ones from the last to the first."""
+    """The version in use, and then the replaced ones, newest first."""
     folder = Path(os.path.realpath(folder))
     current = [_describe(None, folder)] if os.path.isfile(folder / FILE_NAME) else []
     kept = [_describe(*each) for each in reversed(kept_versions(folder).items())]
@@ -33,7 +33,10 @@ def history(folder: Path) -> list[Version]:
 
 
 def roll_back(folder: Path, wanted: str | None = None) -> tuple[Version, list[str]]:
-    """`wanted` is a number or a version. Also gives the notes about the model that was in use."""
+    """Restores the version whose number or hash is `wanted`, by default the last one replaced.
+
+    Returns it, with the notes about the model that was in use.
+    """
     folder = Path(os.path.realpath(folder))
     chosen = _choose(folder, wanted)
     if chosen.error:

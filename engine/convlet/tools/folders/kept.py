@@ -13,7 +13,7 @@ _LONGEST_STEM = 50  # characters, so that a name fits in 255 bytes
 
 
 def kept_versions(folder: Path) -> dict[int, Path]:
-    """By their numbers, the oldest first."""
+    """The replaced versions' folders by number, oldest first."""
     found = _numbered(folder).items()
     return {number: path for number, path in found if os.path.isfile(path / manifests.FILE_NAME)}
 
@@ -24,10 +24,11 @@ def next_place(folder: Path) -> tuple[int, Path]:
 
 
 def prune(folder: Path, keep: int) -> None:
-    """Each older version loses its name first, so that a kill leaves none half deleted."""
-    with staging.beside(folder) as doomed:
+    """Deletes all but the last `keep`. Each is renamed first, so a kill leaves no partial version.
+    """
+    with staging.beside(folder) as trash:
         for path in list(kept_versions(folder).values())[::-1][keep:]:
-            path.rename(doomed / path.name)
+            path.rename(trash / path.name)
 
 
 def _numbered(folder: Path) -> dict[int, Path]:

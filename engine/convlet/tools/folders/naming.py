@@ -10,7 +10,10 @@ _ID_PUNCTUATION = "_.+-\u200c\u200d"  # with the joiners of Persian and Indic sp
 
 
 def id_like(name: str) -> str:
-    """Letters, digits and marks of any script. `\\w` lacks the vowel signs of Hindi and Thai."""
+    """Turns a name into a valid id, keeping letters, digits and marks of any script.
+
+    A regular expression's word class would drop the vowel signs of Hindi and Thai.
+    """
     fits = (c if unicodedata.category(c)[0] in "LMN" or c in _ID_PUNCTUATION else " " for c in name)
     return re.sub(" +", "_", "".join(fits)).lstrip(".+-")[:100]
 

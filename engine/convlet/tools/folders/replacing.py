@@ -45,14 +45,15 @@ def check_free(folder: Path, replacing: Replacing = NEVER) -> None:
 
 
 def publish(staged: Path, folder: Path, replacing: Replacing) -> list[str]:
-    """Gives what the user should be told about the model that was there."""
+    """Moves `staged` to `folder`, and returns notes for the user about the model that was there."""
     check_free(folder, replacing)
     if not is_taken(folder):
         staged.rename(folder)
         return ["There was no old model to --check against."] if replacing.check else []
     notes = [checking.check(staged, folder, replacing.check)] if replacing.check else []
-    notes += checking.losses(staged, folder)
-    # The old model goes straight to where it stays, so that nothing can clear it away.
+    notes += checking.compatibility_warnings(staged, folder)
+    # The swap happens under the kept version's name. In a staging folder, the old model could be
+    # deleted as abandoned after a kill.
     number, place = kept.next_place(folder)
     staged.rename(place)
     try:

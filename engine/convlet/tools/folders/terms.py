@@ -1,4 +1,4 @@
-"""What the user allows where a model folder is there already. It imports no NumPy, for `--help`."""
+"""The options for replacing a model folder. It imports no NumPy, to keep `--help` quick."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 
 @dataclass(frozen=True)
 class Replacing:
-    """On what terms a new model takes the place of the old one."""
+    """Whether, and on what conditions, a new model may replace an existing one."""
 
     force: bool = False
     check: Path | None = None  # labelled photos, on which the new model must not be clearly worse

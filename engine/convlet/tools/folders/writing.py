@@ -28,7 +28,7 @@ class StagedFolder:
     """A model folder that is being written. `staged / name` is a file in it."""
 
     path: Path
-    notes: list[str] = field(default_factory=list)  # afterwards, about the model that it replaced
+    notes: list[str] = field(default_factory=list)  # set on publishing: about the replaced model
 
     def __truediv__(self, name: str) -> Path:
         return self.path / name
@@ -70,7 +70,7 @@ def restore(kept: Path, folder: Path, replacing: Replacing) -> StagedFolder:
 @contextmanager
 def _staged(folder: Path, replacing: Replacing) -> Iterator[StagedFolder]:
     check_free(folder, replacing)
-    given, folder = folder, Path(os.path.realpath(folder))  # a link goes on pointing at it
+    given, folder = folder, Path(os.path.realpath(folder))  # a symlink to it stays a symlink
     try:
         with staging.beside(folder) as path:
             yield (staged := StagedFolder(path))
@@ -83,7 +83,7 @@ def _staged(folder: Path, replacing: Replacing) -> Iterator[StagedFolder]:
 
 
 def _flush(folder: Path) -> None:
-    """A board that loses power must not find empty files under the model's name."""
+    """Syncs the files to disk, so that a power cut leaves no empty ones under the model's name."""
     for path in filter(Path.is_file, folder.rglob("*")):
         with path.open("rb") as file:
             os.fsync(file.fileno())

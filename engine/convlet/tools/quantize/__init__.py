@@ -19,7 +19,7 @@ from convlet.system.cores import usable_cores
 from convlet.tools.folders.replacing import check_free
 from convlet.tools.folders.terms import NEVER, Replacing
 from convlet.tools.folders.writing import made_by, writing
-from convlet.tools.photos import list_photos, spread
+from convlet.tools.photos import list_photos, sample_evenly
 from convlet.tools.progress import Progress, silent, tracked
 from convlet.tools.quantize.calibration import calibrate, runner_for, simplified
 from convlet.tools.quantize.rewrite import choose, rewrite
@@ -29,9 +29,9 @@ FILE_NAME = "model.onnx"
 
 
 @dataclass(frozen=True)
-class Report:
-    photos: int  # that were used, to calibrate and then to compare
-    agreeing: int  # on which both models have the same top class
+class QuantizationReport:
+    photos: int  # used to calibrate, and then to compare the two models
+    agreeing: int  # photos on which both models have the same top class
     cosine: float  # between their outputs, on average
     has_classes: bool  # otherwise the output may be an embedding, which has no top class
     skipped: tuple[str, ...]  # why, for each photo that could not be read
@@ -48,10 +48,10 @@ def quantize(
     options: LoadOptions = NO_OPTIONS,
     replacing: Replacing = NEVER,
     progress: Progress = silent,
-) -> Report:
-    """Writes the folder `out`."""
+) -> QuantizationReport:
+    """Calibrates the model on `images`, and writes its int8 version to the folder `out`."""
     check_free(out, replacing)
-    photos = spread(list_photos(images), MAX_PHOTOS)
+    photos = sample_evenly(list_photos(images), MAX_PHOTOS)
     source = locate(model, options)
     content, float_bytes = source.content_hash(), sum(f.stat().st_size for f in source.files())
     found = calibrate(source, photos, progress)
@@ -71,7 +71,7 @@ def quantize(
         write(graph, staged / FILE_NAME)
         del graph
         agreeing, cosine, layers = _compare(staged / FILE_NAME, recipe, outputs, progress)
-    return Report(
+    return QuantizationReport(
         photos=len(outputs),
         agreeing=agreeing,
         cosine=cosine,
@@ -85,7 +85,7 @@ def quantize(
 
 
 def _add_output(graph: Graph, name: str) -> None:
-    """Only an output is sure to keep its name in the file, whatever its layout and type."""
+    """Makes a tensor an output, since only outputs are sure to keep their names in the file."""
     if all(port.name != name for port in (graph.input, *graph.outputs)):
         graph.outputs += (Port(name, graph.named[name].tensor, "float32"),)
 

@@ -27,8 +27,8 @@ from convlet.tools.progress import Progress, tracked
 from convlet.tools.quantize.rewrite import choose, is_quantized
 from convlet.tools.quantize.statistics import Statistics
 
-# Of the tensors that are held beside all the weights. Earlier ones get a run of their own, which
-# is light, since a network's large tensors come early and its large weights late.
+# The run of the whole model outputs only its last tensors, up to this many values in all. Earlier
+# tensors get a second run, which needs few weights: a network's large weights come late.
 LATE_VALUES = 6_000_000
 
 
@@ -75,7 +75,7 @@ def calibrate(source: Source, photos: Sequence[Path], progress: Progress) -> Cal
 
 
 def simplified(graph: Graph, features: str | None) -> Graph:
-    """The tensors that survive keep their names, and `features` is sure to be one of them."""
+    """Simplifies the Graph. Surviving tensors keep their names, and `features` always survives."""
     own = len(graph.outputs)
     graph.outputs += (named_port(graph, features),) if features else ()
     simple = simplify(graph)
@@ -84,10 +84,10 @@ def simplified(graph: Graph, features: str | None) -> Graph:
 
 
 def runner_for(graph: Graph, recipe: Recipe, tensors: Sequence[Tensor]) -> Runner:
-    """Gives these tensors, as floats. Consumes `graph`."""
+    """A runner whose outputs are these tensors, as floats. Empties `graph`."""
     graph.named = {str(index): Value.of(tensor) for index, tensor in enumerate(tensors)}
     optimized = optimize(graph, list(graph.named))
-    graph.nodes = []  # or the caller's name for it would keep the weights
+    graph.nodes = []  # otherwise the caller's reference would keep the weights in memory
     with unnamed_file() as file:  # it is needed only once, and so stays out of the cache
         backends.for_device("cpu").compile(optimized, file, {"precision": "exact"}, {})
         optimized.nodes.clear()  # so that the weights are gone before the plan's are mapped
@@ -98,7 +98,7 @@ def runner_for(graph: Graph, recipe: Recipe, tensors: Sequence[Tensor]) -> Runne
 
 
 def _observe(runner: Runner, x: Array, seen: Sequence[Statistics]) -> list[Array]:
-    """Adds the last outputs to `seen`, and gives those before them."""
+    """Runs the model, adds its last outputs to `seen`, and returns the outputs before them."""
     outputs = list(runner.run(x, usable_cores()).outputs)
     for statistics in reversed(seen):
         statistics.add(outputs.pop())

@@ -1,4 +1,4 @@
-"""Which tensors of a float Graph become 8-bit, and the Graph with them so."""
+"""Chooses which tensors of a float Graph become 8-bit, and rewrites the Graph with them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -11,7 +11,7 @@ from convlet.tools.quantize.statistics import Statistics
 
 
 def is_quantized(graph: Graph) -> bool:
-    """An 8-bit input, or 8-bit weights alone, do not count."""
+    """Whether any layer computes 8-bit values. An 8-bit input, or weights alone, do not count."""
     return any(node.output.quant and not _keeps_values(node) for node in graph.nodes)
 
 
@@ -21,16 +21,16 @@ def choose(graph: Graph) -> dict[Tensor, Tensor]:
     What follows the last convolution stays float, because 8-bit logits tie. So does a tensor
     between two operators that have no integer form, and a transformer's residual stream.
     """
-    readers, ahead = graph.readers(), set[Tensor]()
+    readers, candidates = graph.readers(), set[Tensor]()
     for node in reversed(graph.nodes):
-        if isinstance(node.op, ops.Conv) or node.output in ahead:
-            ahead.update(t for t in node.inputs if t.data is None and not t.quant)
-    ahead -= {port.tensor for port in graph.outputs} | _delicate(graph)
+        if isinstance(node.op, ops.Conv) or node.output in candidates:
+            candidates.update(t for t in node.inputs if t.data is None and not t.quant)
+    candidates -= {port.tensor for port in graph.outputs} | _transformer_tensors(graph)
     leaders: dict[Tensor, Tensor] = {}
     for node in graph.nodes:
-        if _keeps_values(node) and node.inputs[0] in ahead:
+        if _keeps_values(node) and node.inputs[0] in candidates:
             leaders[node.output] = node.inputs[0]
-        elif isinstance(node.op, ops.Concat) and node.output in ahead:
+        elif isinstance(node.op, ops.Concat) and node.output in candidates:
             # A part that nothing else reads would only be encoded twice.
             for part in node.inputs:
                 if len(readers[part]) == 1 and part not in leaders:
@@ -46,17 +46,18 @@ def choose(graph: Graph) -> dict[Tensor, Tensor]:
         for n in graph.nodes
         if _is_integer(n)
         for t in (*n.inputs, n.output)
-        if t in ahead
+        if t in candidates
     }
     tensors = [graph.input.tensor, *(node.output for node in graph.nodes)]
-    return {t: leader(t) for t in tensors if t in ahead and leader(t) in used}
+    return {t: leader(t) for t in tensors if t in candidates and leader(t) in used}
 
 
-def _delicate(graph: Graph) -> set[Tensor]:
-    """What attention and layer norms read, and the sums that lead there, unless a layer reads it.
+def _transformer_tensors(graph: Graph) -> set[Tensor]:
+    """The inputs of attention and layer norms, and the residual sums that lead to them.
 
-    Those operators compute in floats anyway. And a transformer's sums have a few channels so much
-    larger than the rest that one scale would round the rest away.
+    They stay float unless a convolution reads them. Those operators compute in floats anyway. And a
+    transformer's sums have a few channels so much larger than the rest that one scale would round
+    the rest away.
     """
     layer_inputs = {node.inputs[0] for node in graph.nodes if isinstance(node.op, ops.Conv)}
     found = set[Tensor]()
@@ -110,8 +111,8 @@ def _quantized_conv(op: ops.Conv, x: Quant, means: Array | None) -> ops.Conv:
     """
     real = op.weights.real()
     # A channel that training has all but switched off must still fit its bias into 32 bits.
-    least = np.maximum(np.abs(op.bias) / (x.scale * 2.0**29), 1e-12)
-    scale = np.maximum(np.abs(real).max((1, 2, 3)) / 127, least).astype(np.float32)
+    min_scale = np.maximum(np.abs(op.bias) / (x.scale * 2.0**29), 1e-12)
+    scale = np.maximum(np.abs(real).max((1, 2, 3)) / 127, min_scale).astype(np.float32)
     steps = np.rint(real / scale[:, None, None, None])
     weights = ops.Weights((steps + 128).astype(np.uint8), scale, np.full(len(scale), 128))
     if means is None:

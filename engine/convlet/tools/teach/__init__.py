@@ -24,12 +24,12 @@ from convlet.tools.teach import synthetic
 from convlet.tools.teach.examples import Examples, find_classes, gather, make_copies
 from convlet.tools.teach.features import Extractor
 from convlet.tools.teach.findings import Findings, examine
-from convlet.tools.teach.framing import centre_crop_warnings, settle_crop
+from convlet.tools.teach.framing import centre_crop_warnings, resolve_crop
 from convlet.tools.teach.learning import Generated, Learnt, learn
 from convlet.tools.teach.like import record
 from convlet.tools.teach.network import before_open_set_head, with_head, with_open_set_head
 from convlet.tools.teach.report import render
-from convlet.tools.teach.similarity import Survey, survey
+from convlet.tools.teach.similarity import SimilarityAnalysis, analyse_similarity
 
 MODEL_FILE = "model.onnx"
 REPORT_FILE = "report.html"
@@ -50,7 +50,12 @@ def teach(
     unknown: bool = False,
     progress: Progress = silent,
 ) -> Taught:
-    """Writes the folder `out`. The options describe the base."""
+    """Teaches the classes of `images` and writes the model folder `out`.
+
+    The options describe the base. The new layer replaces the base's last layer and whatever follows
+    it. Where that layer came before the pooling, as in SqueezeNet, the new one follows an average
+    pooling.
+    """
     _check_out(out, images, replacing)
     progress("Finding photos", 0, 1)
     listing = find_classes(images, unknown)
@@ -58,7 +63,7 @@ def teach(
 
     progress("Loading the base", 0, 1)
     located = before_open_set_head(locate(base, options).with_options(device="cpu"))
-    source, warnings = settle_crop(located, listing.wanted)
+    source, warnings = resolve_crop(located, listing.wanted)
     content, extract = source.content_hash(), Extractor(source)
     preprocess = extract.preprocess
     examples = gather(listing, extract, progress)
@@ -67,7 +72,7 @@ def teach(
             "--unknown has to see how photos of one class differ, and no class has more than one. "
             "Give three or more of each."
         )
-    alike, generated = _compare(examples, extract, unknown, progress)
+    analysis, generated = _analyse_and_augment(examples, extract, unknown, progress)
 
     del extract  # a small board has room for the base's plan or for its Graph, not for both
     trunk = find(source.graph(), source.options.features, bool(source.class_counts))
@@ -75,10 +80,10 @@ def teach(
         raise ConvletError(f"{source.path} changed while it was being used. Teach again.")
     sample = _sample(examples.features, *([generated.copies] if generated else []))
     unwanted = examples.unwanted_features if unknown else None
-    learnt = learn(examples.features, examples.targets, alike, generated, unwanted, progress)
+    learnt = learn(examples.features, examples.targets, analysis, generated, unwanted, progress)
     graph = _network(trunk, learnt, sample)
     warnings += centre_crop_warnings(examples.photos, preprocess)
-    findings = examine(source.id, names, examples, alike, learnt, warnings)
+    findings = examine(source.id, names, examples, analysis, learnt, warnings)
     del examples, unwanted, trunk  # writing and checking take memory of their own
 
     progress("Writing", 0, 1)
@@ -94,19 +99,23 @@ def teach(
     return Taught(findings, staged.notes)
 
 
-def _compare(
+def _analyse_and_augment(
     examples: Examples, extract: Extractor, unknown: bool, progress: Progress
-) -> tuple[Survey, Generated | None]:
-    """Copies help a fixed camera through the night, but make different things harder to tell."""
+) -> tuple[SimilarityAnalysis, Generated | None]:
+    """Compares the photos and, if they show one scene, makes augmented copies of them.
+
+    Copies help a fixed camera at night. Classes of different things get none, because there they
+    cost three to seven points of accuracy (measured on 50 classes of objects and animals).
+    """
     progress("Comparing photos", 0, 1)
     shapes = extract.generated(synthetic.shapes, synthetic.SHAPES)
-    with threadpool_limits(1):  # as in `fit`
-        alike = survey(examples.features, examples.targets, shapes)
-    if not alike.one_scene:
-        return alike, None
+    with threadpool_limits(1):  # `fit` gives the reason
+        analysis = analyse_similarity(examples.features, examples.targets, shapes)
+    if not analysis.one_scene:
+        return analysis, None
     blurs = extract.generated(synthetic.blur, synthetic.BLURS) if unknown else shapes[:0]
     covers = extract.generated(synthetic.cover, synthetic.COVERS) if unknown else shapes[:0]
-    return alike, Generated(*make_copies(examples, extract, progress), blurs, covers)
+    return analysis, Generated(*make_copies(examples, extract, progress), blurs, covers)
 
 
 def _sample(*features: Array) -> Array:
@@ -114,11 +123,11 @@ def _sample(*features: Array) -> Array:
 
 
 def _network(trunk: Features, learnt: Learnt, sample: Array) -> Graph:
-    """`sample` has the features of some photos, to set the ranges of numbers by."""
+    """Puts the fitted layer on the base. `sample` has some photos' features, for calibration."""
     weights, bias = learnt.layer.weights, learnt.layer.bias
-    if not learnt.drawn:
+    if not learnt.open_set:
         return with_head(trunk, weights, bias, sample)
-    boundary = learnt.drawn.boundary
+    boundary = learnt.open_set.boundary
     scale = float(np.linalg.norm(sample - boundary.centre, axis=1).mean())
     return with_open_set_head(trunk, weights, bias, boundary, scale or 1.0)
 

@@ -1,4 +1,4 @@
-"""From labelled photos to a row of features for each photo worth learning from."""
+"""Lists the labelled photos, drops duplicates, and computes a row of features for each."""
 
 import unicodedata
 from collections import defaultdict
@@ -10,19 +10,19 @@ import numpy as np
 from convlet.errors import ConvletError
 from convlet.graph import Array
 from convlet.tools.evaluate.dataset import read_table, table_of
-from convlet.tools.evaluate.matching import UNKNOWN, loose
-from convlet.tools.photos import Region, Unreadable, list_classes, list_loose, map_photos
+from convlet.tools.evaluate.matching import UNKNOWN, normalise_name
+from convlet.tools.photos import Region, Unreadable, list_classes, list_unfiled, map_photos
 from convlet.tools.progress import Progress, tracked
 from convlet.tools.teach.features import Extractor
 
-MOST_COPIED = 200  # photos, shared out among the classes
+MAX_AUGMENTED = 200  # photos that get copies, divided equally among the classes
 
 
 @dataclass(frozen=True)
 class Listing:
     classes: dict[str, list[Region]]  # none is empty
     unwanted: list[Region]  # given as "unknown"
-    strays: list[Unreadable]  # photos in no class
+    unfiled: list[Unreadable]  # photos in no class
 
     @property
     def wanted(self) -> list[Region]:
@@ -38,26 +38,30 @@ class Examples:
     unwanted: list[Region]
     unwanted_features: Array
     computed: int  # photos that went through the model
-    cached: int  # photos that did not have to
+    cached: int  # photos whose features came from the cache
     repeats: int  # further copies of a photo within its class, left out
     conflicts: list[list[Region]]  # the copies of each photo that is in several classes, left out
     skipped: list[Unreadable]
 
 
 def find_classes(images: Path, unknown: bool) -> Listing:
-    """With `unknown`, a class of that name holds unwanted photos. Without, it is like any other."""
+    """Lists the photos by class.
+
+    With `unknown`, a class of that name holds examples of what to reject. Without, it is an
+    ordinary class.
+    """
     if table := table_of(images):
-        listed, strays = _from_table(table), []
+        listed, unfiled = _from_table(table), []
     else:
         folders = list_classes(images, keep_empty=True).items()
         listed = {name: [Region(photo) for photo in photos] for name, photos in folders}
-        strays = [Unreadable(str(p), "It is not in a class's folder.") for p in list_loose(images)]
+        unfiled = [Unreadable(str(p), "It is not in a class's folder.") for p in list_unfiled(images)]
     classes: dict[str, list[Region]] = {}
     unwanted: list[Region] = []
     for given, photos in listed.items():
         # A Mac stores accents decomposed, and a name's bytes need not be text at all.
         name = unicodedata.normalize("NFC", given.encode(errors="replace").decode())
-        if unknown and loose(name) == UNKNOWN:
+        if unknown and normalise_name(name) == UNKNOWN:
             unwanted += photos
             continue
         if not photos:
@@ -74,15 +78,15 @@ def find_classes(images: Path, unknown: bool) -> Listing:
             f'{images} has only one class, "{name}", and a model needs at least two to tell '
             "apart. Add another, or give --unknown to tell it from everything else."
         )
-    return Listing(classes, unwanted, strays)
+    return Listing(classes, unwanted, unfiled)
 
 
 def _from_table(table: Path) -> dict[str, list[Region]]:
-    """In the order that folders would have."""
+    """The table's classes and photos, sorted as class folders would be."""
     classes, spellings = defaultdict(list), dict[str, str]()
     for region, given in read_table(table, prefer_names=True).classes.items():
         name = unicodedata.normalize("NFC", given)
-        if (first := spellings.setdefault(loose(name), name)) != name:
+        if (first := spellings.setdefault(normalise_name(name), name)) != name:
             raise ConvletError(
                 f'{table} has the classes "{first}" and "{name}". Spell them alike if they are '
                 "one, or else rename one."
@@ -122,7 +126,7 @@ def gather(listing: Listing, extract: Extractor, progress: Progress) -> Examples
             f'the class "{list(classes)[index]}" has no photo that can be used. Add some, or '
             f"remove the class. {photos[row]}: {why}"
         )
-    for place, row in enumerate(kept):  # in place: this is the one large array
+    for place, row in enumerate(kept):  # in place, to save memory
         features[place] = features[row]
     wanted = [row for row in kept if targets[row] < len(classes)]  # they come first
     return Examples(
@@ -136,22 +140,22 @@ def gather(listing: Listing, extract: Extractor, progress: Progress) -> Examples
         cached=cached,
         repeats=repeats,
         conflicts=conflicts,
-        skipped=[*unreadable.values(), *listing.strays],
+        skipped=[*unreadable.values(), *listing.unfiled],
     )
 
 
 def make_copies(examples: Examples, extract: Extractor, progress: Progress) -> tuple[Array, Array]:
-    """The features of changed copies of the photos, and the row of the photo that each is of."""
+    """The features of augmented copies of the photos, and the row of each copy's original."""
     targets, contents, row_of = examples.targets, examples.contents, dict[Region, int]()
     for index in range(count := targets[-1] + 1):
         # Chosen by content, so that more photos or other names leave the cached copies in use.
         rows = sorted(np.flatnonzero(targets == index).tolist(), key=contents.__getitem__)
-        row_of |= {examples.photos[row]: row for row in rows[: max(MOST_COPIED // count, 1)]}
+        row_of |= {examples.photos[row]: row for row in rows[: max(MAX_AUGMENTED // count, 1)]}
     results = map_photos(lambda photo: extract.copies(photo, contents[row_of[photo]]), row_of)
     counted = tracked(results, len(row_of), "Making night copies", progress)
     features, sources = [examples.features[:0]], []
     for row, found in zip(row_of.values(), counted, strict=True):
-        if not isinstance(found, Unreadable):  # unless it has gone since it was read
+        if not isinstance(found, Unreadable):  # the file may have been deleted meanwhile
             features.append(found)
             sources += [row] * len(found)
     return np.vstack(features), np.array(sources, int)

@@ -17,9 +17,9 @@ from convlet.runner import Runner
 from convlet.system import cache
 from convlet.tools.photos import Region
 from convlet.tools.teach.framing import cut_out, for_region
-from convlet.tools.teach.synthetic import CHANGES
+from convlet.tools.teach.synthetic import AUGMENTATIONS
 
-REVISION = 1  # raise it when the same photo and model come to give other features
+REVISION = 1  # part of the cache key: raise it when a code change alters the features
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,10 @@ class Extracted:
 
 
 class Extractor:
-    """Any number of threads may call it at once.
+    """Computes and caches features. Any number of threads may call it at once.
 
-    Each photo has a cache file of its own, so a run that is stopped loses nothing.
+    Each photo has a cache file of its own, so a run that is stopped loses nothing. The key covers
+    the photo's content and the base's content, precision and preprocessing.
     """
 
     def __init__(self, base: Source) -> None:
@@ -46,27 +47,27 @@ class Extractor:
     def photo(self, region: Region) -> Extracted:
         suffix = f"-{region.crop}" if region.crop else ""
         content = cache.content_hash(region.path) + suffix
-        if (values := self._recall(content)) is not None:
+        if (values := self._from_cache(content)) is not None:
             return Extracted(content, values, True)
         data = region.path.read_bytes()
-        content = xxhash.xxh3_128_hexdigest(data) + suffix  # again: it may still be being written
+        content = xxhash.xxh3_128_hexdigest(data) + suffix  # the file may have changed meanwhile
         values = self._run(self._runner.tensor(data, region.crop), region)
         return Extracted(content, self._store(content, values), False)
 
     def copies(self, region: Region, content: str) -> Array:
-        """A row for each of `CHANGES`. The same photo always gets the same copies."""
-        if (values := self._recall(key := f"{content}-copies")) is None:
+        """A row for each of `AUGMENTATIONS`. The same photo always gets the same copies."""
+        if (values := self._from_cache(key := f"{content}-copies")) is None:
             preprocess = for_region(self.preprocess, region)
             photo = Image.fromarray(cut_out(region.path, preprocess))
             random = np.random.default_rng(xxhash.xxh3_64_intdigest(content.encode()))
             crop = Box(0, 0, *photo.size) if preprocess.crops else None
-            inputs = (self._runner.tensor(change(photo, random), crop) for change in CHANGES)
+            inputs = (self._runner.tensor(change(photo, random), crop) for change in AUGMENTATIONS)
             values = self._store(key, np.array([self._run(x, region) for x in inputs]))
         return values.reshape(-1, self.width)
 
     def generated(self, make: Callable[[int], Array], count: int) -> Array:
-        """A row for each seed."""
-        if (values := self._recall(key := f"{make.__name__}-{count}")) is None:
+        """The features of the pictures that `make` draws for the seeds 0 to `count` - 1."""
+        if (values := self._from_cache(key := f"{make.__name__}-{count}")) is None:
             whole = replace(self.preprocess, resize="stretch", crops=(), crop_frame=None)
             info = self._runner.prepared.input
             inputs = (to_tensor(decode(make(seed), whole), whole, info) for seed in range(count))
@@ -82,7 +83,7 @@ class Extractor:
             )
         return values
 
-    def _recall(self, key: str) -> Array | None:
+    def _from_cache(self, key: str) -> Array | None:
         with suppress(OSError):
             stored = (self._folder / key).read_bytes()
             if stored[:8] == xxhash.xxh3_64_digest(stored[8:]):

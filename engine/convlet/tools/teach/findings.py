@@ -9,17 +9,19 @@ import numpy as np
 from convlet.graph import Array
 from convlet.tools.evaluate.figures import CONFUSIONS, Confusion
 from convlet.tools.photos import Region, Unreadable
-from convlet.tools.teach.boundary import Drawn
+from convlet.tools.teach.boundary import FittedBoundary
 from convlet.tools.teach.examples import Examples
-from convlet.tools.teach.fit import balance
+from convlet.tools.teach.fit import balanced_weights
 from convlet.tools.teach.learning import Learnt
-from convlet.tools.teach.similarity import Survey
+from convlet.tools.teach.similarity import SimilarityAnalysis
 
-SUSPECTS = 24  # of each kind
-NEAR_CHANCE = 0.15  # of the way from guessing to always being right
-_FEW_VIEWS = 10  # of one scene, on which one in ten can be wrong unseen
-_NAMED = 5  # classes in one message
-_LIKE_A_WANTED_PHOTO = 0.1  # the quantile of their similarities that an unwanted one must reach
+SUSPECTS = 24  # the most photos listed for each kind of problem
+NEAR_CHANCE = 0.15  # a model must get this far from chance towards 100%, or it gets a warning
+_FEW_VIEWS = 10  # with fewer different views of a class, an error rate of 10% can go unseen
+_MAX_NAMED = 5  # classes named in one message
+# A photo in the "unknown" folder is reported if it reaches this quantile of the taught photos'
+# held-out similarities.
+_MISPLACED_QUANTILE = 0.1
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Mistake:
 class Findings:
     base: str
     classes: list[ClassResult]
-    accuracy: float | None  # the mean of the classes', with "unknown" counted as wrong
+    accuracy: float | None  # the mean over the classes, with "unknown" counted as wrong
     verdicts: list[str]
     warnings: list[str]
     confusions: list[Confusion]
@@ -70,7 +72,7 @@ def examine(
     base: str,
     names: Sequence[str],
     examples: Examples,
-    survey: Survey,
+    analysis: SimilarityAnalysis,
     learnt: Learnt,
     warnings: Sequence[str],
 ) -> Findings:
@@ -80,7 +82,7 @@ def examine(
     classes = []
     for index, name in enumerate(names):
         members = rows[targets == index]
-        reason = _why_unmeasured(len(names), len(members), index in survey.too_alike)
+        reason = _why_unmeasured(len(names), len(members), index in analysis.too_alike)
         accuracy = None if reason else float(right[members].mean())
         typical = photos[members[own[members].argmax()]]
         classes.append(ClassResult(name, len(members), accuracy, reason, typical))
@@ -92,20 +94,20 @@ def examine(
     pairs = Counter((mistake.actual, mistake.predicted) for mistake in mistakes)
 
     measured = np.array([result.accuracy is not None for result in classes])[targets]
-    if len(survey.too_alike) * 2 >= len(names):
+    if len(analysis.too_alike) * 2 >= len(names):
         measured[:] = False
-    verdicts = [*_on_accuracy(names, survey, learnt, targets, right, measured)]
-    if learnt.drawn:
-        verdicts += _on_unknown(learnt.drawn, examples, learnt.refused, right, measured)
+    verdicts = [*_accuracy_verdicts(names, analysis, learnt, targets, right, measured)]
+    if learnt.open_set:
+        verdicts += _unknown_verdicts(learnt.open_set, examples, learnt.rejected, right, measured)
     return Findings(
         base=base,
         classes=sorted(classes, key=lambda c: -1 if c.accuracy is None else c.accuracy),
-        accuracy=_share(right & ~learnt.refused, targets, measured) if measured.any() else None,
+        accuracy=_balanced_mean(right & ~learnt.rejected, targets, measured) if measured.any() else None,
         verdicts=verdicts,
-        warnings=[*warnings, *_near_chance(targets, right, layer.tested)],
+        warnings=[*warnings, *_near_chance_warning(targets, right, layer.tested)],
         confusions=[Confusion(*pair, count) for pair, count in pairs.most_common(CONFUSIONS)],
         mistakes=mistakes,
-        outliers=[(photos[row], names[targets[row]]) for row in survey.outliers[:SUSPECTS]],
+        outliers=[(photos[row], names[targets[row]]) for row in analysis.outliers[:SUSPECTS]],
         misplaced=_misplaced(names, examples, learnt)[:SUSPECTS],
         computed=examples.computed,
         cached=examples.cached,
@@ -123,14 +125,14 @@ def _why_unmeasured(classes: int, photos: int, too_alike: bool) -> str:
     return "too alike to measure" if too_alike else ""
 
 
-def _share(chosen: Array, targets: Array, among: Array) -> float:
-    """Every class weighs the same."""
-    return float(np.average(chosen, weights=balance(targets, among)))
+def _balanced_mean(values: Array, targets: Array, among: Array) -> float:
+    """The mean of `values` over the photos `among`, with every class weighing the same."""
+    return float(np.average(values, weights=balanced_weights(targets, among)))
 
 
-def _on_accuracy(
+def _accuracy_verdicts(
     names: Sequence[str],
-    survey: Survey,
+    analysis: SimilarityAnalysis,
     learnt: Learnt,
     targets: Array,
     right: Array,
@@ -145,19 +147,20 @@ def _on_accuracy(
         yield 'One class has no accuracy. Other scenes are "unknown", but small defects are missed.'
         return
     if count := len(np.unique(targets[measured])):
+        accuracy = _balanced_mean(right, targets, measured)
         yield (
-            f"Cross-validated accuracy: {_share(right, targets, measured):.1%}, as the mean of "
+            f"Cross-validated accuracy: {accuracy:.1%}, as the mean of "
             f"{count} class{'es' * (count > 1)} ({learnt.layer.folds} folds, strength "
             f"{learnt.layer.strength:g})."
         )
-    elif not survey.too_alike:
+    elif not analysis.too_alike:
         yield "The accuracy is unknown: measuring it takes at least two photos of a class."
-    few = [i for i, views in enumerate(survey.views) if survey.one_scene and 1 < views < _FEW_VIEWS]
-    if alike := [f'"{names[index]}"' for index in survey.too_alike or few]:
-        more = f" and {len(alike) - _NAMED} more" * (len(alike) > _NAMED)
+    few = [i for i, views in enumerate(analysis.views) if analysis.one_scene and 1 < views < _FEW_VIEWS]
+    if alike := [f'"{names[index]}"' for index in analysis.too_alike or few]:
+        more = f" and {len(alike) - _NAMED} more" * (len(alike) > _MAX_NAMED)
         why = (
             "too alike to judge the accuracy by, since most are near-duplicates"
-            if survey.too_alike
+            if analysis.too_alike
             else "too few and too alike for that figure to be trusted"
         )
         yield (
@@ -166,43 +169,48 @@ def _on_accuracy(
         )
 
 
-def _on_unknown(
-    drawn: Drawn, examples: Examples, refused: Array, right: Array, measured: Array
+def _unknown_verdicts(
+    open_set: FittedBoundary, examples: Examples, rejected: Array, right: Array, measured: Array
 ) -> Iterator[str]:
-    boundary, targets = drawn.boundary, examples.targets
+    boundary, targets = open_set.boundary, examples.targets
     yield (
         'A photo is "unknown" if its cosine similarity to all that was taught is below '
         f"{boundary.cutoff:.3f}."
     )
     if measured.any():
+        cost = _balanced_mean(rejected, targets, measured)
+        accuracy = _balanced_mean(right & ~rejected, targets, measured)
         yield (
-            f'Cost: {_share(refused, targets, measured):.0%} of the held-out photos are "unknown", '
-            f"which leaves an accuracy of {_share(right & ~refused, targets, measured):.1%}."
+            f'Cost: {cost:.0%} of the held-out photos are "unknown", '
+            f"which leaves an accuracy of {accuracy:.1%}."
         )
-    elif refused.any():
-        yield f'Cost: {refused.sum()} of the {len(refused)} held-out photos are "unknown".'
-    if drawn.class_held_out is not None:
-        caught = _share(drawn.class_held_out < boundary.cutoff, targets, np.ones_like(measured))
+    elif rejected.any():
+        yield f'Cost: {rejected.sum()} of the {len(rejected)} held-out photos are "unknown".'
+    if open_set.class_held_out is not None:
+        caught = _balanced_mean(open_set.class_held_out < boundary.cutoff, targets, np.ones_like(measured))
         yield (
             f'Gain: {caught:.0%} of photos of other things are "unknown", judged by leaving out '
             "each class in turn."
         )
     if examples.unwanted:
         yield (
-            f"Gain: {boundary.refuses(examples.unwanted_features).sum()} of the "
+            f"Gain: {boundary.rejects(examples.unwanted_features).sum()} of the "
             f'{len(examples.unwanted)} photos in the "unknown" folder are "unknown".'
         )
 
 
-def _near_chance(targets: Array, right: Array, tested: Array) -> Iterator[str]:
-    """Near-duplicates only flatter the accuracy, so here they count too."""
+def _near_chance_warning(targets: Array, right: Array, tested: Array) -> Iterator[str]:
+    """Warns if the accuracy is within two standard errors of guessing, or within `NEAR_CHANCE`.
+
+    Classes of near-duplicates count here too, since they can only make the accuracy look better.
+    """
     if not (tested.any() and targets.any()):
         return
-    accuracy, chance = _share(right, targets, tested), 1 / (targets[-1] + 1)
+    accuracy, chance = _balanced_mean(right, targets, tested), 1 / (targets[-1] + 1)
     counts = np.unique(targets[tested], return_counts=True)[1]
-    luck = 2 * np.sqrt(np.sum(chance * (1 - chance) / counts)) / len(counts)  # two standard errors
+    margin = 2 * np.sqrt(np.sum(chance * (1 - chance) / counts)) / len(counts)  # two standard errors
     if (
-        accuracy < min(chance + max(luck, NEAR_CHANCE * (1 - chance)), 1)
+        accuracy < min(chance + max(margin, NEAR_CHANCE * (1 - chance)), 1)
         and not right[tested].all()
     ):
         yield (
@@ -215,13 +223,13 @@ def _near_chance(targets: Array, right: Array, tested: Array) -> Iterator[str]:
 def _misplaced(
     names: Sequence[str], examples: Examples, learnt: Learnt
 ) -> list[tuple[Region, str]]:
-    if not (drawn := learnt.drawn):
+    if not (open_set := learnt.open_set):
         return []
-    boundary, features = drawn.boundary, examples.unwanted_features
-    least = max(boundary.cutoff, float(np.nanquantile(drawn.held_out, _LIKE_A_WANTED_PHOTO)))
+    boundary, features = open_set.boundary, examples.unwanted_features
+    lowest = max(boundary.cutoff, float(np.nanquantile(open_set.held_out, _MISPLACED_QUANTILE)))
     similarities, answers = (
         boundary.similarities(features),
-        learnt.layer.answers(boundary.view(features)),
+        learnt.layer.answers(boundary.directions(features)),
     )
-    rows = [row for row in np.argsort(-similarities) if similarities[row] >= least]
+    rows = [row for row in np.argsort(-similarities) if similarities[row] >= lowest]
     return [(examples.unwanted[row], names[answers[row]]) for row in rows]

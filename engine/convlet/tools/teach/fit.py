@@ -19,8 +19,8 @@ from convlet.tools.teach.similarity import blocks
 
 # For features that lie at a distance of one from their mean, and a loss that sums over photos.
 STRENGTHS = (10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001, 0.0003, 0.0001)
-UNTESTED_STRENGTH = 0.01  # where no class has a photo to spare
-LEAST_SCENE_STRENGTH = 0.3
+DEFAULT_STRENGTH = 0.01  # where no class has two photos to cross-validate with
+MIN_SCENE_STRENGTH = 0.3
 MAX_FOLDS = 5
 
 
@@ -48,12 +48,12 @@ def fit(
     *,
     one_scene: bool = False,
 ) -> Fit:
-    """`targets` are class indices, and every class has a photo.
+    """Fits the last layer. `targets` are class indices, and every class has a photo.
 
-    Held-out frames of one scene are too easy to show overfitting, so their penalty has a least
+    Held-out frames of one scene are too easy to reveal overfitting, so their penalty has a minimum
     strength. Their features are also standardised, or a few large ones would decide everything.
     """
-    strengths = [each for each in STRENGTHS if each >= LEAST_SCENE_STRENGTH or not one_scene]
+    strengths = [each for each in STRENGTHS if each >= MIN_SCENE_STRENGTH or not one_scene]
     # BLAS's own threads ignore a container's quota, and spin while they wait for a busy core.
     with threadpool_limits(1), ThreadPoolExecutor(usable_cores()) as pool:
         return _cross_validate(
@@ -66,9 +66,9 @@ def _cross_validate(
 ) -> Fit:
     features, targets = problem.features, problem.targets
     tested, folds = fold_of >= 0, int(fold_of.max()) + 1
-    importance = balance(targets, tested)
+    importance = balanced_weights(targets, tested)
     start = np.zeros((problem.classes, features.shape[1] + 1), np.float32)
-    layers, chosen, least = [start] * folds, UNTESTED_STRENGTH, np.inf
+    layers, chosen, best_loss = [start] * folds, DEFAULT_STRENGTH, np.inf
     scores = np.zeros((len(targets), problem.classes), np.float32)
     for step, strength in enumerate(strengths if folds else ()):
         logs = np.zeros_like(scores)
@@ -76,11 +76,11 @@ def _cross_validate(
             progress("Fitting", step * folds + fold, len(strengths) * folds + 1)
             layers[fold] = problem.solve(fold_of != fold, strength, layers[fold])
             logs[fold_of == fold] = problem.log_scores(layers[fold])[fold_of == fold]
-        # Accuracy moves in jumps on a few photos. The loss does not, and it keeps scores honest.
+        # With few photos, accuracy moves in jumps. The loss is smooth, and rewards calibration.
         loss = -float(importance @ logs[np.arange(len(targets)), targets])
-        if loss >= least:
+        if loss >= best_loss:
             break
-        chosen, least, scores, start = strength, loss, np.exp(logs), np.mean(layers, axis=0)
+        chosen, best_loss, scores, start = strength, loss, np.exp(logs), np.mean(layers, axis=0)
     weights, bias = problem.unscaled(problem.solve(np.ones(len(targets), bool), chosen, start))
     return Fit(weights, bias, chosen, folds, tested, scores)
 
@@ -104,7 +104,7 @@ def assign_folds(targets: Array, groups: Array) -> Array:
     return fold_of
 
 
-def balance(targets: Array, used: Array) -> Array:
+def balanced_weights(targets: Array, used: Array) -> Array:
     """A weight for each photo: one on average, the same in sum for each class, zero if unused."""
     counts = np.bincount(targets, used)
     each = used.sum() / np.maximum(counts * np.count_nonzero(counts), 1)
@@ -112,7 +112,10 @@ def balance(targets: Array, used: Array) -> Array:
 
 
 class _Problem:
-    """A layer here is classes x (features + 1), for centred and scaled features and a bias."""
+    """The regression's data and objective.
+
+    A layer here is classes x (features + 1): weights for centred and scaled features, then a bias.
+    """
 
     def __init__(self, features: Array, targets: Array, pool: Executor, standardise: bool) -> None:
         self.features, self.targets, self.classes = features, targets, int(targets.max()) + 1
@@ -126,6 +129,7 @@ class _Problem:
         self.bias_unit: float = max(self.classes, 16) ** -0.5
 
     def unscaled(self, layer: Array) -> tuple[Array, Array]:
+        """The layer's weights and bias for the raw features."""
         weights = layer[:, :-1] / self.spread
         return weights, layer[:, -1] * self.bias_unit - weights @ self.mean
 
@@ -134,7 +138,7 @@ class _Problem:
         return _log_softmax(self.features @ weights.T + bias)
 
     def solve(self, used: Array, strength: float, start: Array) -> Array:
-        importance = balance(self.targets, used)
+        importance = balanced_weights(self.targets, used)
 
         def objective(layer: Array) -> tuple[float, Array]:
             weights, bias = self.unscaled(layer)

@@ -1,4 +1,4 @@
-"""What the model sees of a photo, and how much of it."""
+"""Works out which part of a photo the model sees."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,15 +13,17 @@ from convlet.graph import Array
 from convlet.image import Box, Decoded, Preprocess, decode
 from convlet.image.regions import same_shape, visible
 from convlet.loading.source import Source
-from convlet.tools.photos import Region, map_photos, spread
+from convlet.tools.photos import Region, map_photos, sample_evenly
 
-LITTLE_SEEN = 0.575  # between 16:9 with no margin (56%) and 3:2 with the usual one (58%)
-_SAMPLE = 15
-_ONE_CAMERA = 0.8  # of the photos have one shape
+# A centre crop that keeps less of the long side gets a warning. So a 16:9 photo always does (56% at
+# best), and a 3:2 photo with the usual margin does not (58%).
+LITTLE_SEEN = 0.575
+_SAMPLE = 15  # photos that are measured
+_ONE_CAMERA = 0.8  # photos count as one camera's if this share has one aspect ratio
 
 
-def settle_crop(source: Source, regions: Sequence[Region]) -> tuple[Source, list[str]]:
-    """Gives the model's crop the size of photo that it was chosen on. Also gives any warning.
+def resolve_crop(source: Source, regions: Sequence[Region]) -> tuple[Source, list[str]]:
+    """Sets the source's `crop_frame` from the photos' sizes, and also returns any warnings.
 
     A box that every row of a labels.csv has becomes the model's crop.
     """
@@ -30,7 +32,7 @@ def settle_crop(source: Source, regions: Sequence[Region]) -> tuple[Source, list
         source = source.with_options(crop=boxes.pop())
     if not source.options.crop or source.options.crop_frame:
         return source, []
-    box, sample = Box.of(source.options.crop), spread(regions, _SAMPLE)
+    box, sample = Box.of(source.options.crop), sample_evenly(regions, _SAMPLE)
     sizes = Counter(size for size in map_photos(_size, sample) if isinstance(size, tuple))
     if not sizes:
         return source, []
@@ -65,14 +67,14 @@ def centre_crop_warnings(regions: Sequence[Region], preprocess: Preprocess) -> I
 
 
 def share_seen(regions: Sequence[Region], preprocess: Preprocess) -> float:
-    """What the centre crop leaves of a typical photo or its region, along the side it cuts most."""
+    """The share of a typical photo's or region's long side that the centre crop keeps."""
 
     def share(region: Region) -> float:
         steps = for_region(preprocess, region)
         size = _under_crop(region.path, steps).size
         return float(min(*np.divide(steps.size, steps.resized(*size)), 1))
 
-    shares = [s for s in map_photos(share, spread(regions, _SAMPLE)) if isinstance(s, float)]
+    shares = [s for s in map_photos(share, sample_evenly(regions, _SAMPLE)) if isinstance(s, float)]
     return float(np.median(shares or [1]))
 
 

@@ -12,7 +12,7 @@ from convlet.loading.options import OPTIONS, LoadOptions
 from convlet.loading.source import Source, built_in, locate
 from convlet.tools.evaluate.matching import UNKNOWN
 
-_PREFIX = "base_"  # of the keys that hold the flags that described the base
+_PREFIX = "base_"  # starts each key that records a flag of the base
 _IN_THE_MANIFEST = ("crop", "crop_frame", "precision")
 
 
@@ -24,7 +24,10 @@ class Choices:
 
 
 def record(base: str | os.PathLike[str], source: Source, given: LoadOptions, unknown: bool) -> Made:
-    """`source` is where `base` was found. Files get names that hold in any directory."""
+    """The keys of [made] that say how a model was taught. `source` is where `base` was found.
+
+    Paths are made absolute, so that `--like` works from any directory.
+    """
     if str(base).startswith(HUB_PREFIX) and source.pinned:
         base = source.pinned
     elif base not in built_in() or os.path.isfile(Path(base, FILE_NAME)):
@@ -42,20 +45,20 @@ def record(base: str | os.PathLike[str], source: Source, given: LoadOptions, unk
 def taught_like(
     folder: Path, base: str | None, given: LoadOptions, unknown: bool | None
 ) -> Choices:
-    """The choices that `folder` was taught with, under those that are given."""
+    """The choices that `folder` was taught with, overridden by those that are given."""
     if not os.path.isfile(folder / FILE_NAME):
         raise ConvletError(f"--like takes a model folder, and {folder} has no {FILE_NAME}.")
     manifest = manifests.read(folder / FILE_NAME)
     made, own = manifest.made, manifest.options
     flags = {name: str(made[_PREFIX + name]) for name in OPTIONS if _PREFIX + name in made}
-    if base:  # of the old base's flags, only the framing says anything about a new one
+    if base:  # of the old base's flags, only --resize carries over to another base
         framing = "pad" if own.resize == "pad" else flags.get("resize")
         flags = {"resize": framing} if framing in ("pad", "stretch", "fill") else {}
     elif "base" in made:
         base = str(made["base"])
         if os.path.isabs(base) and not os.path.exists(base):
             raise ConvletError(f"{folder} was taught on {base}, which is not there. Give --base.")
-    else:  # a folder that names no base still holds all of it but the last layer
+    else:  # the folder is its own base, since it holds all the base's layers but the last
         base = str(_absolute(folder))
     if unknown is None:
         unknown = bool(made["unknown"]) if "unknown" in made else _ends_in_unknown(folder)

@@ -11,9 +11,9 @@ from convlet.loading.source import Source
 from convlet.tools.evaluate.matching import UNKNOWN
 from convlet.tools.quantize.rewrite import rewrite
 from convlet.tools.quantize.statistics import Statistics
-from convlet.tools.teach.boundary import LEAD, Boundary
+from convlet.tools.teach.boundary import COUNTER_EXAMPLE_RATIO, Boundary
 
-_DIRECTION = "unknown/direction"  # the first layer of a head with "unknown", in stored models too
+_DIRECTION = "unknown/direction"  # names the open-set head's first layer; stored models have it
 
 
 def with_head(trunk: Features, weights: Array, bias: Array, examples: Array) -> Graph:
@@ -41,11 +41,12 @@ def with_head(trunk: Features, weights: Array, bias: Array, examples: Array) -> 
 def with_open_set_head(
     trunk: Features, weights: Array, bias: Array, boundary: Boundary, scale: float
 ) -> Graph:
-    """The same for a layer fitted to `boundary.view`, in floats, with a logit for "unknown".
+    """Like `with_head`, for a layer fitted to `boundary.directions`. Adds a logit for "unknown".
 
     That is the best class's logit, plus more the further the similarity falls below the cut-off. So
-    it wins exactly where the boundary refuses, in any runtime, and the scores still sum to one.
-    `scale` is roughly how far features lie from the boundary's centre.
+    it wins exactly where the boundary rejects, in any runtime, and the scores still sum to one.
+    This head is always in floats. `scale` is roughly how far features lie from the boundary's
+    centre.
     """
     b = Builder()
     b.layer = _DIRECTION
@@ -54,14 +55,15 @@ def with_open_set_head(
     squares = b.reduce(b.binary("mul", x, x), "sum", [-1])
     x = b.binary("div", x, b.unary(b.clamp(squares, 1e-7), "sqrt"))
 
-    # One layer for all, so that the model has a last layer to embed with or to teach again.
+    # Classes, prototypes and counter-examples share one dense layer, so that the model still has
+    # a last layer, whose input `embed` and `teach` can find.
     b.layer = _layer_name(trunk)
     slope, cutoff = boundary.slope, boundary.cutoff
-    parts = (weights, slope * boundary.prototypes, slope * LEAD * boundary.counter_examples)
+    parts = (weights, slope * boundary.prototypes, slope * COUNTER_EXAMPLE_RATIO * boundary.counter_examples)
     biases = (
         bias,
         np.full(len(boundary.prototypes), -slope * cutoff),
-        np.full(len(boundary.counter_examples), slope * (1 - LEAD - cutoff)),
+        np.full(len(boundary.counter_examples), slope * (1 - COUNTER_EXAMPLE_RATIO - cutoff)),
     )
     edges = np.cumsum([0, *map(len, parts)]).tolist()
     sums = b.reshape(b.dense(x, np.vstack(parts), np.concatenate(biases)), (1, edges[-1]))
@@ -79,7 +81,7 @@ def with_open_set_head(
 
 
 def before_open_set_head(base: Source) -> Source:
-    """A base that was itself taught with "unknown" is read before the whole of that head.
+    """If the base was itself taught with "unknown", takes its features from before that head.
 
     Its last layer sees directions from the old classes' centre, which say little about new ones.
     """

@@ -10,12 +10,12 @@ from pathlib import Path
 from PIL import Image
 
 from convlet.image import Preprocess
-from convlet.tools.photos import Region, map_photos, spread
+from convlet.tools.photos import Region, map_photos, sample_evenly
 from convlet.tools.teach.findings import ClassResult, Findings, Mistake
 from convlet.tools.teach.framing import as_seen, whole
 
 THUMBNAIL = 240
-FRAMED = 3  # photos that are also shown whole
+SHOWN_WHOLE = 3  # photos that are also shown whole
 PER_CONFUSION = 4
 SHOWN_CONFLICTS = 50  # the others are listed without their picture
 
@@ -58,7 +58,7 @@ def render(title: str, found: Findings, images: Path, preprocess: Preprocess) ->
         *(photo for _, photos in confused for photo in photos),
         *(copies[0] for copies in found.conflicts[:SHOWN_CONFLICTS]),
     }
-    framed = spread([result.example for result in found.classes], FRAMED)
+    framed = sample_evenly([result.example for result in found.classes], SHOWN_WHOLE)
     seen = _thumbnails(shown, lambda photo: as_seen(photo, preprocess))
     uncut = _thumbnails(framed, lambda photo: whole(photo, THUMBNAIL))
 

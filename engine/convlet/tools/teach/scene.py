@@ -1,50 +1,53 @@
 """The boundary for classes that are states of one scene, such as a space that is free or taken.
 
-One state is no stand-in for an unrelated photo here: it is as near to the others as a new car or
-new light is. So the cut-off comes from generated pictures, and more photos do not tighten it.
+A held-out class cannot stand in for out-of-distribution photos here: it is as near to the other
+states as a new car or new light is. So the cut-off comes from generated pictures, and more photos
+do not tighten it. The prototypes are photos and copies that lie far apart. The counter-examples are
+generated covered lenses and the photos of the "unknown" folder.
 """
 
 import numpy as np
 
 from convlet.graph import Array
-from convlet.tools.teach.boundary import Boundary, Drawn
-from convlet.tools.teach.similarity import Survey, floor_of, nearest, norms, unit
+from convlet.tools.teach.boundary import Boundary, FittedBoundary
+from convlet.tools.teach.similarity import SimilarityAnalysis, similarity_floor, nearest, norms, normalised
 
-_ABOVE_BLURS = 0.12  # where the cut-off lies, from what blurry pictures reach to a cosine of one
-_LOWEST, _HIGHEST = 0.2, 0.5  # its limits, on the survey's relative scale
-_SLOPE = 30.0  # logits over the survey's relative scale
-_MOST_PROTOTYPES = 256  # and as many from the "unknown" folder
+_ABOVE_BLURS = 0.12  # the cut-off lies this far from blurry pictures' similarity towards one
+_LOWEST, _HIGHEST = 0.2, 0.5  # the cut-off's limits, on the relative scale of similarity.py
+_SLOPE = 30.0  # logits for each unit of that scale
+_MAX_PROTOTYPES = 256  # also the limit for counter-examples from the "unknown" folder
 
 
-def around_scene(
-    features: Array, folds: Array, survey: Survey, unwanted: Array, blurs: Array, covers: Array
-) -> Drawn:
-    """`features` are of the photos and then of their copies, and `folds` has each row's fold.
+def scene_boundary(
+    features: Array, folds: Array, analysis: SimilarityAnalysis, unwanted: Array, blurs: Array, covers: Array
+) -> FittedBoundary:
+    """`features` has the photos' rows and then their copies', and `folds` has each row's fold.
 
-    `unwanted` are those of the "unknown" folder. `blurs` and `covers` are of generated pictures.
+    `unwanted` has the features of the "unknown" folder, and `blurs` and `covers` those of generated
+    pictures.
     """
-    photos, chosen = features[: len(survey.groups)], _spread_out(features)
-    prototypes, held_out = unit(features[chosen]), np.full(len(photos), np.nan)
-    # Small regions and night copies are soft, and every soft picture is a little like them.
-    soft = floor_of(blurs, prototypes)
-    cutoff = soft + _ABOVE_BLURS * (1 - soft)
-    cutoff = min(max(cutoff, survey.cosine(_LOWEST)), survey.cosine(_HIGHEST))
-    # A scene may itself be as bare as a covered lens.
-    covers = covers[(unit(covers) @ photos.T / norms(photos)).max(axis=1) < cutoff]
-    others = np.vstack([covers, unwanted[_spread_out(unwanted)]])
+    photos, chosen = features[: len(analysis.groups)], _farthest_points(features)
+    prototypes, held_out = normalised(features[chosen]), np.full(len(photos), np.nan)
+    # Small regions and night copies are blurry, so every blurry picture is a little like them.
+    blurry = similarity_floor(blurs, prototypes)
+    cutoff = blurry + _ABOVE_BLURS * (1 - blurry)
+    cutoff = min(max(cutoff, analysis.cosine(_LOWEST)), analysis.cosine(_HIGHEST))
+    # A scene may be as featureless as a covered lens, so covers that resemble it are dropped.
+    covers = covers[(normalised(covers) @ photos.T / norms(photos)).max(axis=1) < cutoff]
+    others = np.vstack([covers, unwanted[_farthest_points(unwanted)]])
     for fold in np.unique(folds[folds >= 0]):
         rows = folds[: len(photos)] == fold
         held_out[rows] = nearest(photos[rows], prototypes[folds[chosen] != fold])
-    centre, slope = np.zeros(features.shape[1], np.float32), _SLOPE / (1 - survey.floor)
-    return Drawn(Boundary(centre, prototypes, unit(others), cutoff, slope), held_out)
+    centre, slope = np.zeros(features.shape[1], np.float32), _SLOPE / (1 - analysis.floor)
+    return FittedBoundary(Boundary(centre, prototypes, normalised(others), cutoff, slope), held_out)
 
 
-def _spread_out(features: Array) -> list[int]:
-    """Rows that leave no other far away: each is the farthest from those before it."""
-    if len(features) <= _MOST_PROTOTYPES:
+def _farthest_points(features: Array) -> list[int]:
+    """Farthest-point sampling: each chosen row is the farthest from those chosen before it."""
+    if len(features) <= _MAX_PROTOTYPES:
         return list(range(len(features)))
     chosen, lengths, best = list[int](), norms(features), np.full(len(features), -np.inf)
-    for _ in range(_MOST_PROTOTYPES):
+    for _ in range(_MAX_PROTOTYPES):
         chosen.append(row := int(best.argmin()))
         best = np.maximum(best, features @ (features[row] / lengths[row]) / lengths)
         best[row] = np.inf

@@ -1,4 +1,4 @@
-"""Pictures that `teach` makes for itself: changed copies of photos, and pictures of nothing.
+"""Pictures that `teach` generates: augmented copies of photos, and pictures of no class.
 
 All are RGB bytes, rows x columns x 3, and depend only on their seed.
 """
@@ -14,26 +14,26 @@ _COVER_COLOURS = ((0, 0, 0), (255, 255, 255), (150, 150, 150), (160, 80, 50))  #
 
 
 def darker(photo: Image.Image, random: np.random.Generator) -> Array:
-    """As at dusk."""
+    """The photo as it would look at dusk."""
     return _noisy(np.asarray(photo) * random.uniform(0.15, 0.5), random.uniform(0, 8), random)
 
 
 def infrared(photo: Image.Image, random: np.random.Generator) -> Array:
-    """As a camera's night mode shows it: grey, soft and grainy."""
+    """The photo as a camera's night mode would show it: grey, blurry and grainy."""
     blur = ImageFilter.GaussianBlur(random.uniform(0, 0.015) * min(photo.size))
     grey = np.atleast_3d(np.asarray(photo.convert("L").filter(blur))) * random.uniform(0.4, 1.1)
     return _noisy(grey, random.uniform(0, 14), random).repeat(3, axis=2)
 
 
 def shifted(photo: Image.Image, random: np.random.Generator) -> Array:
-    """As after a knock to the camera."""
+    """The photo as it would look after a knock to the camera."""
     kept = random.uniform(0.82, 0.94)
     corner = random.uniform(0, 1 - kept, 2) * photo.size
     box = (*corner.tolist(), *(corner + kept * np.array(photo.size)).tolist())
     return np.asarray(photo.resize(photo.size, Image.Resampling.BILINEAR, box))
 
 
-CHANGES = (darker, infrared, shifted)
+AUGMENTATIONS = (darker, infrared, shifted)
 
 
 def shapes(seed: int) -> Array:
@@ -85,7 +85,7 @@ def cover(seed: int) -> Array:
 
 
 def _noisy(levels: Array, deviation: float, random: np.random.Generator) -> Array:
-    """The grain is one to two pixels wide, as compression leaves it."""
+    """Adds noise whose grain is one to two pixels wide, as it is after compression."""
     height, width, channels = levels.shape
     grain = random.uniform(1, 2)
     coarse = random.standard_normal(
