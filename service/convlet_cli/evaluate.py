@@ -18,7 +18,7 @@ from convlet_cli.terminal import print_columns, print_error, print_lines
 
 if TYPE_CHECKING:
     from convlet.tools.evaluate import Evaluation
-    from convlet.tools.evaluate.figures import Report, GroupAccuracy
+    from convlet.tools.evaluate.figures import GroupAccuracy, Report
 
 Models = Annotated[
     list[str], typer.Argument(metavar="MODEL...", help=options.MODEL_HELP, show_default=False)
@@ -110,7 +110,8 @@ def _describe(report: "Report") -> Iterator[str]:
         yield f"{_right(wanted):>6}  of {wanted.images} photos of the model's classes are right"
         yield f'{_right(strangers):>6}  of {strangers.images} strangers are "unknown"'
         if unknown.names:
-            yield f"Counted as strangers: {', '.join(_first(unknown.names, PRINTED_STRANGERS))}"
+            names = _first(unknown.names, PRINTED_UNKNOWN_CLASSES)
+            yield f"Counted as strangers: {', '.join(names)}"
     yield from _section(
         "Threshold  Answered  Errors among them",
         [

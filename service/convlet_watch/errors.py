@@ -1,4 +1,4 @@
-"""What goes wrong in the ordinary course of watching. No message holds a password."""
+"""The errors that are expected while watching. No message holds a password."""
 
 from convlet.errors import ConvletError
 
@@ -8,7 +8,7 @@ class CameraError(ConvletError):
 
 
 class CameraTimeout(CameraError):
-    """A camera was waited for in vain."""
+    """A camera gave no frame in time."""
 
 
 class Unavailable(ConvletError):

@@ -1,13 +1,13 @@
-"""Writing to a card that may be full, in a board that may lose its power."""
+"""Writes that survive a full disk and a power cut."""
 
 import os
 from contextlib import suppress
 from pathlib import Path
 
 
-def write_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
+def write_atomically(path: Path, data: bytes, mode: int = 0o666) -> None:
     """Afterwards the file has all of its new content or, on an error, all of its old."""
-    path = path.resolve()  # a link goes on pointing at it
+    path = path.resolve()  # a symlink to it stays a symlink
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
@@ -26,7 +26,7 @@ def write_whole(path: Path, data: bytes, mode: int = 0o666) -> None:
 
 
 def flush_folder(folder: Path) -> None:
-    """Makes a rename into it last."""
+    """Syncs a folder to disk, so that a rename into it survives a power cut."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -7,7 +7,10 @@ import httpx2
 
 
 def new_client() -> httpx2.AsyncClient:
-    """It uses no proxy. Callers bound each request as a whole, which a trickle cannot defeat."""
+    """A client without proxy or timeouts.
+
+    Callers time each request as a whole, since a slow trickle of bytes would defeat a read timeout.
+    """
     return httpx2.AsyncClient(timeout=None, trust_env=False)
 
 

@@ -23,7 +23,7 @@ def checked(name: str) -> str:
 
 
 def as_folder(name: str) -> str:
-    """Also a model's id on the server, and a state's label in the model."""
+    """The name as a folder, which is also a model's id on the server or a state's label."""
     return _escaped(rf"^\.|/|{_ESCAPE}", name)
 
 

@@ -11,7 +11,7 @@ from contextlib import asynccontextmanager, suppress
 from convlet_service.system import become_expendable
 
 CONVLET = "convlet_service"  # as a module, it is the `convlet` command
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 8.0
+_FIRST_PAUSE, _MAX_PAUSE = 0.5, 8.0
 
 
 @asynccontextmanager
@@ -44,7 +44,7 @@ async def child(
         yield process
     finally:
         if process.returncode is None:
-            with suppress(ProcessLookupError):  # `process.kill` might reap it behind asyncio's back
+            with suppress(ProcessLookupError):  # `process.kill` might reap it before asyncio does
                 os.kill(process.pid, signal.SIGKILL)
         if process.stdout:
             await process.stdout.read()  # `wait` also waits for a full pipe to be emptied
@@ -56,4 +56,4 @@ def back_off() -> Iterator[float]:
     pause = _FIRST_PAUSE
     while True:
         yield pause
-        pause = min(2 * pause, _LONGEST_PAUSE)
+        pause = min(2 * pause, _MAX_PAUSE)

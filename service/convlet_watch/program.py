@@ -107,7 +107,7 @@ async def _run(watcher: Watcher, key: str | None, listening: socket.socket) -> N
             timeout_graceful_shutdown=2,
         )
     )
-    # uvicorn stops on these, and then raises them again, which would end us before the goodbyes.
+    # uvicorn stops on these, and then raises them again, which would skip the clean-up.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, server.handle_exit)
     host, port = listening.getsockname()[:2]

@@ -31,11 +31,13 @@ class Tasks:
             self._ending.add(task)
             task.add_done_callback(self._ending.discard)
         for key in work.keys() - self._running.keys():
-            self._running[key] = asyncio.create_task(_for_ever(work[key], set(self._ending)))
+            self._running[key] = asyncio.create_task(
+                _restart_on_failure(work[key], set(self._ending))
+            )
 
 
-async def _for_ever(work: Work, predecessors: set[asyncio.Task[None]]) -> None:
-    if predecessors:  # which may hold a device, or have a goodbye to say to the broker
+async def _restart_on_failure(work: Work, predecessors: set[asyncio.Task[None]]) -> None:
+    if predecessors:  # they may still hold a device, or be disconnecting from the broker
         await asyncio.wait(predecessors)
     while True:
         try:

@@ -1,4 +1,4 @@
-"""Joins the parts, and keeps them as watch.toml says."""
+"""Creates the cameras, sensors and outputs that watch.toml describes, and follows its edits."""
 
 import asyncio
 from dataclasses import dataclass
@@ -12,12 +12,12 @@ from convlet_watch.cameras.frame import Frame
 from convlet_watch.config.file import ConfigFile
 from convlet_watch.config.schema import Config
 from convlet_watch.learning.inbox import Inbox
-from convlet_watch.learning.photos import Photos
+from convlet_watch.learning.photos import PhotoStore
 from convlet_watch.learning.teacher import Teacher
 from convlet_watch.outputs.lines import print_change
 from convlet_watch.outputs.mqtt import Publisher
-from convlet_watch.sensors.looking import Sighting, look
 from convlet_watch.sensors.sensor import Reading, Sensor
+from convlet_watch.sensors.updating import Observation, update_sensors
 from convlet_watch.server import local
 from convlet_watch.server.client import Client
 from convlet_watch.tasks import Tasks, Work
@@ -26,8 +26,8 @@ _FILE_POLL_SECONDS = 0.5
 
 
 @dataclass(frozen=True)
-class Model:
-    photos: Photos
+class ModelParts:
+    photos: PhotoStore
     inbox: Inbox
     teacher: Teacher
 
@@ -35,24 +35,26 @@ class Model:
 class Watcher:
     def __init__(self, folder: Path, config: Config, key: str | None) -> None:
         self.folder, self.file, self.config, self._key = folder, ConfigFile(folder), config, key
-        self.mistake: str | None = None  # in the file, whose last good content holds meanwhile
+        self.config_error: str | None = None  # meanwhile the last valid config stays in use
         self.client = Client()
         self.cameras: dict[str, Camera] = {}
         self.sensors: dict[str, Sensor] = {}
         self.publisher: Publisher | None = None
-        self._models: dict[str, Model] = {}  # also those no longer in use, which may be teaching
-        self._teaching_turn = asyncio.Lock()
+        self._models: dict[
+            str, ModelParts
+        ] = {}  # also those no longer in use, which may be teaching
+        self._teaching_lock = asyncio.Lock()
         self._tasks = Tasks()
 
     async def run(self) -> None:
-        """Until it is cancelled."""
+        """Runs everything, and reloads watch.toml when it changes, until it is cancelled."""
         async with self._tasks:
             self._apply(self.config)
             loaded, seen = None, self.file.stamp()
             while True:
                 await asyncio.sleep(_FILE_POLL_SECONDS)
                 before, seen = seen, self.file.stamp()
-                if seen == before != loaded:  # it has stood still, so it is not half written
+                if seen == before != loaded:  # unchanged for one poll, so not half written
                     loaded = seen
                     self.reload()
 
@@ -60,20 +62,20 @@ class Watcher:
         try:
             config = self.file.read()
         except ConvletError as error:
-            self.mistake = f"{error} Its last good content holds meanwhile."
-            log.warning(self.mistake)
+            self.config_error = f"{error} Its last good content holds meanwhile."
+            log.warning(self.config_error)
         else:
-            self.mistake = None
+            self.config_error = None
             self._apply(config)
 
     def readings(self) -> list[Reading]:
         return [sensor.reading() for sensor in self.sensors.values()]
 
-    def models(self) -> dict[str, Model]:
+    def models(self) -> dict[str, ModelParts]:
         return {sensor.model: self._models[sensor.model] for sensor in self.sensors.values()}
 
     def _apply(self, config: Config) -> None:
-        """Leaves alone whatever has not changed."""
+        """Starts and stops parts to match `config`. Unchanged parts keep running."""
         self.config = config
         self._apply_sensors()
         self._apply_cameras()
@@ -92,8 +94,11 @@ class Watcher:
             work[self.publisher] = self.publisher.run
             self.publisher.publish()
         for camera in self.cameras.values():
-            on_frame, on_away = partial(self._on_frame, camera), partial(self._on_away, camera)
-            work[camera] = partial(camera.run, on_frame, on_away)
+            on_frame, on_offline = (
+                partial(self._on_frame, camera),
+                partial(self._on_offline, camera),
+            )
+            work[camera] = partial(camera.run, on_frame, on_offline)
         work |= {model.inbox: model.inbox.run for model in self._models.values()}
         self._tasks.keep_running(work)
 
@@ -105,10 +110,10 @@ class Watcher:
         for name, sensor in sensors.items():
             sensor.configure(self.config.sensors[name])
             if sensor.model not in self._models:
-                photos = Photos(self.folder, sensor.model)
+                photos = PhotoStore(self.folder, sensor.model)
                 inbox = Inbox(sensor.model, photos, self.client, lambda: self.config.inbox)
-                teacher = Teacher(sensor.model, self.folder, photos, self._teaching_turn)
-                self._models[sensor.model] = Model(photos, inbox, teacher)
+                teacher = Teacher(sensor.model, self.folder, photos, self._teaching_lock)
+                self._models[sensor.model] = ModelParts(photos, inbox, teacher)
 
     def _apply_cameras(self) -> None:
         old, self.cameras = self.cameras, {}
@@ -120,14 +125,14 @@ class Watcher:
         return [sensor for sensor in self.sensors.values() if sensor.config.camera == camera.name]
 
     async def _on_frame(self, camera: Camera, frame: Frame) -> None:
-        await look(frame, self._sensors_of(camera), self.client, self._on_sighting)
+        await update_sensors(frame, self._sensors_of(camera), self.client, self._on_observation)
 
-    def _on_away(self, camera: Camera) -> None:
+    def _on_offline(self, camera: Camera) -> None:
         for sensor in self._sensors_of(camera):
-            sensor.lose(f"Its camera is away. {camera.problem}")
+            sensor.mark_unavailable(f"Its camera is away. {camera.problem}")
 
-    def _on_sighting(self, sighting: Sighting) -> None:
-        self._models[sighting.model].inbox.offer(sighting)
+    def _on_observation(self, observation: Observation) -> None:
+        self._models[observation.model].inbox.offer(observation)
 
     def _on_change(self, sensor: Sensor) -> None:
         print_change(sensor.reading())

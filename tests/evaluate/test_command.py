@@ -94,7 +94,9 @@ def test_the_figures_are_scikit_learns(run, model, tmp_path):
     assert 0 < report["latency_ms"]["median"] <= report["latency_ms"]["p95"]
 
 
-def test_folders_of_other_classes_count_as_unknown_if_the_model_has_it(run, model, photos, tmp_path_factory):
+def test_folders_of_other_classes_count_as_unknown_if_the_model_has_it(
+    run, model, photos, tmp_path_factory
+):
     for name, colour in {"sky": "blue", "rose": "red", "greeen": "blue"}.items():
         (photos / name).mkdir()
         (photos / name / "0.png").write_bytes(tiny.picture(colour))

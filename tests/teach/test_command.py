@@ -222,7 +222,9 @@ def test_the_folder_is_never_missing_during_a_replacement(teach, out, monkeypatc
     assert out.stat().st_ino != old and out not in moved
 
 
-def test_force_warns_of_a_model_near_chance_and_prints_the_rollback_command(teach, cli, photos, out):
+def test_force_warns_of_a_model_near_chance_and_prints_the_rollback_command(
+    teach, cli, photos, out
+):
     teach()
     good = contents(out)
     for name in ("1.png", "3.png"):  # half of each class goes into the other's folder

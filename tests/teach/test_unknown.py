@@ -62,7 +62,9 @@ def test_the_cutoff_is_where_scikit_learns_regression_crosses():
     similarity = np.concatenate([open_set.held_out, open_set.class_held_out])[:, None]
     peer = LogisticRegression(C=1e4, class_weight={0: things.UNWANTED_WEIGHT, 1: 1})
     peer.fit(similarity, np.repeat([1, 0], len(targets)))
-    assert open_set.boundary.cutoff == pytest.approx(-peer.intercept_[0] / peer.coef_[0, 0], abs=0.01)
+    assert open_set.boundary.cutoff == pytest.approx(
+        -peer.intercept_[0] / peer.coef_[0, 0], abs=0.01
+    )
 
 
 def test_classes_that_look_alike_do_not_lose_most_photos():

@@ -136,7 +136,7 @@ def test_the_dashboards_row_has_data(home, tmp_path):
         wait_for(lambda: all(ask(client, query) for query in queries))
 
 
-def test_a_camera_that_dies_takes_only_its_own_sensors_and_old_states_do_not_return(home):
+def test_a_dead_camera_affects_only_its_own_sensors_and_old_states_do_not_return(home):
     home.yard.__exit__()
     home.rtsp.__exit__()
     home.watch.wait_until(dict.fromkeys(YARD))
@@ -202,7 +202,7 @@ def test_the_server_is_killed(home):
     assert home.watch.client.get("/readyz").status_code == 200
 
 
-def test_a_broker_that_comes_back_empty_is_told_only_the_present(home):
+def test_a_restarted_broker_gets_only_the_current_states(home):
     home.broker.__exit__()
     wait_for(lambda: not home.watch.metric("mqtt_connected"))
     for colour in "green", "red", "green":

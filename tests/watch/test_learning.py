@@ -10,10 +10,10 @@ import pytest
 from convlet.errors import ConvletError
 from convlet_watch.config.schema import InboxConfig
 from convlet_watch.learning import inbox as inboxes
-from convlet_watch.learning.choosing import Labelled, reason_to_ask
-from convlet_watch.learning.photos import INBOX, REMOVED, SKIPPED, Photo, Photos, place_of
+from convlet_watch.learning.choosing import LabelledEmbeddings, reason_to_ask
+from convlet_watch.learning.photos import INBOX, REMOVED, SKIPPED, PhotoStore, StoredPhoto, place_of
 from convlet_watch.learning.split import Split
-from convlet_watch.sensors.looking import Sighting
+from convlet_watch.sensors.updating import Observation
 from convlet_watch.server.client import Answer
 
 
@@ -21,9 +21,9 @@ def at(degrees):
     return np.array([np.cos(np.radians(degrees)), np.sin(np.radians(degrees))], np.float32)
 
 
-def sighting(embedding, label="open", doubtful=False, against_state=False, photo=b"jpeg"):
+def observation(embedding, label="open", doubtful=False, contradicts_state=False, photo=b"jpeg"):
     answer = Answer(label, 0.5, False, embedding, "v1")
-    return Sighting("gate", photo, answer, doubtful, against_state)
+    return Observation("gate", photo, answer, doubtful, contradicts_state)
 
 
 @pytest.mark.parametrize("spread", [1, 0.2])
@@ -40,8 +40,8 @@ def sighting(embedding, label="open", doubtful=False, against_state=False, photo
     ],
 )
 def test_reasons_to_ask_do_not_depend_on_how_a_base_spreads_photos(spread, degrees, kind, reason):
-    labelled, asked = Labelled.of([[at(0)], [at(40 * spread)]]), [at(100 * spread)]
-    assert reason_to_ask(sighting(at(degrees * spread), **kind), labelled, asked) == reason
+    labelled, asked = LabelledEmbeddings.of([[at(0)], [at(40 * spread)]]), [at(100 * spread)]
+    assert reason_to_ask(observation(at(degrees * spread), **kind), labelled, asked) == reason
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def test_the_inbox_keeps_the_newest_and_deletes_nothing_labelled(
     tmp_path, monkeypatch, limits, kept
 ):
     monkeypatch.setattr(inboxes, "_PAUSE_WHEN_FULL", 0)
-    photos, directions = Photos(tmp_path, "gate"), np.eye(8, dtype=np.float32)
+    photos, directions = PhotoStore(tmp_path, "gate"), np.eye(8, dtype=np.float32)
     labelled = [photos.add(place, bytes(5000), "example") for place in (place_of("a"), REMOVED)]
     photos.add(SKIPPED, bytes(1000), "change")
 
@@ -62,9 +62,11 @@ def test_the_inbox_keeps_the_newest_and_deletes_nothing_labelled(
         client = SimpleNamespace(version=lambda model: "v1", embed=embed)
         inbox = inboxes.Inbox("gate", photos, client, lambda: InboxConfig(**limits))
         for number in 1, 2, 2, 3, 4, 5, 5, 0:
-            inbox.offer(sighting(directions[number], doubtful=True, photo=bytes([number]) * 1000))
+            inbox.offer(
+                observation(directions[number], doubtful=True, photo=bytes([number]) * 1000)
+            )
         running = asyncio.create_task(inbox.run())
-        while not inbox._sightings.empty():  # the last is like a labelled one, and not kept
+        while not inbox._observations.empty():  # the last is like a labelled one, and not kept
             await asyncio.sleep(0.01)
         running.cancel()
 
@@ -75,7 +77,7 @@ def test_the_inbox_keeps_the_newest_and_deletes_nothing_labelled(
 
 
 def test_a_photo_that_can_never_fit_does_not_empty_the_inbox(tmp_path):
-    photos = Photos(tmp_path, "gate")
+    photos = PhotoStore(tmp_path, "gate")
     waiting = photos.add(INBOX, bytes(500), "change")
     inbox = inboxes.Inbox("gate", photos, None, lambda: InboxConfig(megabytes=0.001))
     with pytest.raises(OSError, match="larger than"):
@@ -84,7 +86,7 @@ def test_a_photo_that_can_never_fit_does_not_empty_the_inbox(tmp_path):
 
 
 def test_a_state_without_photos_is_removed_and_its_other_files_are_kept(tmp_path):
-    photos = Photos(tmp_path, "gate")
+    photos = PhotoStore(tmp_path, "gate")
     photos.add_state("ajar")
     (photos.labelled_folder / "ajar/.DS_Store").touch()
     photos.remove_state("ajar")
@@ -93,7 +95,7 @@ def test_a_state_without_photos_is_removed_and_its_other_files_are_kept(tmp_path
 
 
 def test_a_move_overwrites_nothing_and_stays_in_its_folders(tmp_path):
-    photos = Photos(tmp_path, "..")
+    photos = PhotoStore(tmp_path, "..")
     for state in "a", "b":
         photos.add_state(state)
         (tmp_path / "photos/%2E." / state / "1.jpg").write_text(state)
@@ -112,8 +114,8 @@ def test_a_move_overwrites_nothing_and_stays_in_its_folders(tmp_path):
 def test_no_photo_is_held_back_once_it_has_been_learnt():
     split, ever_learnt = Split(), set()
     for count, held in (3, 0), (4, 0), (5, 0), (7, 1), (20, 4), (21, 4), (500, 30):
-        photos = [Photo(f"{n}.jpg", Path(f"{n}.jpg"), 1) for n in range(count)]
-        split = split.following({"open": photos})
+        photos = [StoredPhoto(f"{n}.jpg", Path(f"{n}.jpg"), 1) for n in range(count)]
+        split = split.updated({"open": photos})
         assert len(split.held) == held and len(split.learnt) == count - held
         assert ever_learnt.isdisjoint(split.held) and photos[-1].identity in split.learnt
         ever_learnt |= split.learnt.keys()

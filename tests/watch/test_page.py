@@ -150,7 +150,7 @@ def watch(folder, camera):
         yield watch
 
 
-def test_a_finger_moves_a_region_and_another_origin_changes_nothing(browser, watch, folder):
+def test_a_touch_moves_a_region_and_another_origin_changes_nothing(browser, watch, folder):
     page = browser.new_page(**PHONE, has_touch=True, is_mobile=True)
     page.goto(watch.url)
     expect(page.locator(".state")).to_have_text("red")

@@ -46,12 +46,12 @@ def answer(letter):
         ("AAABB!B", "--AAA--"),
     ],
 )
-def test_the_state_is_steady(answers, shown):
+def test_the_state_changes_only_when_confirmed(answers, shown):
     """An outage is "!". "-" is unavailable, and "?" available without a state."""
     sensor, seen = new_sensor(), ""
     for letter in answers:
         if letter == "!":
-            sensor.lose("Away.")
+            sensor.mark_unavailable("Away.")
         else:
             sensor.take_answer(answer(letter), GREY, SIZE)
         seen += "-" if sensor.problem else sensor.state or "?"
@@ -69,7 +69,7 @@ def test_an_answer_holds_until_the_region_or_the_model_changes_or_a_minute_passe
     assert not sensor.repeat_answer(GREY, "v1")
 
 
-def test_a_crop_without_its_frame_stays_with_the_first_picture():
+def test_crop_frame_defaults_to_the_size_of_the_first_picture():
     sensor = new_sensor(crop=LEFT)
     with pytest.raises(Unavailable, match="outside the frame"):
         sensor.region((32, 32))

@@ -129,7 +129,7 @@ def test_a_models_own_region_is_not_cut_out_of_regions_again(stored):
     assert contents(stored / "models") == before
 
 
-def test_names_from_an_old_archive_do_not_break_the_page(stored):
+def test_file_names_that_are_not_utf8_do_not_break_the_page(stored):
     latin = os.fsdecode("grün".encode("latin-1"))
     (folder := stored / "photos/gate%2F1" / latin).mkdir()
     (folder / f"{latin}.png").write_bytes(tiny.picture("green"))
@@ -145,7 +145,7 @@ def has_ended(process):
     return True
 
 
-def test_a_day_in_the_car_park_teaches_from_few_questions(data, tmp_path):
+def test_a_day_in_the_car_park_needs_few_labels(data, tmp_path):
     """One space, on a quick base. The benchmark replays both, on any."""
     base = data / "models/tflite/mobilenet_v2_1.0_224_quant.tflite"
     found = parking.replay(tmp_path, *parking.spaces(data)[1], base=str(base))

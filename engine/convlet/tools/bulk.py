@@ -48,7 +48,9 @@ def run_files(
         return [result for name in group for result in run([name])]
 
     # A pipe is read in this thread, where Ctrl-C can end the wait.
-    for in_pool, consecutive in groupby(names, lambda n: parallel and n != "-" and os.path.isfile(n)):
+    for in_pool, consecutive in groupby(
+        names, lambda n: parallel and n != "-" and os.path.isfile(n)
+    ):
         files = list(consecutive)
         size = min(runner.group, -(-len(files) // cores)) if in_pool else 1
         groups = [files[at : at + size] for at in range(0, len(files), size)]

@@ -1,1 +1,1 @@
-"""A source in, its newest frames out."""
+"""Reads the newest frame from each kind of camera source."""

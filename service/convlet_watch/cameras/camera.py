@@ -1,4 +1,4 @@
-"""Takes a frame from a source now and then, for ever, whatever the source does."""
+"""Takes frames from a source at a fixed interval, and reconnects after any failure."""
 
 import asyncio
 import time
@@ -18,12 +18,12 @@ class Camera:
     def __init__(self, name: str, config: CameraConfig, folder: Path) -> None:
         """Paths are relative to `folder`."""
         self.name, self.config, self._folder = name, config, folder
-        self.frame: Frame | None = None  # the newest, and None while the camera is away
+        self.frame: Frame | None = None  # the newest, and None while the camera is offline
         self.problem: str | None = "Connecting."
         self.frames = self.failures = 0
 
     async def run(
-        self, on_frame: Callable[[Frame], Awaitable[None]], on_away: Callable[[], None]
+        self, on_frame: Callable[[Frame], Awaitable[None]], on_offline: Callable[[], None]
     ) -> None:
         pauses = back_off()
         while True:
@@ -34,18 +34,18 @@ class Camera:
                 self.failures += 1
                 was_working = self.frames > frames_before
                 pauses = back_off() if was_working else pauses
-                # One quick failure is common on Wi-Fi, and not worth telling the home about.
+                # One quick failure is common on Wi-Fi, so it leaves the sensors available.
                 if not was_working or isinstance(error, CameraTimeout):
-                    self._note_away(str(error))
-                    on_away()
-            except Exception:  # a fault of ours, which must not leave old states standing
-                self._note_away("It has failed unexpectedly.")
-                on_away()
+                    self._mark_offline(str(error))
+                    on_offline()
+            except Exception:  # a bug here must not leave stale states on show
+                self._mark_offline("It has failed unexpectedly.")
+                on_offline()
                 raise
             await asyncio.sleep(next(pauses))
 
     async def _follow(self, on_frame: Callable[[Frame], Awaitable[None]]) -> None:
-        """A source fetches a picture only when it is asked, so there is never a backlog."""
+        """Asks the source for each picture only when it is due, so there is never a backlog."""
         async with aclosing(self._pictures()) as pictures:
             due = time.monotonic()
             async for picture in pictures:
@@ -65,9 +65,13 @@ class Camera:
         if scheme_of(source):
             return streams.pictures(source, every)
         path = self._folder / Path(source).expanduser()
-        return stills.pictures(path) if stills.takes(path) else streams.pictures(str(path), every)
+        return (
+            stills.pictures(path)
+            if stills.is_photo_source(path)
+            else streams.pictures(str(path), every)
+        )
 
-    def _note_away(self, problem: str) -> None:
+    def _mark_offline(self, problem: str) -> None:
         if problem != self.problem:
             log.warning(f"A camera is away. {problem}", extra=fields(camera=self.name))
         self.frame, self.problem = None, problem

@@ -21,23 +21,23 @@ from typing import Any, NoReturn
 import av
 
 _TIMEOUT = 8  # seconds of silence
-_FRESH = 0.5  # seconds for which a keyframe is as good as the newest frame
-_MOST_BYTES = 32 << 20  # of packets that wait
+_FRESH_SECONDS = 0.5  # seconds for which a keyframe is as good as the newest frame
+_MAX_BYTES = 32 << 20  # of packets waiting to be decoded
 
 Packet = Any  # av.Packet, which is generic in only some versions
 
-_answering = threading.Lock()
+_stdout_lock = threading.Lock()
 
 
 class Packets:
-    """Those that have not been decoded, and that the newest picture depends on."""
+    """The packets that have not been decoded yet, and that the newest picture depends on."""
 
     def __init__(self, every: float) -> None:
         self._every = every
         self._changed = threading.Condition()
         self._waiting: list[Packet] = []
         self._bytes = 0
-        self._in_step = False  # whether no packet has been lost since the last keyframe
+        self._in_sync = False  # whether no packet has been lost since the last keyframe
         self._keyframe_time = -math.inf
         self._keyframe_interval = math.inf
         self._keyframe_taken = False
@@ -48,11 +48,11 @@ class Packets:
                 now = time.monotonic()
                 self._keyframe_interval, self._keyframe_time = now - self._keyframe_time, now
                 self._waiting, self._bytes = [], 0
-                self._in_step, self._keyframe_taken = True, False
+                self._in_sync, self._keyframe_taken = True, False
             self._bytes += packet.size
-            if packet.is_corrupt or self._bytes > _MOST_BYTES:
-                self._waiting, self._in_step = [], False
-            if self._in_step:
+            if packet.is_corrupt or self._bytes > _MAX_BYTES:
+                self._waiting, self._in_sync = [], False
+            if self._in_sync:
                 self._waiting.append(packet)
                 self._changed.notify()
 
@@ -70,11 +70,11 @@ class Packets:
     def _ready(self) -> bool:
         if not self._waiting or not self._keyframes_suffice():
             return bool(self._waiting)
-        return not self._keyframe_taken and time.monotonic() - self._keyframe_time < _FRESH
+        return not self._keyframe_taken and time.monotonic() - self._keyframe_time < _FRESH_SECONDS
 
     def _keyframes_suffice(self) -> bool:
-        """Whether they come about as often as pictures are wanted, the next one included."""
-        late = time.monotonic() - self._keyframe_time - _FRESH
+        """Whether keyframes come about as often as pictures are wanted, and none is overdue."""
+        late = time.monotonic() - self._keyframe_time - _FRESH_SECONDS
         return max(self._keyframe_interval, late) <= 1.2 * self._every
 
 
@@ -90,10 +90,10 @@ def main() -> None:
 
 def _receive(source: str, packets: Packets) -> NoReturn:
     try:
-        for packet in _played(source) if os.path.isfile(source) else _demuxed(source):
+        for packet in _looped(source) if os.path.isfile(source) else _demuxed(source):
             packets.add(packet)
         cause, timed_out = "it has ended", False
-    except av.FFmpegError as error:  # whose whole text has the address
+    except av.FFmpegError as error:  # its full text would reveal the address
         timed_out = isinstance(error, av.error.ExitError | TimeoutError)
         cause = "it has fallen silent" if timed_out else str(error.strerror)
     except IndexError:
@@ -113,11 +113,11 @@ def _demuxed(source: str) -> Iterator[Packet]:
         stream = container.streams.video[0]
         stream.codec_context.thread_count = 1
         yield from (packet for packet in container.demux(stream) if packet.size)
-        time.sleep(_FRESH)  # the last packets need their stream open while they are decoded
+        time.sleep(_FRESH_SECONDS)  # the last packets need their stream open while they are decoded
 
 
-def _played(path: str) -> Iterator[Packet]:
-    """A file at its own speed, over and over."""
+def _looped(path: str) -> Iterator[Packet]:
+    """A file's packets at its own speed, in a loop."""
     while True:
         due = time.monotonic()
         for packet in _demuxed(path):
@@ -127,12 +127,12 @@ def _played(path: str) -> Iterator[Packet]:
 
 
 def _newest_picture(packets: list[Packet], alone: bool) -> bytes | None:
-    """None if these packets give no sound picture."""
+    """Decodes the packets, and returns the last frame as a JPEG, or None if it is damaged."""
     codec = packets[0].stream.codec_context
     if codec.name == "mjpeg":
         return bytes(packets[-1])
     if packets[0].is_keyframe:
-        codec.flush_buffers()  # of frames from before the packets that were passed over
+        codec.flush_buffers()  # drops frames from before the packets that were skipped
     newest = None
     try:
         for packet in [*packets, None] if alone else packets:  # None drains the decoder
@@ -151,7 +151,7 @@ def _newest_picture(packets: list[Packet], alone: bool) -> bytes | None:
 
 
 def _answer(header: dict[str, object], body: bytes = b"") -> None:
-    with _answering:
+    with _stdout_lock:
         sys.stdout.buffer.write(json.dumps(header).encode() + b"\n" + body)
         sys.stdout.buffer.flush()
 

@@ -13,8 +13,10 @@ from convlet_watch.errors import CameraError
 MAX_BYTES = 32 << 20
 _MAX_PIXELS = 50_000_000
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP")
-_OVERVIEW = (160, 90)  # at least. JPEG gives an eighth of its size for a third of the work
-_MOST_CELLS, _SMALLEST_CELL = 32, 8  # along a side of a thumbnail; in pixels of the frame
+# The smallest size to decode for thumbnails. A JPEG at 1/8 of its size is a third of the work.
+_OVERVIEW = (160, 90)
+_MAX_CELLS = 32  # along each side of a thumbnail
+_MIN_CELL_SIZE = 8  # in pixels of the frame
 _CUT_SIDE = 448  # a region's short side is reduced to this, twice what most models take
 _PREVIEW = (1280, 1280)
 
@@ -36,7 +38,7 @@ class Frame:
             image = _upright(image)
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):
             raise CameraError("What it sent is not a whole JPEG, PNG, WebP or BMP.") from None
-        self._overview = image.reduce(max(1, min(image.width // 320, _SMALLEST_CELL)))
+        self._overview = image.reduce(max(1, min(image.width // 320, _MIN_CELL_SIZE)))
 
     @property
     def whole(self) -> Box:
@@ -47,14 +49,14 @@ class Frame:
         small, (width, height) = self._overview, self.size
         left, right = (x * small.width / width for x in (box.x, box.x + box.width))
         top, bottom = (y * small.height / height for y in (box.y, box.y + box.height))
-        across, down = (min(max(side // _SMALLEST_CELL, 1), _MOST_CELLS) for side in box[2:])
+        across, down = (min(max(side // _MIN_CELL_SIZE, 1), _MAX_CELLS) for side in box[2:])
         cells = small.resize((across, down), Image.Resampling.BOX, (left, top, right, bottom))
         return np.asarray(cells, np.int16)
 
     def cut(self, boxes: Sequence[Box | None]) -> list[bytes]:
         """A JPEG of each region, or for None of the whole frame at its full size.
 
-        The same bytes are classified, kept and taught, so a model meets what it has learnt.
+        The same bytes are classified, kept and taught, so training and inference see the same.
         """
         image = _upright(self._open())
         return [_jpeg(_region(image, box) if box else image, 92) for box in boxes]

@@ -25,7 +25,7 @@ async def pictures(address: str, every: float) -> AsyncGenerator[bytes, None]:
 
 
 async def _snapshot(client: httpx2.AsyncClient, address: str) -> bytes | None:
-    """None if the address is that of a stream."""
+    """One picture, or None if the address is that of a stream."""
     try:
         async with asyncio.timeout(_TIMEOUT):
             return await _fetch(client, httpx2.URL(address))
@@ -37,7 +37,7 @@ async def _snapshot(client: httpx2.AsyncClient, address: str) -> bytes | None:
 
 
 async def _fetch(client: httpx2.AsyncClient, url: httpx2.URL) -> bytes | None:
-    """The login is sent only once the camera has said how, so Digest's is never in the clear."""
+    """Sends the login only after the camera's challenge, so a Digest password is never exposed."""
     bare = url.copy_with(username=None, password=None)
     async with client.stream("GET", bare, follow_redirects=True) as response:
         if response.is_success:

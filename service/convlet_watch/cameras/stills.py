@@ -11,7 +11,7 @@ from convlet_watch.errors import CameraError
 _SUFFIXES = (".jpg", ".jpeg", ".png", ".webp", ".bmp")
 
 
-def takes(path: Path) -> bool:
+def is_photo_source(path: Path) -> bool:
     return os.path.isdir(path) or path.suffix.lower() in _SUFFIXES
 
 
@@ -33,7 +33,7 @@ def _photos(path: Path) -> list[Path]:
 
 
 def _read(photo: Path) -> bytes | None:
-    """None for a bad photo, which must not send the folder back to its start."""
+    """The photo's bytes, or None for a bad one: an error would restart the folder from the top."""
     try:
         with photo.open("rb") as file:
             picture = file.read(MAX_BYTES)

@@ -13,7 +13,7 @@ _TIMEOUT = 15  # seconds: time to connect, and then to wait for a keyframe
 
 
 async def pictures(source: str, every: float) -> AsyncGenerator[bytes, None]:
-    """`decoder.py` describes the messages."""
+    """Yields JPEGs from a decoder process. `decoder.py` describes the messages."""
     try:
         async with child("convlet_watch.cameras.decoder", stdin=PIPE, stdout=PIPE) as decoder:
             assert decoder.stdin

@@ -12,7 +12,7 @@ from convlet.errors import ConvletError
 from convlet.system.text import read_text
 from convlet_watch.config.parsing import FILE_NAME, parse
 from convlet_watch.config.schema import FORMAT, Config
-from convlet_watch.files import write_whole
+from convlet_watch.files import write_atomically
 
 _NEW = f"""\
 # Edits are followed while `convlet watch` runs.
@@ -24,9 +24,9 @@ format = {FORMAT}
 # username = "convlet"
 # password = "${{MQTT_PASSWORD}}"
 """
-_STRUCK_OUT = "convlet removes this line"
+_REMOVAL_MARK = "convlet removes this line"
 _PRIVATE = 0o600  # a camera's address may hold its password
-_MOST_CHARACTERS = 100_000
+_MAX_CHARACTERS = 100_000
 
 
 class ConfigFile:
@@ -45,18 +45,18 @@ class ConfigFile:
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     def create(self) -> None:
-        write_whole(self.path, _NEW.encode(), _PRIVATE)
+        write_atomically(self.path, _NEW.encode(), _PRIVATE)
 
     def edit(self, changes: Mapping[tuple[str, str], Mapping[str, Any] | None]) -> None:
         """Sets keys of tables such as ("sensors", "gate"). None removes a key or a table.
 
-        Nothing is written unless the result is free of mistakes.
+        Nothing is written unless the result is valid.
         """
         old = self._text()
         try:
             document = tomlkit.parse(old)
         except tomlkit.exceptions.TOMLKitError:
-            parse(old)  # which names the line
+            parse(old)  # raises an error that names the line
             raise
         for (section, name), keys in changes.items():
             tables = document.setdefault(section, tomlkit.table(is_super_table=True))
@@ -64,17 +64,17 @@ class ConfigFile:
                 _remove(tables, name)
             else:
                 _update(tables, name, keys)
-        new = re.sub(f"(?m)^.*{_STRUCK_OUT}\n?", "", tomlkit.dumps(document))
+        new = re.sub(f"(?m)^.*{_REMOVAL_MARK}\n?", "", tomlkit.dumps(document))
         parse(new)
         if new != old:
-            write_whole(self.path, new.encode(), _PRIVATE)
+            write_atomically(self.path, new.encode(), _PRIVATE)
 
     def _text(self) -> str:
         text = read_text(self.path)
         if not text.strip():  # as for a moment while some editors save, or on a full disk
             raise ConvletError(f"{FILE_NAME} is empty. It needs at least: format = {FORMAT}")
-        if len(text) > _MOST_CHARACTERS:
-            raise ConvletError(f"{FILE_NAME} may have at most {_MOST_CHARACTERS} characters.")
+        if len(text) > _MAX_CHARACTERS:
+            raise ConvletError(f"{FILE_NAME} may have at most {_MAX_CHARACTERS} characters.")
         return text
 
 
@@ -90,11 +90,14 @@ def _update(tables: Any, name: str, keys: Mapping[str, Any]) -> None:
 
 
 def _remove(tables: Any, name: str) -> None:
-    """To tomlkit, the comments above the next table are the end of this one. So that they stay,
-    the table is emptied, and its heading is marked to be struck out."""
+    """Removes a table, but keeps the comments above the next one.
+
+    tomlkit counts those comments as part of this table. So the table is emptied, and its heading
+    gets a mark by which `edit` deletes that line.
+    """
     table = tables.get(name)
     if isinstance(table, Table) and not table.is_super_table():
         table.clear()
-        table.comment(_STRUCK_OUT)
+        table.comment(_REMOVAL_MARK)
     else:
         tables.pop(name, None)

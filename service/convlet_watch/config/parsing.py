@@ -1,4 +1,4 @@
-"""The text of watch.toml in, a `Config` out. A mistake is named by its line and key.
+"""Parses watch.toml into a `Config`. An error names its line and key.
 
 Values are never quoted in a message, since they may hold a password.
 """
@@ -19,7 +19,7 @@ from convlet_watch.config.schema import FORMAT, Config
 
 FILE_NAME = "watch.toml"
 
-Keys = tuple[str | int, ...]  # the way to a value, from the top of the file
+Keys = tuple[str | int, ...]  # the path to a value, from the top of the file
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_][A-Za-z0-9_]*)\}")
 _TABLES: dict[object, type[schema.Table]] = {
@@ -31,7 +31,7 @@ _TABLES: dict[object, type[schema.Table]] = {
 }
 
 
-class _Mistake(Exception):
+class _ConfigError(Exception):
     def __init__(self, keys: Keys, cause: str) -> None:
         self.keys, self.cause = keys, cause
 
@@ -41,20 +41,20 @@ def parse(text: str) -> Config:
         return _validated(_expanded(tomllib.loads(text), ()))
     except tomllib.TOMLDecodeError as error:
         raise ConvletError(_syntax_message(text, str(error))) from None
-    except _Mistake as mistake:
+    except _ConfigError as mistake:
         keys = tuple(key for key in mistake.keys if isinstance(key, str) and key != "[key]")
         dotted = ".".join(tomlkit.key(key).as_string() for key in keys)
         where = f"{FILE_NAME}, line {_line_of(text, keys)}, {dotted}"
         raise ConvletError(f"{where}: {mistake.cause}.") from None
 
 
-def literal(text: str) -> str:
-    """The value that is read as this text, even if it looks like a variable."""
+def escape_variables(text: str) -> str:
+    """Escapes each ${NAME}, so that the text is read back as it is."""
     return _VARIABLE.sub(lambda found: "$" + found[0], text)
 
 
 def _expanded(value: Any, keys: Keys) -> Any:
-    """With the environment's value for each ${NAME}. $${NAME} stands for that text itself.
+    """Replaces each ${NAME} by the environment's value, and each $${NAME} by the text ${NAME}.
 
     In an address's login or query the value is percent-encoded, so a password may hold anything.
     """
@@ -69,7 +69,7 @@ def _expanded(value: Any, keys: Keys) -> Any:
         if found[1]:
             return found[0][1:]
         if (text := os.environ.get(found[2])) is None:
-            raise _Mistake(keys, f"the environment has no variable {found[2]}")
+            raise _ConfigError(keys, f"the environment has no variable {found[2]}")
         before, after = value[: found.start()], value[found.end() :]
         in_login = re.fullmatch(r"\w+://[^/]*", before) and re.match(r"[^/]*@", after)
         in_query = re.fullmatch(r"\w+://.*\?.*=", before)
@@ -81,22 +81,24 @@ def _expanded(value: Any, keys: Keys) -> Any:
 def _validated(table: dict[str, Any]) -> Config:
     if str(table.get("format", FORMAT)) != str(FORMAT):
         cause = f"this Convlet reads only format {FORMAT}. Upgrade it to read a later one"
-        raise _Mistake(("format",), cause)
+        raise _ConfigError(("format",), cause)
     try:
         config = Config.model_validate(table)
     except ValidationError as error:
         # A misspelt key is also a missing one, and the spelling is the better clue.
         first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
-        raise _Mistake(first["loc"], _cause(first["loc"], first["type"], first["msg"])) from None
+        raise _ConfigError(
+            first["loc"], _cause(first["loc"], first["type"], first["msg"])
+        ) from None
     if config.mqtt and config.mqtt.password and not config.mqtt.username:
-        raise _Mistake(("mqtt", "password"), "it needs a username beside it")
+        raise _ConfigError(("mqtt", "password"), "it needs a username beside it")
     for name, sensor in config.sensors.items():
         if sensor.camera not in config.cameras:
             known = ", ".join(config.cameras) or "none"
             cause = f"there is no such camera. The file has: {known}"
-            raise _Mistake(("sensors", name, "camera"), cause)
+            raise _ConfigError(("sensors", name, "camera"), cause)
         if sensor.crop_frame and not sensor.crop:
-            raise _Mistake(("sensors", name, "crop_frame"), "it needs a crop beside it")
+            raise _ConfigError(("sensors", name, "crop_frame"), "it needs a crop beside it")
     return config
 
 
@@ -116,8 +118,11 @@ def _cause(keys: Keys, kind: str, message: str) -> str:
 
 
 def _line_of(text: str, keys: tuple[str, ...]) -> int:
-    """Where a key is set, or else its table begins. No TOML library keeps positions, so this
-    parses more and more of the file until the key is there."""
+    """The line where a key is set, or else where its table begins.
+
+    No TOML library keeps positions, so this parses more and more of the file until the key is
+    there.
+    """
     lines = text.split("\n")
     best, deepest, start = 1, 0, 1
     for end in range(1, len(lines) + 1):

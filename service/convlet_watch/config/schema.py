@@ -15,7 +15,7 @@ STREAM_SCHEMES = ("rtsp", "rtsps")
 
 
 def scheme_of(source: str) -> str:
-    """Empty for a path."""
+    """The URL's scheme in lower case, or "" for a path."""
     found = re.match(r"([A-Za-z][A-Za-z0-9+.-]*)://", source)
     return found[1].lower() if found else ""
 
@@ -70,7 +70,7 @@ def _no_boolean(given: Any) -> Any:
 
 
 Name = Annotated[str, AfterValidator(names.checked)]
-Region = Annotated[Box, BeforeValidator(_box)]
+Crop = Annotated[Box, BeforeValidator(_box)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_no_boolean)]
 Number = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_no_boolean)]
 Topic = Annotated[str, AfterValidator(_topic)]
@@ -88,7 +88,7 @@ class CameraConfig(Table):
 
 class SensorConfig(Table):
     camera: Name
-    crop: Region | None = None
+    crop: Crop | None = None
     crop_frame: tuple[Count, Count] | None = None
     model: Name | None = None
     threshold: Annotated[Number, Field(ge=0, le=1)] = 0.8

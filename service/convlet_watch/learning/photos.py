@@ -3,9 +3,9 @@
     photos/<model>/<state>/    labelled
     photos/<model>/.removed/   labelled once, and taken out on the page
     inbox/<model>/             waiting for a label
-    inbox/<model>/.skipped/    passed over, and kept so that their like is not asked about again
+    inbox/<model>/.skipped/    skipped, and kept so that similar photos are not asked about
 
-Only the last two are ever deleted from.
+Photos are deleted only from the last two.
 """
 
 import os
@@ -18,7 +18,7 @@ from pathlib import Path, PurePosixPath
 from convlet.errors import ConvletError
 from convlet.tools.photos import list_photos
 from convlet_watch import names
-from convlet_watch.files import flush_folder, write_whole
+from convlet_watch.files import flush_folder, write_atomically
 
 # A place is one of these three, or "state:" and a state's name.
 INBOX, SKIPPED, REMOVED = "inbox", "skipped", "removed"
@@ -30,18 +30,18 @@ def place_of(state: str) -> str:
 
 
 @dataclass(frozen=True)
-class Photo:
+class StoredPhoto:
     name: str  # within its place
     path: Path
     size: int  # in bytes
 
     @property
     def identity(self) -> str:
-        """Stays the same when it is moved. Photos that people copy in may share a name."""
+        """A key that survives a move. It has the size, since copied-in photos may share a name."""
         return f"{self.path.name}:{self.size}"
 
 
-class Photos:
+class PhotoStore:
     def __init__(self, folder: Path, model: str) -> None:
         self.labelled_folder = folder / "photos" / names.as_folder(model)
         self._inbox = folder / "inbox" / names.as_folder(model)
@@ -63,35 +63,37 @@ class Photos:
         else:
             folder.rmdir()
 
-    def at(self, place: str) -> list[Photo]:
-        """In the order of their names, which for ours is oldest first."""
+    def at(self, place: str) -> list[StoredPhoto]:
+        """The photos in a place, sorted by name. For those that `add` named, that is by age."""
         folder, found = self._folder(place), []
         with suppress(ConvletError):  # there are none
             for path in list_photos(folder):
                 with suppress(OSError):  # it has just been moved
-                    found.append(Photo(str(path.relative_to(folder)), path, path.stat().st_size))
+                    found.append(
+                        StoredPhoto(str(path.relative_to(folder)), path, path.stat().st_size)
+                    )
         return found
 
-    def labelled(self) -> dict[str, list[Photo]]:
+    def labelled(self) -> dict[str, list[StoredPhoto]]:
         return {state: self.at(place_of(state)) for state in self.states()}
 
     def path(self, place: str, name: str) -> Path:
-        """Of a photo that is there."""
+        """The path of an existing photo. A name that leads out of the place is an error."""
         parts = PurePosixPath(name).parts
         path = self._folder(place).joinpath(*parts)
         if any(part.startswith((".", "/")) for part in parts) or not os.path.isfile(path):
             raise ConvletError("That photo is no longer there.")
         return path
 
-    def add(self, place: str, jpeg: bytes, reason: str) -> Photo:
-        """Its name has the time, in UTC, and why it was kept."""
+    def add(self, place: str, jpeg: bytes, reason: str) -> StoredPhoto:
+        """Saves a photo, under a name made of the time in UTC and the reason for keeping it."""
         now = datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
         path = self._folder(place) / f"{now}-{reason}.jpg"
-        write_whole(path, jpeg)
-        return Photo(path.name, path, len(jpeg))
+        write_atomically(path, jpeg)
+        return StoredPhoto(path.name, path, len(jpeg))
 
     def move(self, name: str, old: str, new: str) -> str:
-        """Gives its name in the new place, where it never takes that of another."""
+        """Moves a photo without overwriting another, and returns its name in the new place."""
         if old not in (INBOX, SKIPPED) and new == SKIPPED:
             raise ConvletError("A labelled photo can be removed, but not skipped.")
         source, folder = self.path(old, name), self._folder(new)
@@ -103,12 +105,12 @@ class Photos:
         flush_folder(folder)
         return target.name
 
-    def trim_inbox(self, most_photos: int, most_bytes: float) -> bool:
-        """Deletes skipped photos, and then the oldest that wait. Says whether any waited."""
+    def trim_inbox(self, max_photos: int, max_bytes: float) -> bool:
+        """Deletes skipped photos, then the oldest waiting. Returns whether a waiting one went."""
         skipped = self.at(SKIPPED)
         photos = skipped + self.at(INBOX)
         size, deleted = sum(photo.size for photo in photos), 0
-        while len(photos) - deleted > most_photos or size > most_bytes:
+        while len(photos) - deleted > max_photos or size > max_bytes:
             photos[deleted].path.unlink(missing_ok=True)
             size, deleted = size - photos[deleted].size, deleted + 1
         return deleted > len(skipped)

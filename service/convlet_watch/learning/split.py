@@ -1,7 +1,7 @@
-"""Which labelled photos are learnt, and which are held back to compare two versions on.
+"""Which labelled photos are learnt, and which are held out to compare two versions on.
 
 A comparison is fair only on photos that neither version has learnt. So the last split is kept
-beside the photos, and a photo that has been learnt is never held back later.
+beside the photos, and a photo that has been learnt is never held out later.
 """
 
 import json
@@ -11,13 +11,13 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Self
 
-from convlet_watch.files import write_whole
-from convlet_watch.learning.photos import Photo
+from convlet_watch.files import write_atomically
+from convlet_watch.learning.photos import StoredPhoto
 
 _FILE_NAME = ".split.json"
-_ONE_IN, _MOST_HELD = 5, 30  # of each state's photos
+_ONE_IN, _MAX_HELD = 5, 30  # of each state's photos
 
-ByState = Mapping[str, Sequence[Photo]]
+ByState = Mapping[str, Sequence[StoredPhoto]]
 
 
 @dataclass(frozen=True)
@@ -37,23 +37,26 @@ class Split:
 
     @classmethod
     def presumed(cls, labelled: ByState, manifest: Path) -> Self:
-        """For a model that was taught by hand: it has learnt the photos that were there."""
+        """The split for a model taught outside `watch`: it learnt every photo older than itself."""
         taught = _changed(manifest)
         pairs = ((photo, state) for state in labelled for photo in labelled[state])
         return cls({each.identity: state for each, state in pairs if _changed(each.path) < taught})
 
     def write(self, folder: Path) -> None:
-        write_whole(folder / _FILE_NAME, json.dumps(asdict(self), indent=1).encode())
+        write_atomically(folder / _FILE_NAME, json.dumps(asdict(self), indent=1).encode())
 
-    def following(self, labelled: ByState) -> "Split":
-        """A state's newest photo is always learnt: it may be the reason for teaching again."""
+    def updated(self, labelled: ByState) -> "Split":
+        """The split for the next teaching, given the photos that there are now.
+
+        A state's newest photo is never newly held out: it may be the reason for teaching again.
+        """
         split = Split()
         for state, photos in labelled.items():
             identities = [photo.identity for photo in photos]
             held = [each for each in identities if each in self.held]
             new = [each for each in identities[:-1] if each not in self.learnt and each not in held]
-            wanted = min(len(photos) // _ONE_IN, _MOST_HELD)
-            step = max(len(new) // max(wanted - len(held), 1), 1)  # not all from one hour
+            wanted = min(len(photos) // _ONE_IN, _MAX_HELD)
+            step = max(len(new) // max(wanted - len(held), 1), 1)  # spreads them over time
             held = (held + new[::step])[:wanted]
             for each in identities:
                 (split.held if each in held else split.learnt)[each] = state

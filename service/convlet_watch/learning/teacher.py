@@ -18,14 +18,14 @@ from convlet.tools.folders.kept import kept_versions
 from convlet_service.logs import fields, log
 from convlet_watch import names
 from convlet_watch.config.schema import TeachConfig
-from convlet_watch.learning.photos import Photos
+from convlet_watch.learning.photos import PhotoStore
 from convlet_watch.learning.split import ByState, Split
 from convlet_watch.processes import CONVLET, child
 
 _NICENESS = 10
 _PROGRESS = re.compile(r"([A-Z][a-z -]+): (\d+)/(\d+)")
 # Not the warnings that advise a `command`, since the page's users have no terminal.
-_WORTH_SHOWING = re.compile(r"Learnt |The new model passed|[Ww]arning: [^`]*$")
+_SHOWN_ON_PAGE = re.compile(r"Learnt |The new model passed|[Ww]arning: [^`]*$")
 
 
 @dataclass
@@ -39,15 +39,18 @@ class Job:
 
 
 class Teacher:
-    def __init__(self, model: str, folder: Path, photos: Photos, turn: asyncio.Lock) -> None:
-        """Teachers take turns, since a board has the memory for only one."""
-        self._model, self._folder, self._photos, self._turn = model, folder, photos, turn
+    def __init__(self, model: str, folder: Path, photos: PhotoStore, lock: asyncio.Lock) -> None:
+        """All teachers share `lock`, since a small board has the memory for only one job."""
+        self._model, self._folder, self._photos, self._lock = model, folder, photos, lock
         self._out = folder / "models" / names.as_folder(model)
         self.job: Job | None = None  # the current one, or the last
         self._task: asyncio.Task[None] | None = None
 
     def teach(self, config: TeachConfig, cut: bool) -> None:
-        """Photos that are `cut` out already must not be cropped again, as `--like` would do."""
+        """Starts teaching. `cut` says that a sensor has a crop, so its photos are cropped already.
+
+        A model with a crop of its own is then refused, since `--like` would crop them again.
+        """
         manifest = self._out / FILE_NAME
         if cut and manifest.exists() and manifests.read(manifest).options.crop:
             raise ConvletError(
@@ -76,7 +79,7 @@ class Teacher:
 
     async def _run(self, job: Job, work: Callable[[Job], Awaitable[str]]) -> None:
         try:
-            async with self._turn:
+            async with self._lock:
                 job.outcome = await work(job)
         except (ConvletError, OSError, ValueError) as error:
             cause = str(getattr(error, "strerror", None) or error)
@@ -88,7 +91,7 @@ class Teacher:
         labelled = await asyncio.to_thread(self._photos.labelled)
         if sum(map(bool, labelled.values())) < 2 and not config.unknown:
             raise ConvletError("Take examples of at least two states first.")
-        split = self.last_split(labelled).following(labelled)
+        split = self.last_split(labelled).updated(labelled)
         with tempfile.TemporaryDirectory(prefix="convlet-watch-") as scratch:
             learnt, held = Path(scratch, "learnt"), Path(scratch, "held")
             await asyncio.to_thread(_link, labelled, split, learnt, held)
@@ -98,7 +101,7 @@ class Teacher:
             split.write(self._photos.labelled_folder)
         except OSError as error:
             lines.append(f"Warning: the list of its photos cannot be written: {error.strerror}.")
-        shown = (line[0].upper() + line[1:] for line in lines if _WORTH_SHOWING.match(line))
+        shown = (line[0].upper() + line[1:] for line in lines if _SHOWN_ON_PAGE.match(line))
         return " ".join(["The new model goes live.", *shown])
 
     def _flags(self, config: TeachConfig, learnt: Path, held: Path | None) -> list[str]:
@@ -121,7 +124,7 @@ class Teacher:
         return "The earlier model is back."
 
     async def _convlet(self, job: Job, *arguments: str, scratch: str | None = None) -> list[str]:
-        """The command's output, in which the folders under `scratch` are not named."""
+        """Runs a `convlet` command, and returns its output without the paths under `scratch`."""
         lines = []
         options: dict[str, Any] = {"stdout": PIPE, "stderr": STDOUT, "niceness": _NICENESS}
         async with child(CONVLET, *arguments, **options) as command:

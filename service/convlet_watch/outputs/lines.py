@@ -10,7 +10,7 @@ from convlet_watch.sensors.sensor import Reading
 
 
 def print_change(reading: Reading) -> None:
-    """A reader that has stopped loses lines, since waiting for it would stop every sensor."""
+    """Drops the line if standard output is blocked, since waiting would stop every sensor."""
     line = json.dumps({"time": datetime.now(UTC).isoformat(timespec="milliseconds"), **reading})
     with suppress(OSError):
         if select.select((), (1,), (), 0)[1]:

@@ -14,12 +14,12 @@ from paho.mqtt.reasoncodes import ReasonCode
 
 from convlet_service.logs import log
 from convlet_watch.config.schema import MqttConfig
-from convlet_watch.files import write_whole
+from convlet_watch.files import write_atomically
 from convlet_watch.names import as_identifier
 from convlet_watch.outputs.topics import OFFLINE, ONLINE, retained, status_topic
 from convlet_watch.sensors.sensor import Reading
 
-_KEEPALIVE, _LONGEST_PAUSE = 10, 8  # seconds
+_KEEPALIVE, _MAX_PAUSE = 10, 8  # seconds
 _RECORD = ".announced.json"  # our topics, so that a sensor removed between runs is withdrawn too
 
 
@@ -60,7 +60,7 @@ class Publisher:
         if config.tls:
             client.tls_set()
         client.will_set(status_topic(config), OFFLINE, qos=1, retain=True)
-        client.reconnect_delay_set(1, _LONGEST_PAUSE)
+        client.reconnect_delay_set(1, _MAX_PAUSE)
         client.connect_async(config.host, config.port or (8883 if config.tls else 1883), _KEEPALIVE)
         client.loop_start()
         try:
@@ -68,12 +68,14 @@ class Publisher:
         finally:
             client.on_connect = client.on_message = None
             client.on_connect_fail = client.on_disconnect = None
-            client.publish(status_topic(config), OFFLINE, retain=True)  # a goodbye voids the will
+            client.publish(
+                status_topic(config), OFFLINE, retain=True
+            )  # disconnecting cancels the will
             client.disconnect()
             await asyncio.to_thread(client.loop_stop)
 
     def publish(self) -> None:
-        """Sends what differs. Nothing is queued for a broker that is away: it would be stale."""
+        """Sends what has changed. Nothing is queued while disconnected: it would be stale."""
         if self.problem:
             return
         messages = retained(self.config, self._readings())
@@ -87,7 +89,7 @@ class Publisher:
         if self._announced != list(messages):
             self._announced = list(messages)
             with suppress(OSError):  # a full disk must not silence the sensors
-                write_whole(self._record, json.dumps(self._announced, indent=1).encode())
+                write_atomically(self._record, json.dumps(self._announced, indent=1).encode())
 
     def _connected(self, code: ReasonCode) -> None:
         if code.is_failure:

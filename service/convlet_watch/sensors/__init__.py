@@ -1,1 +1,1 @@
-"""Frames in, steady states out."""
+"""Turns frames into debounced sensor states."""

@@ -4,9 +4,9 @@ import numpy as np
 
 from convlet_watch.cameras.frame import Thumbnail
 
-# In levels of 255, for the mean colour of one cell. Noise raises the limit, though only so far,
-# since a change of the whole region would pass for noise too.
-_LEAST_LIMIT, _MOST_LIMIT = 6, 16
+# A region has changed if any cell's mean colour differs by more than a limit, in levels of 255. The
+# limit rises with the noise, but is capped, since a change of the whole region looks like noise.
+_MIN_LIMIT, _MAX_LIMIT = 6, 16
 _NOISE_FACTOR = 6  # times the mean difference: about five standard deviations
 
 
@@ -14,5 +14,5 @@ def has_changed(old: Thumbnail, new: Thumbnail) -> bool:
     if old.shape != new.shape:
         return True
     difference = np.abs(new - old)
-    limit = min(max(_NOISE_FACTOR * float(difference.mean()), _LEAST_LIMIT), _MOST_LIMIT)
+    limit = min(max(_NOISE_FACTOR * float(difference.mean()), _MIN_LIMIT), _MAX_LIMIT)
     return bool(difference.max() > limit)

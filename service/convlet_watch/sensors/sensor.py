@@ -1,4 +1,4 @@
-"""One region of one camera, and the steady state that its answers add up to."""
+"""One region of one camera, whose state changes only after several equal answers."""
 
 import time
 from collections import deque
@@ -57,7 +57,7 @@ class Sensor:
 
     @property
     def answer(self) -> Answer | None:
-        """The newest, whether or not it counted."""
+        """The newest answer, even if it was below the threshold."""
         return self._last.answer if self._last else None
 
     def reading(self) -> Reading:
@@ -71,13 +71,13 @@ class Sensor:
 
     def configure(self, config: SensorConfig) -> None:
         old, self.config = self.config, config
-        steadying = {"threshold", "confirm"}
-        if old.model_dump(exclude=steadying) != config.model_dump(exclude=steadying):
+        debounce_keys = {"threshold", "confirm"}
+        if old.model_dump(exclude=debounce_keys) != config.model_dump(exclude=debounce_keys):
             self.crop_frame = config.crop_frame
-            self.lose("Waiting for a frame.")
+            self.mark_unavailable("Waiting for a frame.")
 
     def region(self, size: tuple[int, int]) -> Box | None:
-        """In a frame of this size. None is all of it."""
+        """The sensor's box in a frame of this size, or None for the whole frame."""
         if not (box := self.config.crop):
             return None
         chosen_on = self.crop_frame or size
@@ -103,19 +103,23 @@ class Sensor:
         return True
 
     def take_answer(self, answer: Answer, thumbnail: Thumbnail, size: tuple[int, int]) -> None:
-        if not answer.blank:  # a crop without a `crop_frame` stays with the first real picture
+        if not answer.blank:  # `crop_frame` defaults to the size of the first real picture
             self.crop_frame = self.crop_frame or size
         self._last = _Classified(thumbnail, answer, time.monotonic())
         self.classified += 1
         self._count(answer)
 
-    def lose(self, problem: str) -> None:
+    def mark_unavailable(self, problem: str) -> None:
         """Makes it unavailable, and forgets the answers so far."""
         self._last, self._vote, self._votes = None, None, 0
         self._set(self.state, problem)
 
     def _count(self, answer: Answer) -> None:
-        """After an outage the old state may be wrong, so it returns only as the answers allow."""
+        """Counts an answer as a vote, and changes the state after `confirm` equal votes.
+
+        After an outage the old state may be wrong. It returns after one confident answer for it, or
+        after `confirm` doubtful ones.
+        """
         sure = answer.score >= self.config.threshold
         doubt = _DOUBTFUL_FOR if self.state in (None, answer.label) else _DOUBTFUL_AGAINST
         vote = _BLANK_VOTE if answer.blank else answer.label if sure else doubt

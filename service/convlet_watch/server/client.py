@@ -20,7 +20,7 @@ Embedding = NDArray[np.float32]  # of length 1
 MAX_BATCH = 64  # the server's default
 _POLL_SECONDS = 1
 _TIMEOUTS = {"GET": 8, "POST": 15}  # seconds
-_ALL_OF_IT = "0,0,1000000,1000000"
+_WHOLE_IMAGE = "0,0,1000000,1000000"
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Client:
 
     async def refresh(self) -> None:
         try:
-            models = (await self._ask("GET", "models"))["models"]
+            models = (await self._request("GET", "models"))["models"]
             self._models, self.problem = {model["id"]: model for model in models}, None
         except Unavailable as error:
             if self.address and str(error) != self.problem:
@@ -57,7 +57,7 @@ class Client:
             self.problem = str(error)
 
     def version(self, model: str) -> str:
-        """Of a model that serves."""
+        """The model's current version. Raises `Unavailable` unless it is being served."""
         if self.problem:
             raise Unavailable(self.problem)
         found = self._models.get(names.as_folder(model))
@@ -68,21 +68,21 @@ class Client:
         return str(found["version"])
 
     async def classify(self, model: str, photos: Sequence[bytes], cut: bool) -> list[Answer]:
-        """Photos that are `cut` out already are not cropped again by a model's own region."""
+        """Classifies the photos. With `cut`, they are crops already, so the model's crop is off."""
         version = self.version(model)
         embed = version not in self._without_embeddings
-        query: dict[str, Any] = {"top_k": 1} | ({"crop": _ALL_OF_IT} if cut else {})
+        query: dict[str, Any] = {"top_k": 1} | ({"crop": _WHOLE_IMAGE} if cut else {})
         try:
             reply = await self._send("classify/batch", model, photos, query | {"embedding": embed})
         except _Refused as refusal:
-            if not embed or refusal.code != "not_ready":  # as a model without features answers
+            if not embed or refusal.code != "not_ready":  # the code for a model without features
                 raise
             reply = await self._send("classify/batch", model, photos, query)
             self._without_embeddings.add(version)
         return [_answer(result, reply["version"]) for result in reply["results"]]
 
     async def embed(self, model: str, photos: Sequence[bytes]) -> list[Embedding | None]:
-        """None for a photo that the server cannot read."""
+        """Each photo's embedding, or None for one that the server cannot read."""
         reply = await self._send("embed/batch", model, photos, {})
         return [_embedding(result) for result in reply["results"]]
 
@@ -91,9 +91,9 @@ class Client:
     ) -> Any:
         files = [("image", ("photo", photo)) for photo in photos]
         query = query | {"model": names.as_folder(model)}
-        return await self._ask("POST", route, params=query, files=files)
+        return await self._request("POST", route, params=query, files=files)
 
-    async def _ask(self, method: str, route: str, **request: Any) -> Any:
+    async def _request(self, method: str, route: str, **request: Any) -> Any:
         if not self.address:
             raise Unavailable("The server is starting.")
         headers = {b"authorization": os.fsencode(f"Bearer {self.key}")} if self.key else {}

@@ -15,12 +15,13 @@ from convlet_watch.server.client import Client
 
 # These are meant for the page, or for another server on the same machine.
 _NOT_INHERITED = re.compile(r"CONVLET_(API_KEY|TLS_\w+|(DEFAULT_)?MODEL|CORS_ORIGINS|GRPC_PORT)")
-_MOST_WORKERS = 2  # each takes memory, and the regions of a few cameras need no more
-_STUCK_SECONDS, _STARTING_SECONDS = 5, 120  # the first follows a request's own timeout
+_MAX_WORKERS = 2  # each takes memory, and the regions of a few cameras need no more
+_STUCK_SECONDS = 5  # counted from when a request has timed out
+_STARTING_SECONDS = 120
 
 
 async def serve(models: Path, client: Client) -> None:
-    """Starts it again whenever it ends or stops answering, and tells `client` where it is."""
+    """Runs the server, restarts it when it ends or hangs, and gives `client` its address."""
     arguments = ("serve", f"--models={models}", "--host=127.0.0.1", "--port=0")
     pauses, address = back_off(), None
     while True:
@@ -49,7 +50,7 @@ def _variables() -> dict[str, str]:
     inherited = {
         name: os.environ[name] for name in os.environ if not _NOT_INHERITED.fullmatch(name)
     }
-    defaults = {"CONVLET_WORKERS": str(min(usable_cores(), _MOST_WORKERS))}
+    defaults = {"CONVLET_WORKERS": str(min(usable_cores(), _MAX_WORKERS))}
     return defaults | inherited | {"CONVLET_LOG_FORMAT": "json", "CONVLET_LOG_REQUESTS": "false"}
 
 

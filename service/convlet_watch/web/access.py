@@ -1,8 +1,8 @@
 """Who may use the page, which shows cameras and writes files.
 
-A browser lends its place on the network, and its login, to every site that it visits. So a
-request is refused if another site has caused it, or if it comes under a name that is not ours,
-as it does when a site points its own name at this machine.
+Any site that a browser visits can make it send requests here, with its saved login. So a request is
+refused if another site has caused it (cross-site request forgery), or if its Host header is not a
+known name of this machine (DNS rebinding).
 """
 
 import base64
@@ -18,9 +18,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 _PROBES = ("/healthz", "/readyz", "/metrics")
-_PRIVATE_NAME = re.compile(
-    r"[^.]+|.+\.(localhost|local|lan|internal|home\.arpa)"
-)  # nobody's to buy
+# Nobody can register these names in the public DNS.
+_PRIVATE_NAME = re.compile(r"[^.]+|.+\.(localhost|local|lan|internal|home\.arpa)")
 _MAX_BODY = 1 << 16
 _HEADERS = {
     "content-security-policy": "default-src 'self'; img-src 'self' blob:; frame-ancestors 'none'",
@@ -31,7 +30,7 @@ _HEADERS = {
 
 
 def refusal(status: int, code: str, message: str) -> Response:
-    """In the server's form."""
+    """An error response in the same form as the server's."""
     return JSONResponse({"error": message, "code": code}, status)
 
 
@@ -44,7 +43,7 @@ def is_loopback(host: str) -> bool:
 class Guard:
     app: ASGIApp
     key: str | None
-    hosts: Callable[[], Collection[str]]  # more names of ours, from watch.toml
+    hosts: Callable[[], Collection[str]]  # more accepted host names, from watch.toml
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_marked(message: Message) -> None:
@@ -56,7 +55,7 @@ class Guard:
 
     def _refusal(self, scope: Scope) -> Response | None:
         headers = Headers(scope=scope)
-        if not self._is_our_name(_name(headers.get("host", ""))):
+        if not self._is_known_host(_name(headers.get("host", ""))):
             advice = "If it is this machine's, add it to `hosts` in watch.toml."
             return refusal(403, "strange_host", f"This name is not known here. {advice}")
         follows_link = (scope["method"], scope["path"]) == ("GET", "/")
@@ -72,7 +71,7 @@ class Guard:
             return refusal(413, "body_too_large", message)
         return None
 
-    def _is_our_name(self, name: str) -> bool:
+    def _is_known_host(self, name: str) -> bool:
         if is_loopback(name) or name in map(str.lower, self.hosts()):
             return True
         return bool(self.key and (_ip_address(name) or _PRIVATE_NAME.fullmatch(name)))
@@ -94,7 +93,7 @@ class Guard:
 
 
 def _name(host: str) -> str:
-    """Of a Host header."""
+    """A Host header's name, without its port."""
     return re.sub(r":\d*$", "", host).strip("[]").removesuffix(".").lower()
 
 

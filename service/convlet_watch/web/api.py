@@ -12,9 +12,9 @@ from starlette.responses import FileResponse, Response
 
 from convlet.errors import ConvletError
 from convlet_watch.cameras.frame import Frame
-from convlet_watch.config.parsing import literal
-from convlet_watch.config.schema import Count, Name, Region, Table
-from convlet_watch.learning.photos import REMOVED, Photos, place_of
+from convlet_watch.config.parsing import escape_variables
+from convlet_watch.config.schema import Count, Crop, Name, Table
+from convlet_watch.learning.photos import REMOVED, PhotoStore, place_of
 from convlet_watch.watcher import Watcher
 from convlet_watch.web.overview import overview
 
@@ -23,12 +23,12 @@ T = TypeVar("T")
 _FRAMES_KEPT = 6  # of each camera
 
 
-class OfSensor(Table):
+class SensorRequest(Table):
     name: Name
 
 
-class SensorRegion(OfSensor):
-    crop: Region | None
+class SensorRegion(SensorRequest):
+    crop: Crop | None
     crop_frame: tuple[Count, Count] | None
 
 
@@ -38,27 +38,27 @@ class NewSensor(SensorRegion):
     states: list[Name] = Field([], max_length=100)
 
 
-class Example(Table):
+class ExampleRequest(Table):
     sensor: Name
     state: Name
     frame: int
 
 
-class OfModel(Table):
+class ModelRequest(Table):
     model: Name
 
 
-class OfState(OfModel):
+class StateRequest(ModelRequest):
     state: Name
 
 
-class Move(OfModel):
+class Move(ModelRequest):
     name: str
     old: str
     new: str
 
 
-class Rollback(OfModel):
+class Rollback(ModelRequest):
     number: Count
 
 
@@ -85,7 +85,7 @@ class ShownFrames:
 def routes(watcher: Watcher) -> APIRouter:
     router, shown = APIRouter(), ShownFrames()
 
-    def photos_of(model: str) -> Photos:
+    def photos_of(model: str) -> PhotoStore:
         return _named(watcher.models(), "model", model).photos
 
     def edit_sensor(name: str, keys: Mapping[str, Any] | None) -> None:
@@ -108,8 +108,8 @@ def routes(watcher: Watcher) -> APIRouter:
     async def add_sensor(new: NewSensor) -> None:
         if new.name in watcher.sensors:
             raise ConvletError(f"There is a sensor called {new.name} already.")
-        keys = {"camera": literal(new.camera), **_region_keys(new)}
-        edit_sensor(new.name, keys | {"model": new.model and literal(new.model)})
+        keys = {"camera": escape_variables(new.camera), **_region_keys(new)}
+        edit_sensor(new.name, keys | {"model": new.model and escape_variables(new.model)})
         for state in new.states:
             photos_of(new.model or new.name).add_state(state)
 
@@ -119,21 +119,21 @@ def routes(watcher: Watcher) -> APIRouter:
         edit_sensor(sensor.name, _region_keys(sensor))
 
     @router.post("/remove-sensor")
-    async def remove_sensor(sensor: OfSensor) -> None:
-        """Its photos and its model stay."""
+    async def remove_sensor(sensor: SensorRequest) -> None:
+        """Removes the sensor from watch.toml. Its photos and its model stay."""
         _named(watcher.sensors, "sensor", sensor.name)
         edit_sensor(sensor.name, None)
 
     @router.post("/add-state")
-    async def add_state(new: OfState) -> None:
+    async def add_state(new: StateRequest) -> None:
         photos_of(new.model).add_state(new.state)
 
     @router.post("/remove-state")
-    async def remove_state(old: OfState) -> None:
+    async def remove_state(old: StateRequest) -> None:
         photos_of(old.model).remove_state(old.state)
 
     @router.post("/take-example")
-    async def take_example(example: Example) -> Any:
+    async def take_example(example: ExampleRequest) -> Any:
         sensor = _named(watcher.sensors, "sensor", example.sensor)
         frame = shown.get(sensor.config.camera, example.frame)
         [jpeg] = await asyncio.to_thread(frame.cut, [sensor.region(frame.size)])
@@ -159,7 +159,7 @@ def routes(watcher: Watcher) -> APIRouter:
         return {"name": await asyncio.to_thread(photos.move, move.name, move.old, move.new)}
 
     @router.post("/teach")
-    async def teach(asked: OfModel) -> None:
+    async def teach(asked: ModelRequest) -> None:
         cut = any(s.config.crop for s in watcher.sensors.values() if s.model == asked.model)
         _named(watcher.models(), "model", asked.model).teacher.teach(watcher.config.teach, cut)
 
@@ -171,7 +171,7 @@ def routes(watcher: Watcher) -> APIRouter:
 
 
 def _listing(content: object) -> Response:
-    """Escaped to ASCII, since the name of a file that a person has copied in need not be UTF-8."""
+    """JSON escaped to ASCII, since the name of a copied-in file need not be UTF-8."""
     return Response(json.dumps(content, default=str), media_type="application/json")
 
 

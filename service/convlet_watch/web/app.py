@@ -23,7 +23,7 @@ from convlet_watch.web.access import Guard, refusal
 
 _PAGE = Path(__file__).with_name("page")
 _SERVER_PAGE = str(files("convlet_service") / "http" / "page")  # its styles, and region drawing
-_READING = ["GET", "HEAD"]
+_GET_AND_HEAD = ["GET", "HEAD"]
 
 
 def create_app(watcher: Watcher, key: str | None) -> ASGIApp:
@@ -33,25 +33,25 @@ def create_app(watcher: Watcher, key: str | None) -> ASGIApp:
     app.mount("/watch", StaticFiles(directory=_PAGE))
     app.mount("/page", StaticFiles(directory=_SERVER_PAGE))
 
-    @app.api_route("/", methods=_READING)
+    @app.api_route("/", methods=_GET_AND_HEAD)
     async def page() -> Response:
         return FileResponse(_PAGE / "index.html")
 
-    @app.api_route("/sensors", methods=_READING)
+    @app.api_route("/sensors", methods=_GET_AND_HEAD)
     async def sensors() -> Response:
         return JSONResponse({"sensors": watcher.readings()})
 
-    @app.api_route("/healthz", methods=_READING)
+    @app.api_route("/healthz", methods=_GET_AND_HEAD)
     async def health() -> Response:
         return JSONResponse({"status": "ok"})
 
-    @app.api_route("/readyz", methods=_READING)
+    @app.api_route("/readyz", methods=_GET_AND_HEAD)
     async def readiness() -> Response:
         """One camera that is away must not take the page, or the other sensors, out of service."""
         problem = watcher.client.problem
         return refusal(503, "not_ready", problem) if problem else JSONResponse({"status": "ready"})
 
-    @app.api_route("/metrics", methods=_READING)
+    @app.api_route("/metrics", methods=_GET_AND_HEAD)
     async def metrics() -> Response:
         inboxes = {
             name: len(await asyncio.to_thread(model.photos.at, INBOX))

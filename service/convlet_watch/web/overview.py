@@ -8,14 +8,16 @@ from typing import Any
 from convlet_watch.cameras.camera import Camera
 from convlet_watch.learning.photos import INBOX
 from convlet_watch.sensors.sensor import Sensor
-from convlet_watch.watcher import Model, Watcher
+from convlet_watch.watcher import ModelParts, Watcher
 
 
 async def overview(watcher: Watcher) -> dict[str, Any]:
     models = [await asyncio.to_thread(_model, *each) for each in watcher.models().items()]
     broker = watcher.publisher and watcher.publisher.problem
     return {
-        "problems": [text for text in (watcher.mistake, watcher.client.problem, broker) if text],
+        "problems": [
+            text for text in (watcher.config_error, watcher.client.problem, broker) if text
+        ],
         "cameras": [_camera(camera) for camera in watcher.cameras.values()],
         "sensors": [_sensor(sensor) for sensor in watcher.sensors.values()],
         "models": models,
@@ -40,7 +42,7 @@ def _sensor(sensor: Sensor) -> dict[str, Any]:
     }
 
 
-def _model(name: str, model: Model) -> dict[str, Any]:
+def _model(name: str, model: ModelParts) -> dict[str, Any]:
     labelled, job = model.photos.labelled(), model.teacher.job
     return {
         "name": name,

@@ -22,7 +22,9 @@ def normalise_name(name: str) -> str:
 
 
 def unknown_index(labels: Sequence[str]) -> int | None:
-    return next((index for index, label in enumerate(labels) if normalise_name(label) == UNKNOWN), None)
+    return next(
+        (index for index, label in enumerate(labels) if normalise_name(label) == UNKNOWN), None
+    )
 
 
 def likely_meant(name: str, labels: Collection[str]) -> str | None:
@@ -116,7 +118,12 @@ def _match_names(names: Collection[str], labels: Sequence[str]) -> dict[str, int
     tiers: list[dict[str, set[int]]] = [defaultdict(set) for _ in range(4)]
     for index, label in enumerate(labels):
         synonyms = label.split(",")
-        readings = ([label], synonyms[:1], map(normalise_name, (label, synonyms[0])), map(normalise_name, synonyms))
+        readings = (
+            [label],
+            synonyms[:1],
+            map(normalise_name, (label, synonyms[0])),
+            map(normalise_name, synonyms),
+        )
         for tier, spellings in zip(tiers, readings, strict=True):
             for spelling in spellings:
                 tier[unicodedata.normalize("NFC", spelling)].add(index)

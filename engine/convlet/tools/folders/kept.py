@@ -24,8 +24,7 @@ def next_place(folder: Path) -> tuple[int, Path]:
 
 
 def prune(folder: Path, keep: int) -> None:
-    """Deletes all but the last `keep`. Each is renamed first, so a kill leaves no partial version.
-    """
+    """Deletes all but the last `keep`. Each is renamed first, so a kill leaves none half gone."""
     with staging.beside(folder) as trash:
         for path in list(kept_versions(folder).values())[::-1][keep:]:
             path.rename(trash / path.name)

@@ -55,7 +55,9 @@ def find_classes(images: Path, unknown: bool) -> Listing:
     else:
         folders = list_classes(images, keep_empty=True).items()
         listed = {name: [Region(photo) for photo in photos] for name, photos in folders}
-        unfiled = [Unreadable(str(p), "It is not in a class's folder.") for p in list_unfiled(images)]
+        unfiled = [
+            Unreadable(str(p), "It is not in a class's folder.") for p in list_unfiled(images)
+        ]
     classes: dict[str, list[Region]] = {}
     unwanted: list[Region] = []
     for given, photos in listed.items():

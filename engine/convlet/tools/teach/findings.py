@@ -102,7 +102,9 @@ def examine(
     return Findings(
         base=base,
         classes=sorted(classes, key=lambda c: -1 if c.accuracy is None else c.accuracy),
-        accuracy=_balanced_mean(right & ~learnt.rejected, targets, measured) if measured.any() else None,
+        accuracy=_balanced_mean(right & ~learnt.rejected, targets, measured)
+        if measured.any()
+        else None,
         verdicts=verdicts,
         warnings=[*warnings, *_near_chance_warning(targets, right, layer.tested)],
         confusions=[Confusion(*pair, count) for pair, count in pairs.most_common(CONFUSIONS)],
@@ -155,16 +157,18 @@ def _accuracy_verdicts(
         )
     elif not analysis.too_alike:
         yield "The accuracy is unknown: measuring it takes at least two photos of a class."
-    few = [i for i, views in enumerate(analysis.views) if analysis.one_scene and 1 < views < _FEW_VIEWS]
+    few = [
+        i for i, views in enumerate(analysis.views) if analysis.one_scene and 1 < views < _FEW_VIEWS
+    ]
     if alike := [f'"{names[index]}"' for index in analysis.too_alike or few]:
-        more = f" and {len(alike) - _NAMED} more" * (len(alike) > _MAX_NAMED)
+        more = f" and {len(alike) - _MAX_NAMED} more" * (len(alike) > _MAX_NAMED)
         why = (
             "too alike to judge the accuracy by, since most are near-duplicates"
             if analysis.too_alike
             else "too few and too alike for that figure to be trusted"
         )
         yield (
-            f"Warning: the photos of {', '.join(alike[:_NAMED])}{more} are {why}. "
+            f"Warning: the photos of {', '.join(alike[:_MAX_NAMED])}{more} are {why}. "
             "Measure it with `convlet eval` on photos from another day."
         )
 
@@ -187,7 +191,9 @@ def _unknown_verdicts(
     elif rejected.any():
         yield f'Cost: {rejected.sum()} of the {len(rejected)} held-out photos are "unknown".'
     if open_set.class_held_out is not None:
-        caught = _balanced_mean(open_set.class_held_out < boundary.cutoff, targets, np.ones_like(measured))
+        caught = _balanced_mean(
+            open_set.class_held_out < boundary.cutoff, targets, np.ones_like(measured)
+        )
         yield (
             f'Gain: {caught:.0%} of photos of other things are "unknown", judged by leaving out '
             "each class in turn."
@@ -208,7 +214,9 @@ def _near_chance_warning(targets: Array, right: Array, tested: Array) -> Iterato
         return
     accuracy, chance = _balanced_mean(right, targets, tested), 1 / (targets[-1] + 1)
     counts = np.unique(targets[tested], return_counts=True)[1]
-    margin = 2 * np.sqrt(np.sum(chance * (1 - chance) / counts)) / len(counts)  # two standard errors
+    margin = (
+        2 * np.sqrt(np.sum(chance * (1 - chance) / counts)) / len(counts)
+    )  # two standard errors
     if (
         accuracy < min(chance + max(margin, NEAR_CHANCE * (1 - chance)), 1)
         and not right[tested].all()

@@ -59,7 +59,11 @@ def with_open_set_head(
     # a last layer, whose input `embed` and `teach` can find.
     b.layer = _layer_name(trunk)
     slope, cutoff = boundary.slope, boundary.cutoff
-    parts = (weights, slope * boundary.prototypes, slope * COUNTER_EXAMPLE_RATIO * boundary.counter_examples)
+    parts = (
+        weights,
+        slope * boundary.prototypes,
+        slope * COUNTER_EXAMPLE_RATIO * boundary.counter_examples,
+    )
     biases = (
         bias,
         np.full(len(boundary.prototypes), -slope * cutoff),

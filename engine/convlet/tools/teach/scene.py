@@ -10,7 +10,13 @@ import numpy as np
 
 from convlet.graph import Array
 from convlet.tools.teach.boundary import Boundary, FittedBoundary
-from convlet.tools.teach.similarity import SimilarityAnalysis, similarity_floor, nearest, norms, normalised
+from convlet.tools.teach.similarity import (
+    SimilarityAnalysis,
+    nearest,
+    normalised,
+    norms,
+    similarity_floor,
+)
 
 _ABOVE_BLURS = 0.12  # the cut-off lies this far from blurry pictures' similarity towards one
 _LOWEST, _HIGHEST = 0.2, 0.5  # the cut-off's limits, on the relative scale of similarity.py
@@ -19,7 +25,12 @@ _MAX_PROTOTYPES = 256  # also the limit for counter-examples from the "unknown" 
 
 
 def scene_boundary(
-    features: Array, folds: Array, analysis: SimilarityAnalysis, unwanted: Array, blurs: Array, covers: Array
+    features: Array,
+    folds: Array,
+    analysis: SimilarityAnalysis,
+    unwanted: Array,
+    blurs: Array,
+    covers: Array,
 ) -> FittedBoundary:
     """`features` has the photos' rows and then their copies', and `folds` has each row's fold.
 

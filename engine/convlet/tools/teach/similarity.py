@@ -41,7 +41,9 @@ def analyse_similarity(features: Array, targets: Array, unrelated: Array) -> Sim
     """`targets` are sorted. `unrelated` are the features of generated pictures."""
     ends = np.cumsum(np.bincount(targets)).tolist()
     classes = [range(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-    sample = [row for rows in classes for row in sample_evenly(rows, max(_SAMPLE // len(classes), 2))]
+    sample = [
+        row for rows in classes for row in sample_evenly(rows, max(_SAMPLE // len(classes), 2))
+    ]
     floor = similarity_floor(unrelated, normalised(features[sample]))
     groups, views, too_alike, own = np.arange(len(targets)), [], [], np.ones(len(targets))
     for index, rows in enumerate(classes):
@@ -116,7 +118,9 @@ def similarity_floor(unrelated: Array, directions: Array) -> float:
 
 def nearest(features: Array, directions: Array) -> Array:
     """Each row's greatest cosine with any of `directions`, whose lengths are one."""
-    parts = [(normalised(features[rows]) @ directions.T).max(axis=1) for rows in blocks(len(features))]
+    parts = [
+        (normalised(features[rows]) @ directions.T).max(axis=1) for rows in blocks(len(features))
+    ]
     return np.concatenate(parts) if parts else np.zeros(0)
 
 

@@ -24,7 +24,9 @@ _CLASS_FOLDS = 10  # classes are held out in at most this many groups
 _RIDGE = 0.1  # keeps the cut-off midway where nothing overlaps
 
 
-def things_boundary(features: Array, targets: Array, folds: Array, unwanted: Array) -> FittedBoundary:
+def things_boundary(
+    features: Array, targets: Array, folds: Array, unwanted: Array
+) -> FittedBoundary:
     """Needs a class with two photos. `unwanted` has the "unknown" folder's features, if any."""
     means = _means(features, targets, np.ones(len(targets), bool))
     wanted, right = np.full(len(targets), np.nan), np.zeros(len(targets), bool)
@@ -38,10 +40,14 @@ def things_boundary(features: Array, targets: Array, folds: Array, unwanted: Arr
 
     # Rejecting a photo that would get the wrong class costs nothing, so those are not counted.
     counted = right if right.any() else ~np.isnan(wanted)
-    examples_weight = len(examples) / (len(examples) + EXAMPLES_FOR_HALF_WEIGHT) if stand_ins.size else 1.0
+    examples_weight = (
+        len(examples) / (len(examples) + EXAMPLES_FOR_HALF_WEIGHT) if stand_ins.size else 1.0
+    )
     weights = [np.full(len(examples), examples_weight / max(len(examples), 1))]
     if stand_ins.size:
-        weights.append(balanced_weights(targets, np.ones(len(targets))) * (1 - examples_weight) / len(targets))
+        weights.append(
+            balanced_weights(targets, np.ones(len(targets))) * (1 - examples_weight) / len(targets)
+        )
     cutoff, slope = _separate(
         wanted[counted],
         balanced_weights(targets, counted)[counted] / counted.sum(),

@@ -1,4 +1,4 @@
-"""Brings a camera's sensors up to date with one frame, for as little work as it can."""
+"""Updates a camera's sensors from one frame, classifying only the regions that changed."""
 
 import asyncio
 from collections import defaultdict
@@ -14,14 +14,14 @@ from convlet_watch.server.client import MAX_BATCH, Answer, Client
 
 
 @dataclass(frozen=True)
-class Sighting:
+class Observation:
     """A region that has been classified."""
 
     model: str
     photo: bytes
     answer: Answer
     doubtful: bool
-    against_state: bool  # a change of state has begun, or the model is wrong
+    contradicts_state: bool  # a change of state has begun, or the model is wrong
 
 
 @dataclass
@@ -33,8 +33,11 @@ class _Changed:
     photo: bytes = b""
 
 
-async def look(
-    frame: Frame, sensors: Iterable[Sensor], client: Client, on_sighting: Callable[[Sighting], None]
+async def update_sensors(
+    frame: Frame,
+    sensors: Iterable[Sensor],
+    client: Client,
+    on_observation: Callable[[Observation], None],
 ) -> None:
     """The regions that have changed go to the server, in one request for each model."""
     changed = [found for sensor in sensors if (found := _if_changed(frame, sensor, client))]
@@ -51,15 +54,17 @@ async def look(
             answers = await client.classify(model, [region.photo for region in batch], cut)
         except Unavailable as error:
             for region in batch:
-                region.sensor.lose(str(error))
+                region.sensor.mark_unavailable(str(error))
             return
         for region, answer in zip(batch, answers, strict=True):
             sensor = region.sensor
             if sensor.config == region.config:
                 doubtful = answer.score < sensor.config.threshold
-                against_state = sensor.state not in (None, answer.label)
+                contradicts_state = sensor.state not in (None, answer.label)
                 sensor.take_answer(answer, region.thumbnail, frame.size)
-                on_sighting(Sighting(model, region.photo, answer, doubtful, against_state))
+                on_observation(
+                    Observation(model, region.photo, answer, doubtful, contradicts_state)
+                )
 
     await asyncio.gather(
         *(
@@ -74,7 +79,7 @@ def _if_changed(frame: Frame, sensor: Sensor, client: Client) -> _Changed | None
     try:
         box, version = sensor.region(frame.size), client.version(sensor.model)
     except Unavailable as error:
-        sensor.lose(str(error))
+        sensor.mark_unavailable(str(error))
         return None
     thumbnail = frame.thumbnail(box or frame.whole)
     if sensor.repeat_answer(thumbnail, version):
