@@ -107,7 +107,7 @@ def rewrite(
 def _quantized_conv(op: ops.Conv, x: Quant, means: Array | None) -> ops.Conv:
     """Symmetric weights with a scale for each output channel.
 
-    They are stored as uint8 around 128: with int8, ONNX Runtime's AVX2 kernels overflow.
+    They are stored as uint8 around 128: with int8, ONNX Runtime overflows on x86 without VNNI.
     """
     real = op.weights.real()
     # A channel that training has all but switched off must still fit its bias into 32 bits.

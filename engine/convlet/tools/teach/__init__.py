@@ -1,4 +1,8 @@
-"""Makes a model folder for new classes: a base model, with a last layer fitted to photos."""
+"""Makes a model folder for new classes: a base model, with a last layer fitted to photos.
+
+Memory is set by the base. It grows by about four bytes for each feature of each photo, or eight if
+the photos show one scene, and every core also holds one decoded photo.
+"""
 
 import os
 from dataclasses import dataclass

@@ -20,6 +20,8 @@ def with_head(trunk: Features, weights: Array, bias: Array, examples: Array) -> 
     """The model that gives `weights @ features + bias` as floats, since 8-bit logits tie.
 
     It is an integer layer if the old one was, calibrated on `examples`, which are rows of features.
+    The result has no more layers than a base with a head and, unless it has more classes than the
+    base had, no more arithmetic.
     """
     op = ops.Conv(ops.Weights(weights[:, None, None, :]), bias, ops.Window())
     x, sums, logits = trunk.tensor, Tensor((1, 1, 1, len(bias))), Tensor((1, len(bias)))
