@@ -33,7 +33,7 @@ def observation(embedding, label="open", doubtful=False, contradicts_state=False
         (-25, {}, None),
         (-25, {"doubtful": True}, "doubtful"),
         (-25, {"label": "unknown"}, "unknown"),
-        (-25, {"against_state": True}, "change"),
+        (-25, {"contradicts_state": True}, "change"),
         (-40, {}, "unfamiliar"),
         (-5, {"doubtful": True}, None),
         (95, {"doubtful": True}, None),
