@@ -18,6 +18,7 @@ from convlet_service.logs import fields, log
 from convlet_watch import names
 from convlet_watch.config.file import ConfigFile
 from convlet_watch.config.schema import Config, scheme_of
+from convlet_watch.learning.teacher import remove_abandoned_scratch
 from convlet_watch.watcher import Watcher
 from convlet_watch.web.access import is_loopback
 from convlet_watch.web.app import create_app
@@ -37,6 +38,7 @@ def watch(folder: Path, cameras: Sequence[str], host: str, port: int) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder), _listen(host, port) as listening:
         config = _configured(ConfigFile(folder), sources)
+        remove_abandoned_scratch()
         system.return_freed_memory()
         logs.configure(os.environ.get("CONVLET_LOG_FORMAT") or "auto")
         asyncio.run(_run(Watcher(folder, config, key), key, listening))

@@ -10,7 +10,11 @@ from pathlib import Path
 import httpx
 import psutil
 import pytest
+from starlette.testclient import TestClient
 
+from convlet_watch.config.file import ConfigFile
+from convlet_watch.watcher import Watcher
+from convlet_watch.web.app import create_app
 from tests import tiny
 from tests.service.harness import wait_for
 from tests.watch import broker as brokers
@@ -28,12 +32,22 @@ def stored(tmp_path):
     return folder
 
 
-def opened(folder, port=None):
+def opened(folder, port=None, **variables):
     if not port:
         text = (folder / "watch.toml").read_text()
         without_mqtt = text[: text.find("[mqtt]")] + text[text.find("[inbox]") :]
         (folder / "watch.toml").write_text(without_mqtt if "[mqtt]" in text else text)
-    return Watch(folder, BROKER_PORT=str(port), BROKER_PASSWORD=brokers.PASSWORD)
+    return Watch(folder, BROKER_PORT=str(port), BROKER_PASSWORD=brokers.PASSWORD, **variables)
+
+
+@pytest.fixture
+def page(stored, monkeypatch):
+    """A client of the page's routes in this process, with no cameras, server or broker running."""
+    monkeypatch.setenv("BROKER_PORT", "1")
+    monkeypatch.setenv("BROKER_PASSWORD", "unused")
+    watcher = Watcher(stored, ConfigFile(stored).read(), None)
+    watcher._apply_sensors()
+    return TestClient(create_app(watcher, None), "http://localhost")
 
 
 def contents(*folders):
@@ -70,7 +84,7 @@ def test_a_folder_of_format_1_opens_whole_and_a_worse_model_stays_out(stored, br
         assert watch.changes(SENSOR) == [OPEN]
 
 
-def test_a_full_disk_and_a_kill_lose_no_photo_and_no_model(stored):
+def test_a_full_disk_and_a_kill_lose_no_photo_and_no_model(stored, tmp_path):
     def photos():
         found = contents(stored / "photos", stored / "inbox")
         return [(name, data) for name, data in found if name.endswith(".jpg")]
@@ -80,10 +94,11 @@ def test_a_full_disk_and_a_kill_lose_no_photo_and_no_model(stored):
             while True:
                 for old, new in ("inbox", "state:shut"), ("state:shut", "inbox"):
                     move = {"model": MODEL, "name": waiting, "old": old, "new": new}
-                    watch.client.post("/api/move-photo", json=move)
+                    moves.append(watch.client.post("/api/move-photo", json=move).is_success)
 
-    before = photos()
-    with opened(stored) as watch:
+    before, moves = photos(), []
+    (scratch := tmp_path / "scratch").mkdir()
+    with opened(stored, TMPDIR=str(scratch)) as watch:
         assert not watch.teach(MODEL)["failed"]
         watch.wait_until({SENSOR: OPEN})
         model, config = contents(stored / "models"), (stored / "watch.toml").read_bytes()
@@ -100,43 +115,50 @@ def test_a_full_disk_and_a_kill_lose_no_photo_and_no_model(stored):
         assert contents(stored / "models") == model
         assert (stored / "watch.toml").read_bytes() == config
         assert not list(stored.rglob("*.partial"))
+        assert not list(scratch.iterdir())
         front.rlimit(resource.RLIMIT_FSIZE, (most, most))
 
-        (labelling := threading.Thread(target=move_to_and_fro)).start()
+        # The kill comes while the new model is half written, and a photo is being moved.
         watch.post("teach", model=MODEL)
         [teacher] = wait_for(lambda: watch.children("teach"))
         assert teacher.nice() == min(front.nice() + 10, 19)
+        [links] = scratch.glob("convlet-watch-*")
+        assert links.stat().st_mode & 0o777 == 0o700
         children = front.children(recursive=True)
         wait_for(lambda: list(stored.glob("models/.convlet-*/*")) or not teacher.is_running())
+        with suppress(psutil.NoSuchProcess):
+            teacher.suspend()
+        (labelling := threading.Thread(target=move_to_and_fro)).start()
+        wait_for(lambda: sum(moves) >= 10)
         watch.process.kill()
         labelling.join()
         wait_for(lambda: all(map(has_ended, children)))
         assert watch.changes(SENSOR) == [OPEN]
 
     assert photos() == before
-    with opened(stored) as watch:
+    with opened(stored, TMPDIR=str(scratch)) as watch:
         watch.wait_until({SENSOR: OPEN})
+        assert not list(scratch.iterdir())
 
 
-def test_a_models_own_region_is_not_cut_out_of_regions_again(stored):
+def test_a_models_own_region_is_not_cut_out_of_regions_again(stored, page):
     manifest = tiny.write_folder(stored / "models/gate%2F1", size=64) / "model.toml"
     manifest.write_text("crop = [0, 0, 8, 8]\n" + manifest.read_text())
     before = contents(stored / "models")
-    with opened(stored) as watch:
-        response = watch.client.post("/api/teach", json={"model": MODEL})
-        assert response.is_error, watch.job(MODEL)
-        assert "a region of its own" in response.json()["error"]
+    response = page.post("/api/teach", json={"model": MODEL})
+    assert response.is_error
+    assert "a region of its own" in response.json()["error"]
     assert contents(stored / "models") == before
 
 
-def test_file_names_that_are_not_utf8_do_not_break_the_page(stored):
+def test_file_names_that_are_not_utf8_do_not_break_the_page(stored, page):
     latin = os.fsdecode("grün".encode("latin-1"))
     (folder := stored / "photos/gate%2F1" / latin).mkdir()
     (folder / f"{latin}.png").write_bytes(tiny.picture("green"))
-    with opened(stored) as watch:
-        assert {"name": latin, "photos": 1} in watch.overview("models", MODEL)["states"]
-        places = watch.client.get("/api/photos", params={"model": MODEL}).json()
-        assert places[f"state:{latin}"] == [f"{latin}.png"]
+    [model] = page.get("/api/overview").json()["models"]
+    assert {"name": latin, "photos": 1} in model["states"]
+    places = page.get("/api/photos", params={"model": MODEL}).json()
+    assert places[f"state:{latin}"] == [f"{latin}.png"]
 
 
 def has_ended(process):

@@ -7,6 +7,7 @@ import time
 import tomllib
 from asyncio.subprocess import PIPE, STDOUT
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from typing import Any
 from convlet.errors import ConvletError
 from convlet.loading import manifest as manifests
 from convlet.loading.manifest import FILE_NAME
+from convlet.tools.folders import staging
 from convlet.tools.folders.kept import kept_versions
 from convlet_service.logs import fields, log
 from convlet_watch import names
@@ -23,6 +25,7 @@ from convlet_watch.learning.split import ByState, Split
 from convlet_watch.processes import CONVLET, child
 
 _NICENESS = 10
+_SCRATCH_PREFIX = "convlet-watch-"
 _PROGRESS = re.compile(r"([A-Z][a-z -]+): (\d+)/(\d+)")
 # Not the warnings that advise a `command`, since the page's users have no terminal.
 _SHOWN_ON_PAGE = re.compile(r"Learnt |The new model passed|[Ww]arning: [^`]*$")
@@ -92,8 +95,9 @@ class Teacher:
         if sum(map(bool, labelled.values())) < 2 and not config.unknown:
             raise ConvletError("Take examples of at least two states first.")
         split = self.last_split(labelled).updated(labelled)
-        with tempfile.TemporaryDirectory(prefix="convlet-watch-") as scratch:
-            learnt, held = Path(scratch, "learnt"), Path(scratch, "held")
+        # Not in the watch folder, whose file system may have no symbolic links.
+        with staging.temporary(Path(tempfile.gettempdir()), _SCRATCH_PREFIX, 0o700) as scratch:
+            learnt, held = scratch / "learnt", scratch / "held"
             await asyncio.to_thread(_link, labelled, split, learnt, held)
             flags = self._flags(config, learnt, held if split.held else None)
             lines = await self._convlet(job, "teach", *flags, scratch=scratch)
@@ -123,7 +127,7 @@ class Teacher:
         await self._convlet(job, "rollback", str(self._out), str(number))
         return "The earlier model is back."
 
-    async def _convlet(self, job: Job, *arguments: str, scratch: str | None = None) -> list[str]:
+    async def _convlet(self, job: Job, *arguments: str, scratch: Path | None = None) -> list[str]:
         """Runs a `convlet` command, and returns its output without the paths under `scratch`."""
         lines = []
         options: dict[str, Any] = {"stdout": PIPE, "stderr": STDOUT, "niceness": _NICENESS}
@@ -144,6 +148,12 @@ class Teacher:
             ended = "was killed, perhaps for lack of memory" if status < 0 else "has failed"
             raise ConvletError(errors[-1] if errors else f"convlet {arguments[0]} {ended}.")
         return lines
+
+
+def remove_abandoned_scratch() -> None:
+    """Removes the temporary folder of any `convlet watch` that was killed while it taught."""
+    with suppress(OSError):  # there is no temporary directory
+        staging.remove_abandoned(Path(tempfile.gettempdir()), _SCRATCH_PREFIX)
 
 
 def _link(labelled: ByState, split: Split, learnt: Path, held: Path) -> None:

@@ -1,4 +1,7 @@
-"""The hidden folders that models are written in. Each is locked for as long as its writer lives."""
+"""Temporary folders that a later run can remove if their process was killed.
+
+Each is locked for as long as it is in use, so one that can be locked has been abandoned.
+"""
 
 import fcntl
 import os
@@ -6,21 +9,27 @@ import shutil
 import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 _PREFIX, _DIGITS = ".convlet-", 12
 _SECONDS_TO_LOCK = 60
 
 
+def beside(folder: Path) -> AbstractContextManager[Path]:
+    """A hidden, temporary folder beside `folder`, to write its replacement in."""
+    return temporary(folder.parent, _PREFIX)
+
+
 @contextmanager
-def beside(folder: Path) -> Iterator[Path]:
-    """A new folder, which is removed unless it is renamed. So are those of killed writers."""
-    for other in folder.parent.glob(_PREFIX + "[0-9a-f]" * _DIGITS):
-        with suppress(OSError):
-            _remove_if_abandoned(other)
-    path = folder.with_name(_PREFIX + uuid.uuid4().hex[:_DIGITS])
-    path.mkdir(parents=True)
+def temporary(parent: Path, prefix: str, mode: int = 0o777) -> Iterator[Path]:
+    """A new folder, which is removed afterwards unless it was renamed.
+
+    Abandoned folders with the same prefix are removed first.
+    """
+    remove_abandoned(parent, prefix)
+    path = parent / (prefix + uuid.uuid4().hex[:_DIGITS])
+    path.mkdir(mode, parents=True)
     try:
         with _opened(path) as descriptor:
             with suppress(OSError):  # where there are no locks, nobody can take this one either
@@ -28,6 +37,13 @@ def beside(folder: Path) -> Iterator[Path]:
             yield path
     finally:
         shutil.rmtree(path, ignore_errors=True)
+
+
+def remove_abandoned(parent: Path, prefix: str) -> None:
+    """Removes the folders from `temporary` that no process is using any more."""
+    for path in parent.glob(prefix + "[0-9a-f]" * _DIGITS):
+        with suppress(OSError):
+            _remove_if_abandoned(path)
 
 
 def _remove_if_abandoned(path: Path) -> None:
