@@ -1,7 +1,33 @@
+import functools
+
 import pytest
 
-from tests.library.conftest import cache, cli, colours  # noqa: F401
+import convlet_cli
+from convlet.tools.teach import synthetic
+from tests.library.conftest import cache, colours  # noqa: F401
+from tests.library.conftest import cli as any_command  # noqa: F401
 from tests.teach.folders import write_classes
+
+
+@pytest.fixture
+def cli(any_command):  # noqa: F811
+    """Registers only the command that is run. Typer's set-up of them all is a third of a call."""
+
+    def run(name, *arguments):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(convlet_cli, "COMMANDS", {name: convlet_cli.COMMANDS[name]})
+            return any_command(name, *arguments)
+
+    return run
+
+
+@pytest.fixture(scope="package", autouse=True)
+def pictures_drawn_once():
+    """They depend only on their seed, and drawing them is most of a teaching on the tiny model."""
+    with pytest.MonkeyPatch.context() as patch:
+        for draw in synthetic.shapes, synthetic.blur, synthetic.cover:
+            patch.setattr(synthetic, draw.__name__, functools.cache(draw))
+        yield
 
 
 @pytest.fixture
@@ -15,8 +41,11 @@ def out(tmp_path):
 
 
 @pytest.fixture
-def teach(cli, cache, colours, photos, out):  # noqa: F811
-    """Teaches `photos` on the tiny model. Gives the output or, with `fails`, the one error line."""
+def teach(cli, colours, photos, out):  # noqa: F811
+    """Teaches `photos` on the tiny model. Gives the output or, with `fails`, the one error line.
+
+    Tests share one cache of plans and features, unless they ask for the fixture `cache`.
+    """
 
     def run(*arguments, fails=False):
         status, output, errors = cli(

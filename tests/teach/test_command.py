@@ -25,8 +25,8 @@ def answer(model, colour):
 
 
 @pytest.fixture
-def runs(monkeypatch):
-    """Has an entry for each time that the engine has run."""
+def runs(monkeypatch, cache):
+    """Has an entry for each time that the engine has run, starting from an empty cache."""
     calls, run = [], Runner.run
     monkeypatch.setattr(Runner, "run", lambda *a, **k: calls.append(1) or run(*a, **k))
     return calls
@@ -153,14 +153,14 @@ def test_only_a_new_or_changed_photo_is_computed(teach, photos, runs):
     assert len(runs) == 2 * (1 + len(AUGMENTATIONS))
 
 
-def test_features_belong_to_one_base_and_its_preprocessing(teach, colours):
+def test_features_belong_to_one_base_and_its_preprocessing(teach, colours, cache):
     teach()
     assert "8 computed" in teach("--force", "--preset", "inception")
     tiny.write_folder(colours, size=8)
     assert "8 computed" in teach("--force")
 
 
-def test_a_stopped_run_resumes(teach, colours, photos, out):
+def test_a_stopped_run_resumes(teach, colours, photos, out, cache):
     def stop(stage, done, total):
         if stage == "Reading photos" and done == 5:
             raise KeyboardInterrupt
@@ -171,7 +171,7 @@ def test_a_stopped_run_resumes(teach, colours, photos, out):
     assert int(teach().split("Features: ")[1].split()[0]) <= 3
 
 
-def test_every_core_gets_a_photo(teach, monkeypatch):
+def test_every_core_gets_a_photo(teach, monkeypatch, cache):
     together, run = threading.Barrier(4, timeout=60), Runner.run
     met = []
     monkeypatch.setattr("convlet.tools.photos.usable_cores", lambda: 4)

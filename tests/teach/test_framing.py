@@ -30,7 +30,7 @@ def photos(tmp_path):
 
 
 @pytest.fixture
-def warnings(cli, cache, colours, photos, out):
+def warnings(cli, colours, photos, out):
     def run(*arguments):
         status, _, errors = cli(
             "teach", "--base", colours, "--images", photos, "--out", out, *arguments

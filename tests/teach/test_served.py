@@ -48,7 +48,7 @@ def test_it_is_served_and_replaced_while_it_serves(output, teach, cli, page, pho
     assert NAME in cli("classify", photos / NAME / "1.png", "--model", out)[1]
     evaluation = json.loads(cli("eval", out, "--images", photos, "--json")[1])
     assert {"actual": NAME, "predicted": "cold", "count": 1} in evaluation["confusions"]
-    with Server("--models", out.parent, workers=1) as server:
+    with Server("--models", out.parent, workers=1, watch_interval=0.1) as server:
         assert answer() == NAME
         page.goto(server.url)
         expect(page.locator("#model")).to_have_value("door", timeout=60_000)

@@ -202,7 +202,10 @@ def test_rollback_under_load_drops_no_request(teach, cli, photos, out):
             reply = server.classify(tiny.picture("red"), model="door")
             labels.append(reply.raise_for_status().json()["predictions"][0]["label"])
 
-    with Server("--models", out.parent, workers=1) as server, ThreadPoolExecutor(3) as pool:
+    with (
+        Server("--models", out.parent, workers=1, watch_interval=0.1) as server,
+        ThreadPoolExecutor(3) as pool,
+    ):
         clients = [pool.submit(ask) for _ in range(3)]
         try:
             for expected in ("warm", "cold"):
