@@ -16,7 +16,7 @@ from convlet.loading.source import locate
 from convlet.runner import Runner
 from convlet.system import native
 
-_ROUNDS, _ROUND_SECONDS = 5, 0.3
+_TURNS, _TURN_SECONDS = 5, 0.3
 
 
 @dataclass
@@ -25,10 +25,10 @@ class _Timing:
     latencies: list[float] = field(default_factory=list)
     layer_seconds: list[Array] = field(default_factory=list)
 
-    def run_round(self, threads: int) -> None:
+    def take_a_turn(self, threads: int) -> None:
         x = noise(self.runner.prepared.input)
-        self.runner.run(x, threads)  # warms the CPU's caches after the other precision's round
-        end = time.perf_counter() + _ROUND_SECONDS
+        self.runner.run(x, threads)  # warms the CPU's caches after the other precision's turn
+        end = time.perf_counter() + _TURN_SECONDS
         while (start := time.perf_counter()) < end or not self.latencies:
             self.layer_seconds.append(self.runner.run(x, threads).layer_seconds)
             self.latencies.append(time.perf_counter() - start)
@@ -48,9 +48,9 @@ def measure(model: str | os.PathLike[str], options: LoadOptions, threads: int) -
         other = "fast" if chosen == "exact" else "exact"
         runners[other] = Runner(prepare_source(locate(model, replace(options, precision=other))))
     timings = {name: _Timing(runners[name]) for name in sorted(runners)}
-    for _ in range(_ROUNDS):
+    for _ in range(_TURNS):
         for timing in timings.values():
-            timing.run_round(threads)
+            timing.take_a_turn(threads)
     peaks = {} if own.adapter else {name: threads * peak for name, peak in peak_flops().items()}
     precisions = {name: _summary(timing, peaks) for name, timing in timings.items()}
     return {
