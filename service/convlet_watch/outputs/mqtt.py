@@ -68,9 +68,8 @@ class Publisher:
         finally:
             client.on_connect = client.on_message = None
             client.on_connect_fail = client.on_disconnect = None
-            client.publish(
-                status_topic(config), OFFLINE, retain=True
-            )  # disconnecting cancels the will
+            # The broker does not send the last will after an orderly disconnection.
+            client.publish(status_topic(config), OFFLINE, retain=True)
             client.disconnect()
             await asyncio.to_thread(client.loop_stop)
 

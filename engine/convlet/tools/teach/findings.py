@@ -99,12 +99,11 @@ def examine(
     verdicts = [*_accuracy_verdicts(names, analysis, learnt, targets, right, measured)]
     if learnt.open_set:
         verdicts += _unknown_verdicts(learnt.open_set, examples, learnt.rejected, right, measured)
+    accepted_and_right = right & ~learnt.rejected
     return Findings(
         base=base,
         classes=sorted(classes, key=lambda c: -1 if c.accuracy is None else c.accuracy),
-        accuracy=_balanced_mean(right & ~learnt.rejected, targets, measured)
-        if measured.any()
-        else None,
+        accuracy=_balanced_mean(accepted_and_right, targets, measured) if measured.any() else None,
         verdicts=verdicts,
         warnings=[*warnings, *_near_chance_warning(targets, right, layer.tested)],
         confusions=[Confusion(*pair, count) for pair, count in pairs.most_common(CONFUSIONS)],
@@ -214,9 +213,7 @@ def _near_chance_warning(targets: Array, right: Array, tested: Array) -> Iterato
         return
     accuracy, chance = _balanced_mean(right, targets, tested), 1 / (targets[-1] + 1)
     counts = np.unique(targets[tested], return_counts=True)[1]
-    margin = (
-        2 * np.sqrt(np.sum(chance * (1 - chance) / counts)) / len(counts)
-    )  # two standard errors
+    margin = 2 * np.sqrt(np.sum(chance * (1 - chance) / counts)) / len(counts)
     if (
         accuracy < min(chance + max(margin, NEAR_CHANCE * (1 - chance)), 1)
         and not right[tested].all()

@@ -18,7 +18,7 @@ from convlet.tools.teach.similarity import blocks, normalised
 
 UNWANTED_WEIGHT = 1.25  # relative to taught photos: a camera sees more of what it was not taught
 MAX_REJECTED = 1 / 3  # of the taught photos, however alike the classes are
-DEFAULT_REJECTED = 0.1  # with one class and no "unknown" folder, the cut-off is below this quantile
+DEFAULT_REJECTED = 0.1  # with one class and no "unknown" photos, at most this share is rejected
 EXAMPLES_FOR_HALF_WEIGHT = 10  # this many "unknown" photos weigh as much as all held-out classes
 _CLASS_FOLDS = 10  # classes are held out in at most this many groups
 _RIDGE = 0.1  # keeps the cut-off midway where nothing overlaps
