@@ -1,8 +1,8 @@
-"""What Convlet raises. Anything that it refuses is a `ConvletError`."""
+"""Convlet's exceptions. Bad input of any kind raises a `ConvletError`."""
 
 
 class ConvletError(Exception):
-    """A refusal. The message says what was found and what to do about it."""
+    """Convlet rejected its input. The message says what was found and what to do about it."""
 
 
 class NotDownloaded(ConvletError):
@@ -10,4 +10,4 @@ class NotDownloaded(ConvletError):
 
 
 class DamagedPlan(ConvletError):
-    """The file is missing, or not a whole plan for this machine. Preparing it again mends it."""
+    """The plan is missing, corrupt or for another build. Preparing the model again fixes it."""

@@ -1,4 +1,4 @@
-"""`load` and `Model`: the library's front door."""
+"""`load` and `Model`: the library's public interface."""
 
 import os
 import threading
@@ -24,7 +24,7 @@ from convlet.system.cores import usable_cores
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Photo: TypeAlias = "str | os.PathLike[str] | bytes | Image | Array"
+ImageInput: TypeAlias = "str | os.PathLike[str] | bytes | Image | Array"
 Region: TypeAlias = Sequence[float]  # x, y, width and height, in pixels of the upright photo
 
 
@@ -58,7 +58,7 @@ def load(
     a Caffe or ncnn model, and `size` is (height, width) where the model leaves it open.
     `device` is "cpu" or "gpu": by default the model folder's choice, and otherwise the CPU.
     `precision` is "exact", or "fast" for the CPU's quickest 16-bit arithmetic in float layers.
-    The rest are the keys of model.toml that have their names.
+    The other options are the keys of model.toml with the same names.
     """
     options = LoadOptions(
         device=device,
@@ -116,12 +116,17 @@ class Model:
         return self._runner.prepared.input.dtype
 
     def classify(
-        self, image: Photo, top_k: int = 5, threshold: float = 0.0, *, crop: Region | None = None
+        self,
+        image: ImageInput,
+        top_k: int = 5,
+        threshold: float = 0.0,
+        *,
+        crop: Region | None = None,
     ) -> list[Prediction]:
-        """The best classes, none below `threshold`.
+        """Returns the `top_k` best classes, leaving out those that score below `threshold`.
 
-        `image` is a file, its bytes, a PIL image, or a uint8 array in RGB order or of grey.
-        `crop` is a region (x, y, width, height), in pixels of the upright photo.
+        `image` is a file, its bytes, a PIL image, or a uint8 array in RGB order or of grey. `crop`
+        is a region (x, y, width, height), in pixels of the upright photo.
         """
         top_k = _positive("top_k", top_k)
         if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
@@ -130,12 +135,14 @@ class Model:
         x = self.preprocess(image, crop=crop)
         return self._runner.predictions(self._run_one(self._runner, x), top_k, threshold)
 
-    def embed(self, image: Photo, *, normalize: bool = True, crop: Region | None = None) -> Array:
-        """The model's features as a float32 vector, of length 1 with `normalize`."""
+    def embed(
+        self, image: ImageInput, *, normalize: bool = True, crop: Region | None = None
+    ) -> Array:
+        """Returns the model's embedding as a float32 vector, of unit length with `normalize`."""
         result = self._runner.run(self.preprocess(image, crop=crop), self._threads, "features")
         return embedding(self._runner.features(result), normalize)
 
-    def preprocess(self, image: Photo, *, crop: Region | None = None) -> Array:
+    def preprocess(self, image: ImageInput, *, crop: Region | None = None) -> Array:
         """What `classify` gives the model for an image: the array that `run` and `extract` take."""
         photo = os.fspath(image) if isinstance(image, os.PathLike) else image
         with forks.postponed():  # each format's first photo imports its decoder
@@ -152,8 +159,8 @@ class Model:
         return self._run(self._extractor(name), x)
 
     def _extractor(self, name: str) -> Runner:
-        """The model up to a tensor."""
-        if name not in self._extractors:  # a finished one does not wait for another's compiling
+        """Returns a runner whose only output is the tensor `name`, compiling it on first use."""
+        if name not in self._extractors:  # a compiled extractor is returned without the lock
             with forks.postponed(), self._compiling:
                 if name not in self._extractors:
                     runner = Runner(prepare_source(self._source, (name,)))
@@ -183,7 +190,7 @@ class Model:
         except (TypeError, ValueError) as error:
             raise ConvletError(f"the input is not an array: {error}") from None
         shape, dtype = self.input_shape, np.dtype(self.input_dtype)
-        batched = shape[:1] == (1,)  # not so if the graph computes across its first axis
+        batched = shape[:1] == (1,)  # false if the graph computes across its first axis
         if batch.shape != shape and not (batched and batch.ndim and batch.shape[1:] == shape[1:]):
             expected = ", ".join(map(str, ("batch", *shape[1:]) if batched else shape))
             raise ConvletError(

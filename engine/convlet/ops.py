@@ -100,7 +100,7 @@ def max_pool(
     padding: int | Sequence[int] = 0,
     threads: int | None = None,
 ) -> Array:
-    """The stride is the kernel's size by default. Padding never wins."""
+    """Max pooling that ignores the padding. The stride defaults to the kernel's size."""
     images = _floats("the input", x, 4, "NHWC")
     window = _window(kernel, kernel if stride is None else stride, padding, 1)
     return _run(_pool_program(window, images.shape[1:]), images, _threads(threads))

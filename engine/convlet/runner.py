@@ -1,4 +1,4 @@
-"""The one way from a photo to outputs, layer times, predictions, features and heat maps."""
+"""Runs a prepared model: from a photo to outputs, predictions, features and heat maps."""
 
 import mmap
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ from convlet.system import native
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-Photo: TypeAlias = "bytes | Path | str | Image | Array"
+ImageInput: TypeAlias = "bytes | Path | str | Image | Array"
 # How much of a run is copied out: the model's own outputs, also the features, or also the maps.
 Keep: TypeAlias = Literal["outputs", "features", "maps"]
 
@@ -33,7 +33,7 @@ class Runner:
         self._program = backend.open(plan)
         self._kept = {"outputs": extras.first, "features": extras.first_map, "maps": None}
         if not extras.no_heat:
-            # Its pages come back at the first heat map, which most models are never asked for.
+            # Release the heat map plan's pages until it is first run, which is usually never.
             plan.memory.madvise(mmap.MADV_DONTNEED, 0, extras.heat_plan_end & -mmap.PAGESIZE)
             self._heat_plan = PlanFile(plan.file.earlier(extras.heat_plan_end))
             self._heat_program = backend.open(self._heat_plan)
@@ -43,8 +43,8 @@ class Runner:
         """The GPU that it runs on."""
         return self._program.adapter
 
-    def tensor(self, photo: Photo, crop: image.Box | None = None) -> Array:
-        """The input for a photo, or for a region of it."""
+    def tensor(self, photo: ImageInput, crop: image.Box | None = None) -> Array:
+        """Decodes and preprocesses a photo, or a region of it, into the model's input."""
         preprocess = self.prepared.recipe.require_preprocess().with_crops([crop] if crop else [])
         return image.to_tensor(image.decode(photo, preprocess), preprocess, self.prepared.input)
 
@@ -60,29 +60,29 @@ class Runner:
     def run_many(
         self, xs: Sequence[Array], threads: int = 1, keep: Keep = "outputs"
     ) -> list[Result]:
-        """What `run` gives for each, bit for bit."""
+        """Runs several images together. Each result equals that of `run`, bit for bit."""
         return self._program.run_many(xs, threads, outputs=self._kept[keep])
 
     def features(self, result: Result) -> Array:
-        """One vector of floats, from a run that kept them."""
+        """Returns the feature vector, as floats, from a run with `keep="features"` or "maps"."""
         if reason := self.prepared.extras.no_features:
             raise ConvletError(f"{self.prepared.id} cannot embed: {reason}")
         return self._as_floats(result, self.prepared.extras.first).reshape(-1)
 
     def heat(self, result: Result, threads: int = 1) -> Array:
-        """Rows x columns x classes, before any softmax, from a run that kept the maps."""
+        """Returns logits as rows x columns x classes, from a run with `keep="maps"`."""
         if reason := self.prepared.extras.no_heat:
             raise ConvletError(f"{self.prepared.id} has no heat map: {reason}.")
         _, rows, columns, _ = shape = self._heat_plan.input.shape
-        places = range(self.prepared.extras.first_map, len(result.outputs))
-        maps = [self._as_floats(result, place) for place in places]
+        indices = range(self.prepared.extras.first_map, len(result.outputs))
+        maps = [self._as_floats(result, index) for index in indices]
         # A transformer's class token and registers come before its patches.
         patches = [each.reshape(-1, each.shape[-1])[-rows * columns :] for each in maps]
         heat = self._heat_program.run(np.hstack(patches).reshape(shape), threads).outputs[0]
         return heat.reshape(rows, columns, -1)
 
-    def _as_floats(self, result: Result, place: int) -> Array:
-        output, quant = result.outputs[place], self.prepared.plan.outputs[place].quant
+    def _as_floats(self, result: Result, index: int) -> Array:
+        output, quant = result.outputs[index], self.prepared.plan.outputs[index].quant
         return quant.decode(output) if quant else output
 
     def probabilities(self, output: Array) -> Array:

@@ -45,7 +45,7 @@ def embedding(features: Array, normalize: bool = True) -> Array:
 def best(scores: Array, labels: Sequence[str], top_k: int, threshold: float) -> list[Prediction]:
     """Highest first, with ties to the lower index. Zero scores are left out."""
     k = min(top_k, scores.size)
-    floor = max(np.partition(scores, -k)[-k], threshold)  # spares sorting every class
+    floor = max(np.partition(scores, -k)[-k], threshold)  # avoids sorting every class
     kept = np.flatnonzero((scores >= floor) & (scores > 0))
     order = kept[np.argsort(-scores[kept], kind="stable")[:k]]
     return [Prediction(i, labels[i], float(scores[i])) for i in order.tolist()]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from convlet.tools.add.inference import RangeUnknown
     from convlet.tools.add.trial import Trial
 
-_WORTHWHILE = 1.05  # a brief timing cannot show a smaller gain
+_MIN_SPEEDUP = 1.05  # a brief timing cannot show a smaller gain
 _POOR_ACCURACY = 0.3
 
 
@@ -89,9 +89,9 @@ def command(
             print_lines(added.recipe.no_labels)
         elif not added.recipe.labels:
             print("It embeds, and does not classify. If its outputs are classes, give --labels.")
-        for doubt in added.doubts:
-            print_lines(doubt)
-        _print_gain(added)
+        for caveat in added.caveats:
+            print_lines(caveat)
+        _print_speedup(added)
         notes = added.notes
     print_lines(*notes, f"Serve it with: convlet serve --models {shlex.quote(str(models))}")
 
@@ -116,7 +116,7 @@ def _print_trial(trial: "Trial") -> None:
 
     for photo in trial.unreadable:
         print_error(f"{photo.file} is left out. {photo.error}", "warning")
-    winner, rivals = trial.winner, trial.rivals
+    winner, ties = trial.winner, trial.ties
     print(f"On {winner.right.size} photos:\n")
     print_columns(
         ("Values", "Channels", "Resize", "Right", "Loss", ""),
@@ -127,15 +127,15 @@ def _print_trial(trial: "Trial") -> None:
                 text(result.preprocess.resize, "x"),
                 f"{result.accuracy:.1%}",
                 f"{result.loss:.3f}",
-                "chosen" if result is winner else "too close to call" * (result in rivals),
+                "chosen" if result is winner else "too close to call" * (result in ties),
             )
             for result in trial.results
         ),
     )
     print()
-    if rivals:
+    if ties:
         print(
-            f"These photos cannot tell the chosen row from {len(rivals)} more. Between such rows, "
+            f"These photos cannot tell the chosen row from {len(ties)} more. Between such rows, "
             "the model's own choice or the usual crop is kept.\nGive more photos, or --resize, "
             "--channels, --mean and --std as the model was trained.\n"
         )
@@ -143,27 +143,27 @@ def _print_trial(trial: "Trial") -> None:
         print_error("even the best gets most photos wrong. Check the labels' order.", "warning")
 
 
-def _print_gain(added: "Added") -> None:
-    from convlet.tools.add.gain import measure
+def _print_speedup(added: "Added") -> None:
+    from convlet.tools.add.speedup import measure
 
     chosen = {choice.key: choice.value for choice in added.choices}
     if chosen.get("device", "cpu") != "cpu":
         return
     try:
-        gain = measure(added.folder)
+        speedup = measure(added.folder)
     except (ConvletError, MemoryError) as error:  # the folder is written, and good
         print_error(
             f"--precision fast could not be timed: {error or 'too little memory'}", "warning"
         )
         return
-    if not gain or gain.exact < _WORTHWHILE * gain.fast:
+    if not speedup or speedup.exact < _MIN_SPEEDUP * speedup.fast:
         print("--precision fast gains nothing for this model on this CPU.")
         return
     verb = "is" if chosen.get("precision") == "fast" else "would be"
     print(
-        f"--precision fast {verb} {gain.exact / gain.fast:.1f} times as fast on this CPU: "
-        f"{_milliseconds(gain.fast)} in {gain.arithmetic} "
-        f"against {_milliseconds(gain.exact)}, on one core."
+        f"--precision fast {verb} {speedup.exact / speedup.fast:.1f} times as fast on this CPU: "
+        f"{_milliseconds(speedup.fast)} in {speedup.arithmetic} "
+        f"against {_milliseconds(speedup.exact)}, on one core."
     )
 
 

@@ -1,4 +1,4 @@
-"""What `classify` and `embed` share: many photos, progress, and errors that stop nothing."""
+"""What `classify` and `embed` share: running many photos, with progress and per-photo errors."""
 
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Annotated, TypeVar
@@ -45,7 +45,7 @@ class Bulk:
     def results(
         self, finish: Callable[["Result"], T], stage: str, progress: Progress
     ) -> Iterator[tuple[str, "T | Unreadable"]]:
-        """In order. Each error is printed at once."""
+        """Yields each photo's name and result in order, and prints each error as it occurs."""
         from convlet.tools.bulk import run_files
         from convlet.tools.photos import Unreadable
 

@@ -45,11 +45,11 @@ def command(
         return embedding(runner.features(result))
 
     black = runner.tensor(np.zeros((1, 1), np.uint8), Box(0, 0, 1, 1))
-    embed(runner.run(black, keep="features"))  # a model's fault shows once
+    embed(runner.run(black, keep="features"))  # report a model's error once, not for each photo
     out.parent.mkdir(parents=True, exist_ok=True)
     files: list[str] = []
     vectors: list[Array] = []
-    TemporaryFile(dir=out.parent).close()  # a read-only folder shows before the work
+    TemporaryFile(dir=out.parent).close()  # fail early if the folder is read-only
     with stopping_as_ctrl_c():
         try:
             with reporting() as progress:
@@ -58,14 +58,14 @@ def command(
                         files.append(name)
                         vectors.append(result)
         except KeyboardInterrupt:
-            # What is done is kept, but never in place of an earlier, whole result.
+            # Save the partial result, but never over an earlier, complete one.
             out = out.with_suffix(".partial.npz") if out.exists() else out
             raise
         finally:
             if vectors:
-                with staging.beside(out) as draft:
-                    np.savez(draft / out.name, files=files[: len(vectors)], embeddings=vectors)
-                    (draft / out.name).replace(out)
+                with staging.beside(out) as staged:
+                    np.savez(staged / out.name, files=files[: len(vectors)], embeddings=vectors)
+                    (staged / out.name).replace(out)
                 print_lines(
                     f"Wrote {len(vectors)} embeddings of {len(vectors[0])} numbers to {out}"
                 )

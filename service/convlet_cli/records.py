@@ -18,7 +18,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 class Text:
-    """For people. Errors are on standard error already."""
+    """The output for people. It leaves out errors, which go to standard error."""
 
     def __init__(self) -> None:
         self._out = sys.stdout
@@ -29,7 +29,7 @@ class Text:
             self._write("".join(f"{printable(line)}\n" for line in lines))
 
     def close(self) -> None:
-        """Comes also after an interruption."""
+        """Ends the output. It is also called after an interruption."""
 
     def _write(self, text: str) -> None:
         self._out.write(text)
@@ -76,7 +76,7 @@ class Csv(Text):
 
 
 def as_text(cell: str) -> str:
-    """A spreadsheet would take some cells for formulas, and a terminal obey others."""
+    """Escapes a cell, so that no spreadsheet runs it as a formula and no terminal obeys it."""
     cell = printable(cell)
     return f"'{cell}" if cell.lstrip().startswith(_FORMULA_STARTS) else cell
 

@@ -75,21 +75,19 @@ def rare_layers(keras):
 
 def level(keras, model):
     """Seeded normalisations that fit their inputs, so that the output depends on the image."""
-    kind, dice = keras.layers.BatchNormalization, np.random.default_rng(0)
+    kind, rng = keras.layers.BatchNormalization, np.random.default_rng(0)
     norms = [layer for layer in model._flatten_layers() if isinstance(layer, kind)]
     for norm in norms:
         norm.momentum = 0.0
-        norm.beta.assign(dice.normal(0, 0.2, norm.beta.shape).astype(np.float32))
+        norm.beta.assign(rng.normal(0, 0.2, norm.beta.shape).astype(np.float32))
     model(images(model.input_shape[1:], 8), training=True)
     for norm in norms:  # few values make a variance too small, which magnifies rounding
         norm.moving_variance.assign(norm.moving_variance + 0.3 * np.mean(norm.moving_variance))
 
 
 def images(shape, count=2):
-    dice = np.random.default_rng(count)
-    return np.float32(
-        dice.uniform(0, 255, (count, *shape)) * dice.uniform(0.2, 1, (count, 1, 1, 3))
-    )
+    rng = np.random.default_rng(count)
+    return np.float32(rng.uniform(0, 255, (count, *shape)) * rng.uniform(0.2, 1, (count, 1, 1, 3)))
 
 
 def save(folder, *names):

@@ -25,40 +25,40 @@ _NUMBERS = (0, 1, 2, 3, -1, -2, -233, 127, 255, 1000, 65536, 2**31 - 1, -(2**31)
 _WORDS = (b"", b"nan", b"inf", b"1e39", b"0.5", b"x", b"99999999999999999999")
 
 
-def damage(content, dice):
-    if dice.random() < 0.15:
-        return content[: dice.randrange(len(content))]
+def damage(content, rng):
+    if rng.random() < 0.15:
+        return content[: rng.randrange(len(content))]
     content = bytearray(content)
-    for _ in range(dice.choice((1, 1, 1, 2, 4))):
-        change = _change_text if content.isascii() and dice.random() < 0.8 else _change_bytes
-        change(content, dice)
+    for _ in range(rng.choice((1, 1, 1, 2, 4))):
+        change = _change_text if content.isascii() and rng.random() < 0.8 else _change_bytes
+        change(content, rng)
     return bytes(content)
 
 
-def _change_text(content, dice):
-    if dice.random() < 0.2:
+def _change_text(content, rng):
+    if rng.random() < 0.2:
         lines = content.split(b"\n")
-        lines[dice.randrange(len(lines))] = dice.choice(lines)
+        lines[rng.randrange(len(lines))] = rng.choice(lines)
         content[:] = b"\n".join(lines)
     elif numbers := [match.span() for match in re.finditer(rb"-?\b\d[\d.]*", content)]:
-        start, stop = dice.choice(numbers)
-        content[start:stop] = dice.choice([*_WORDS, *(b"%d" % n for n in _NUMBERS)])
+        start, stop = rng.choice(numbers)
+        content[start:stop] = rng.choice([*_WORDS, *(b"%d" % n for n in _NUMBERS)])
 
 
-def _change_bytes(content, dice):
+def _change_bytes(content, rng):
     """In a large file, structure is near either end and the rest is weights."""
-    reach = min(len(content), dice.choice((1 << 12, 1 << 15, len(content))))
-    at = dice.choice((dice.randrange(reach), len(content) - 1 - dice.randrange(reach)))
-    match dice.randrange(4):
+    reach = min(len(content), rng.choice((1 << 12, 1 << 15, len(content))))
+    at = rng.choice((rng.randrange(reach), len(content) - 1 - rng.randrange(reach)))
+    match rng.randrange(4):
         case 0:
-            content[at] ^= 1 << dice.randrange(8)
+            content[at] ^= 1 << rng.randrange(8)
         case 1:
-            content[at] = dice.randrange(256)
+            content[at] = rng.randrange(256)
         case 2:
-            content[at] = dice.randrange(8)
+            content[at] = rng.randrange(8)
         case 3:
             at -= at % 4
-            content[at : at + 4] = dice.choice(_NUMBERS).to_bytes(4, "little", signed=True)
+            content[at : at + 4] = rng.choice(_NUMBERS).to_bytes(4, "little", signed=True)
 
 
 def attempt(path, weights):

@@ -329,12 +329,12 @@ def test_any_value_in_the_configuration_may_be_wrong(tmp_path):
     """Changed bytes seldom leave valid JSON, so these changes are made to its values."""
     wrong = [None, True, -1, 0, 3, 1.5, 1 << 40, "", "conv", [], [[]], [1, 2, 3], {}]
     inside = [*PREPROCESSING["Caffe's in Keras 3"], *SMALL]
-    dice, refused = random.Random(0), 0
+    rng, refused = random.Random(0), 0
     for model in nested(2), functional(inside, 3):
         text = (path := tfjs(tmp_path, model, WEIGHTS)).read_text()
         for _ in range(ROUNDS):
-            holder, key = dice.choice([*slots(content := json.loads(text))])
-            holder[key] = dice.choice(wrong)
+            holder, key = rng.choice([*slots(content := json.loads(text))])
+            holder[key] = rng.choice(wrong)
             path.write_text(json.dumps(content))
             try:
                 optimize(formats.read(path))

@@ -265,7 +265,7 @@ def check_state_dict(folder, _, name, form):
         with pytest.raises(convlet.ConvletError, match=f"timm/efficientnet_lite0, .*{name}"):
             add(path, folder / "models")
     added = add(path, folder / "models", architecture=short if form == "ambiguous" else None)
-    return f"{compare(added.folder, x, model, False, None, False)}. {added.doubts[0]:.150}"
+    return f"{compare(added.folder, x, model, False, None, False)}. {added.caveats[0]:.150}"
 
 
 def check_wrapped(folder, _, name, head):

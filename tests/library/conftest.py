@@ -38,13 +38,13 @@ def add(cli, tmp_path):
 
     def run(*arguments):
         status, out, err = cli("add", *arguments, "--models", tmp_path / "all", "--id", "m")
-        said = " ".join((out + err).split())
+        printed = " ".join((out + err).split())
         if status:
             assert not (tmp_path / "all/m").exists()
-            return said, None
+            return printed, None
         table = tomllib.loads((tmp_path / "all/m/model.toml").read_text())
         shutil.rmtree(tmp_path / "added", ignore_errors=True)
         run.model = convlet.load((tmp_path / "all/m").rename(tmp_path / "added"))
-        return said, table | table["preprocess"]
+        return printed, table | table["preprocess"]
 
     return run

@@ -55,10 +55,10 @@ def test_teachable_machine_needs_no_option(add, save, tmp_path):
         lambda: zipped(folder),
         lambda: zipped(folder, "a/"),
     ):
-        said, keys = add(form())
+        printed, keys = add(form())
         assert (keys["resize"], keys["mean"], keys["std"]) == TEACHABLE
         assert add.model.labels == NAMES and add.model.classify(WHITE)
-        assert "guess" not in said
+        assert "guess" not in printed
 
 
 @pytest.mark.parametrize(
@@ -97,8 +97,8 @@ def test_an_unknown_range_gives_commands_that_work(cli, tmp_path):
     mobilenet = [*SMALL[:2], layer("ReLU", "bn_Conv1"), *SMALL[3:]]
     path = keras_files.tfjs(tmp_path, sequential(mobilenet), WEIGHTS)
     given = "--models", tmp_path / "my models", "--labels", "index", "--size", "9x12", "--force"
-    status, _, said = cli("add", path, *given)
-    commands = [shlex.split(line) for line in said.splitlines() if line.startswith("  convlet")]
+    status, _, printed = cli("add", path, *given)
+    commands = [shlex.split(line) for line in printed.splitlines() if line.startswith("  convlet")]
     assert (status, len(commands)) == (1, 3)
     for command, white in zip(commands, (1, 1, 255), strict=True):
         assert cli(*command[1:])[0] == 0
@@ -110,8 +110,8 @@ def test_an_unknown_range_gives_commands_that_work(cli, tmp_path):
 def test_a_preset_without_a_rule_leaves_keras_its_own(add, tmp_path):
     path = keras_files.tfjs(tmp_path, sequential(SMALL), WEIGHTS)
     assert add(path, "--labels", "index", "--preset", "inception")[1]["resize"] == "stretch"
-    said, keys = add(path, "--labels", "index", "--preset", "teachable")
-    assert keys["resize"] == "fill" and "add it with --resize stretch" in said
+    printed, keys = add(path, "--labels", "index", "--preset", "teachable")
+    assert keys["resize"] == "fill" and "add it with --resize stretch" in printed
 
 
 def test_a_state_dict_needs_the_extra_and_a_whole_model_its_tool(add, tmp_path, monkeypatch):

@@ -19,10 +19,10 @@ from tests.onnx_format.helpers import noise, peer, save
 
 
 def test_ultralytics_needs_no_option(add, tmp_path):
-    said, keys = add(export(tmp_path / "best.onnx", keys=ULTRALYTICS, shape="n, 3, h, w"))
+    printed, keys = add(export(tmp_path / "best.onnx", keys=ULTRALYTICS, shape="n, 3, h, w"))
     assert (keys["size"], keys["resize"], keys["std"]) == ([8, 8], "fill", [255] * 3)
     assert add.model.labels == NAMES
-    assert "resize fill Ultralytics' metadata" in said and "--precision fast" in said
+    assert "resize fill Ultralytics' metadata" in printed and "--precision fast" in printed
 
 
 def test_an_ncnn_folder_from_ultralytics_is_a_model(add, tmp_path):
@@ -38,16 +38,16 @@ def test_an_ncnn_folder_from_ultralytics_is_a_model(add, tmp_path):
 @pytest.mark.parametrize("options", [(), ("--labels", "index", "--preset", "unit")])
 def test_another_task_is_refused_as_what_it_is(add, tmp_path, task, word, options):
     path = export(tmp_path / "m.onnx", keys=ULTRALYTICS | {"task": task})
-    said, keys = add(path, *options)
-    assert not keys and said.count(f"is a {word}") == 1 and "--labels" not in said
+    printed, keys = add(path, *options)
+    assert not keys and printed.count(f"is a {word}") == 1 and "--labels" not in printed
     assert convlet.load(path).run(noise(1, 3, 8, 8)).shape == (1, 3)
 
 
 @pytest.mark.parametrize("options", [(), ("--labels", "index")])
 def test_a_map_of_scores_is_refused_without_metadata(add, tmp_path, options):
     path = save(tmp_path / "m.onnx", "float[1, 3, 8, 8]", "y = Relu(x)")
-    said, keys = add(path, "--preset", "unit", *options)
-    assert not keys and "1 x 3 x 8 x 8, as a detector or a segmenter" in said
+    printed, keys = add(path, "--preset", "unit", *options)
+    assert not keys and "1 x 3 x 8 x 8, as a detector or a segmenter" in printed
 
 
 def test_add_takes_the_one_label_file_beside_the_model(add, tmp_path):
@@ -134,14 +134,14 @@ def test_no_second_softmax(add, tmp_path, ending, output):
 
 def test_no_choice_needs_toml(add, colours):
     flags = "--resize pad --mean 1,2,3 --std 60 --channels bgr --crop 1,2,30,40 --labels index"
-    said, keys = add(colours / "tiny.onnx", *flags.split())
+    printed, keys = add(colours / "tiny.onnx", *flags.split())
     assert (keys["resize"], keys["mean"], keys["std"]) == ("pad", [1, 2, 3], [60] * 3)
     assert (keys["channels"], keys["crop"]) == ("bgr", [1, 2, 30, 40])
-    assert "mean 1,2,3 --mean" in said and "interpolation bilinear the default" in said
+    assert "mean 1,2,3 --mean" in printed and "interpolation bilinear the default" in printed
 
 
 def test_a_preset_that_a_uint8_input_drops_is_mentioned(tmp_path, caplog):
-    recipe._mention_if_other.cache_clear()
+    recipe._warn_if_preset_ignored.cache_clear()
     path = save(tmp_path / "m.onnx", "uint8[1, 3, 8, 8]", "y = Cast<to = 1>(x)")
     convlet.load(path, preset="raw")
     assert not caplog.messages
@@ -157,10 +157,10 @@ def test_a_flat_input_names_size(add, tmp_path):
 
 
 def test_a_model_without_a_head_is_added_to_embed(add, tmp_path):
-    said, keys = add(
+    printed, keys = add(
         export(tmp_path / "m.onnx", "y = Tanh(z)"), "--preset", "unit", "--features", "y"
     )
-    assert "labels" not in keys and "It embeds" in said
+    assert "labels" not in keys and "It embeds" in printed
     assert add.model.embed(WHITE).shape == (3,)
 
 

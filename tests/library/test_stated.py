@@ -65,8 +65,8 @@ def test_regression_runs_and_does_not_classify(add, cli, tmp_path, saved):
         optimum(folder, "regression")
     else:
         checkpoints.write(folder, "vit", problem_type="regression")
-    said, keys = add(folder)
-    assert keys["output"] == "regression" and "is a regression model" in said
+    printed, keys = add(folder)
+    assert keys["output"] == "regression" and "is a regression model" in printed
     (photos := tmp_path / "photos").mkdir()
     (photos / "white.png").write_bytes(WHITE)
     assert cli("quantize", folder, "--images", photos, "--out", tmp_path / "small")[0] == 0
@@ -130,9 +130,9 @@ def test_custom_visions_names_in_a_constant(add, tmp_path):
 def test_a_preset_keeps_the_files_channel_order(add, tmp_path):
     path = export(tmp_path / "m.onnx", keys={"Image.BitmapPixelFormat": "Bgr8"})
     assert "--channels bgr --mean 103.939" in add(path, *INDEX)[0]
-    said, keys = add(path, *INDEX, "--preset", "torchvision")
+    printed, keys = add(path, *INDEX, "--preset", "torchvision")
     assert (keys["channels"], keys["mean"]) == ("bgr", [103.53, 116.28, 123.675])
-    assert "channels bgr the model's metadata" in said
+    assert "channels bgr the model's metadata" in printed
     assert add(path, *INDEX, "--preset", "unit", "--channels", "rgb")[1]["channels"] == "rgb"
     assert in_format_1(path, "[preprocess]", 'preset = "unit"').recipe.preprocess.channels == "rgb"
 
@@ -152,8 +152,10 @@ def test_custom_visions_properties_beside_its_tflite(add, tmp_path, encoding):
 
 def test_a_converted_keras_model_is_stretched_only_by_add(add, tmp_path):
     path = classifier(np.uint8, (1 / 255, 0)).save(tmp_path)
-    said, keys = add(path, *INDEX)
-    assert keys["resize"] == "stretch" and "converted from Keras" in said and "guess" not in said
+    printed, keys = add(path, *INDEX)
+    assert (
+        keys["resize"] == "stretch" and "converted from Keras" in printed and "guess" not in printed
+    )
     assert prepare(path).recipe.preprocess.resize == 4
     in_format_1(path, 'labels = "index"')
     assert add(tmp_path / "old.toml")[1]["resize"] == 4
@@ -162,8 +164,8 @@ def test_a_converted_keras_model_is_stretched_only_by_add(add, tmp_path):
 @pytest.mark.parametrize("unknown", [{"output": "scores"}, {"classes": 1001}])
 def test_add_says_where_it_guessed(add, tmp_path, unknown):
     path = classifier(np.uint8, (1 / 255, 0), **unknown).save(tmp_path)
-    said, keys = add(path, *INDEX)
-    assert keys["resize"] == 4 and "that is a guess" in said and "--resize stretch" in said
+    printed, keys = add(path, *INDEX)
+    assert keys["resize"] == 4 and "that is a guess" in printed and "--resize stretch" in printed
     assert "a guess" not in add(path, *INDEX, "--resize", "fill")[0]
 
 
@@ -206,9 +208,9 @@ def test_the_signatures_first_output_holds_the_scores(add, tmp_path):
     ],
 )
 def test_an_int8_input_shows_its_range(add, tmp_path, quant, mean, std):
-    said, keys = add(classifier(np.int8, quant).save(tmp_path), *INDEX)
+    printed, keys = add(classifier(np.int8, quant).save(tmp_path), *INDEX)
     if mean is quant:
-        assert not keys and "which range" in said
+        assert not keys and "which range" in printed
     else:
         assert (keys["mean"], keys["std"]) == ([mean] * 3, [std] * 3)
 
@@ -228,11 +230,11 @@ def test_a_graph_that_rescales_shows_its_range(add, tmp_path, scale, shift, std,
     body = "a = Mul(x, scale) b = Add(a, shift) c = Conv(b, w) p = GlobalMaxPool(c) y = Flatten(p)"
     constants = {"shift": np.float32(shift).reshape(3, 1, 1), "w": noise(3, 3, 3, 3)}
     path = save(tmp_path / "m.onnx", "float[1, 3, 8, 8]", body, scale=scale, **constants)
-    said, keys = add(path, *INDEX)
+    printed, keys = add(path, *INDEX)
     if std:
         assert (keys["mean"], keys["std"], keys["channels"]) == ([0] * 3, [std] * 3, channels)
     else:
-        assert not keys and "which range" in said
+        assert not keys and "which range" in printed
 
 
 @pytest.mark.parametrize(

@@ -51,19 +51,19 @@ def trial(cli, tmp_path, photos):
     [((0,) * 3, 255, "rgb"), ((127.5,) * 3, 127.5, "bgr"), ((104, 117, 123), 1, "bgr")],
 )
 def test_the_values_and_channel_order_are_found(trial, mean, std, channels):
-    said, keys = trial(mean, std, -1 if channels == "bgr" else 1)
+    printed, keys = trial(mean, std, -1 if channels == "bgr" else 1)
     assert (keys["mean"], keys["std"], keys["channels"]) == ([*mean], [std] * 3, channels)
-    assert "100.0%" in said and "measured on the photos" in said
-    assert "cannot tell the chosen row from 2 more" in said  # plain colours have no right crop
+    assert "100.0%" in printed and "measured on the photos" in printed
+    assert "cannot tell the chosen row from 2 more" in printed  # plain colours have no right crop
 
 
 def test_what_is_given_is_not_varied_and_a_bad_photo_is_named(trial, photos):
     (photos / "red/cut.png").write_bytes(tiny.picture()[:40])
-    said, keys = trial(0, 255, 1, "--resize", "fill", "--channels", "rgb")
-    assert keys["resize"] == "fill" and "bgr" not in said and "stretch" not in said
-    assert "On 16 photos" in said and "cut.png is left out" in said
+    printed, keys = trial(0, 255, 1, "--resize", "fill", "--channels", "rgb")
+    assert keys["resize"] == "fill" and "bgr" not in printed and "stretch" not in printed
+    assert "On 16 photos" in printed and "cut.png is left out" in printed
 
 
 def test_labels_in_the_wrong_order_are_refused(trial):
-    said, keys = trial(0, 255, 1, "--preset", "unit", names=("red", "blue", "dark", "light"))
-    assert not keys and "no better than chance" in said
+    printed, keys = trial(0, 255, 1, "--preset", "unit", names=("red", "blue", "dark", "light"))
+    assert not keys and "no better than chance" in printed

@@ -1,4 +1,4 @@
-"""A model file in, a Graph out. Each importer is imported only when its format turns up."""
+"""Reads a model file into a Graph. Each format's importer is imported on first use."""
 
 import struct
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from convlet.formats.limits import check_limits
 from convlet.graph import Graph
 
 # What parsers, and arithmetic on the numbers they give, raise on a damaged file.
-_DAMAGE = (
+_PARSE_ERRORS = (
     *(ArithmeticError, AttributeError, LookupError, RecursionError),
     *(StopIteration, TypeError, ValueError, struct.error),
 )
@@ -24,7 +24,7 @@ def read(path: Path, weights: Path | None = None, size: tuple[int, int] | None =
     """`weights` is for Caffe and ncnn. `size` is (height, width), where the file leaves it open."""
     kind = identify(path)
     second = weights_file(path, kind, weights)
-    with _blame(path, kind), np.errstate(all="ignore"):
+    with _errors_naming(path, kind), np.errstate(all="ignore"):
         graph = _import(kind, path, second, size)
         check_limits(graph)
     return graph
@@ -35,7 +35,7 @@ def companions(path: Path, weights: Path | None = None) -> list[Path]:
     kind = identify(path)
     if second := weights_file(path, kind, weights):
         return [second, *filter(None, [metadata_file(path, kind)])]
-    with _blame(path, kind):
+    with _errors_naming(path, kind):
         if kind == "ONNX":
             from convlet.formats import onnx
 
@@ -55,7 +55,7 @@ def _import(kind: Format, path: Path, weights: Path | None, size: tuple[int, int
 
 
 @contextmanager
-def _blame(path: Path, kind: Format) -> Iterator[None]:
+def _errors_naming(path: Path, kind: Format) -> Iterator[None]:
     """Makes every failure a ConvletError that names the file."""
     try:
         yield
@@ -67,7 +67,7 @@ def _blame(path: Path, kind: Format) -> Iterator[None]:
         raise ConvletError(f"cannot read {error.filename or path}: {error.strerror}") from None
     except MemoryError:
         raise ConvletError(f"there is not enough memory to load {path}") from None
-    except _DAMAGE as error:
+    except _PARSE_ERRORS as error:
         raise ConvletError(
             f"{path} is a damaged or incomplete {kind} file; download or export it again"
         ) from error

@@ -22,7 +22,7 @@ class Operators(dict[str, Callable[..., Any]]):
         return add
 
     def require(self, names: Iterable[str], advice: str) -> None:
-        """Refuses a model once, with all that it lacks."""
+        """Raises one error that lists all of a model's unsupported operators."""
         if missing := sorted(set(names) - set(self)):
             listed = ", ".join(name if name.isprintable() else ascii(name) for name in missing)
             raise ConvletError(f"unsupported operators: {listed}. {advice}")
@@ -42,7 +42,7 @@ class Choices(Generic[T]):
 
 @contextmanager
 def layer_scope(graph: Builder, name: str, kind: str) -> Iterator[None]:
-    """Gives the layer's name to the nodes made inside, and to any refusal."""
+    """Gives the layer's name to the nodes made inside the block, and to any error."""
     graph.layer = name
     try:
         yield
@@ -61,8 +61,8 @@ def image_size(declared: Sequence[int], size: tuple[int, int] | None) -> tuple[i
     return height, width
 
 
-def other_task(metadata: Metadata) -> str | None:
-    """The better advice, where a model that lacks operators says that it is no classifier."""
+def other_task_advice(metadata: Metadata) -> str | None:
+    """Returns advice for an unsupported model whose metadata says that it is not a classifier."""
     if metadata.task in (None, "classify"):
         return None
     return f"Its task is {metadata.task!r}, and Convlet serves classifiers"

@@ -1,6 +1,6 @@
-"""Refuses graphs that no classifier resembles, before any memory or time goes into them.
+"""Rejects graphs that are far larger than any classifier, before they cost memory or time.
 
-One wrong byte in an input size or a padding can leave a file that is valid and asks for hours.
+One wrong byte in an input size or a padding can leave a valid file that takes hours to run.
 """
 
 import math

@@ -80,7 +80,7 @@ def _colour(graph: Graph, nodes: list[Node], levels: Array | float) -> Array:
 
 
 def _order(graph: Graph, nodes: list[Node]) -> Literal["bgr"] | None:
-    """ImageNet's mean is lowest in blue. Is that what the input's first channel loses?"""
+    """Infers the channel order from the subtracted means: ImageNet's mean is lowest in blue."""
     shape = graph.input.tensor.shape
     if shape.count(3) != 1:
         return None

@@ -18,9 +18,9 @@ class Step(Generic[T]):
 
 
 def droppable(steps: Sequence[Step[T]], outputs: Sequence[T]) -> set[T]:
-    """The tensors that cannot be computed, if the model is whole without them. Otherwise none.
+    """Returns the tensors that cannot be computed, if all of them can safely be dropped.
 
-    It is not whole if a learned layer would go unused: then what is lost may be the scores.
+    It returns none if a learned layer would then go unused, since the scores may be among them.
     """
     lost: set[T] = set()
     for step in steps:

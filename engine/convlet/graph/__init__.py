@@ -1,4 +1,4 @@
-"""The one form that every model takes between its file and a back end."""
+"""The intermediate representation of every model, between its file and a back end."""
 
 from convlet.graph.builder import Builder
 from convlet.graph.core import Graph, Metadata, Node, Port, Value

@@ -181,7 +181,7 @@ class Builder(LayoutBuilder):
         pair = [v if isinstance(v, Value) else self.constant(v) for v in (a, b)]
         shape = _broadcast(pair[0].shape, pair[1].shape)
         pair = [self._with_rank(v, len(shape)) for v in pair]
-        # Of two alike, the newer keeps its order in memory: its layer may absorb this one.
+        # For equal sizes, the later operand keeps its layout, so that its layer can fuse this.
         axes = max(pair, key=lambda v: (v.tensor.size, self.position(v))).axes
         stored = tuple(shape[axis] for axis in inverse(axes))
         inputs = [self.store_like(v, axes) for v in pair]

@@ -88,7 +88,7 @@ class Metadata:
     format_1: "Metadata | None" = None
 
     def revised(self, **changes: Any) -> "Metadata":
-        """With changes that are not for folders of format 1."""
+        """Returns a copy with changes that folders of format 1 do not see."""
         new = replace(self, **changes)
         return self if new == self else replace(new, format_1=self.format_1 or self)
 

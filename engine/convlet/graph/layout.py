@@ -52,7 +52,7 @@ class LayoutBuilder:
         return output
 
     def position(self, x: Value) -> int:
-        """Greater for values whose arithmetic was done later."""
+        """Returns a sort key that is greater for values that were computed later."""
         return self._positions.get(x.tensor, -1)
 
     def axis(self, x: Value, axis: int) -> int:

@@ -1,1 +1,1 @@
-"""The end of a Graph: where its scores and its features are, and how it gives heat maps."""
+"""Analyses the end of a Graph to find its scores and features, and to build heat maps."""

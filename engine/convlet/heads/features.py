@@ -23,13 +23,13 @@ class Features:
 
 
 def find(graph: Graph, name: str | None = None, labelled: bool = False) -> Features:
-    """The tensor `name`, or else what enters the last layer, or else a headless model's output.
+    """Finds the tensor `name`, or else the last layer's input, or else a headless model's output.
 
     `labelled` says that the model is known to classify. Consumes `graph`.
     """
     graph.outputs = (starting_port(graph, name),)
     graph = replace(simplify(graph), named=graph.named)
-    return behind(graph, graph.outputs[0], bool(name), labelled)
+    return find_simplified(graph, graph.outputs[0], bool(name), labelled)
 
 
 def starting_port(graph: Graph, name: str | None) -> Port:
@@ -39,8 +39,11 @@ def starting_port(graph: Graph, name: str | None) -> Port:
     return named_port(graph, name) if name else (vectors or graph.outputs)[0]
 
 
-def behind(graph: Graph, port: Port, named: bool, labelled: bool) -> Features:
-    """`find` for a simplified graph, which stays as it is. A `named` port is the features."""
+def find_simplified(graph: Graph, port: Port, named: bool, labelled: bool) -> Features:
+    """Like `find`, but for a simplified graph, which it does not change.
+
+    If `named`, the user chose `port` as the features, so no head is removed.
+    """
     needed = _needed(graph, port.tensor)
     graph = replace(graph, outputs=(port,), nodes=[n for n in graph.nodes if n.output in needed])
     head = None if named else _head(graph, labelled or bool(graph.metadata.labels))
@@ -48,7 +51,7 @@ def behind(graph: Graph, port: Port, named: bool, labelled: bool) -> Features:
     needed = _needed(graph, x)
     nodes, row = [node for node in graph.nodes if node.output in needed], x
     if head and head.output.size > head.output.shape[-1]:
-        # The layer came before the global pooling. It is linear, so another can come after.
+        # The head comes before the global pooling. It is linear, so its input can be pooled.
         row = Tensor((1, 1, 1, x.shape[-1]))
         pooling = next((n for n in graph.nodes[::-1] if isinstance(n.op, ops.Reduce)), head)
         nodes.append(Node(pooling.name, ops.Reduce("mean", 1, 3), (x,), row))
@@ -60,7 +63,12 @@ def behind(graph: Graph, port: Port, named: bool, labelled: bool) -> Features:
 
 
 def _head(graph: Graph, labelled: bool) -> Node | None:
-    """The layer that makes the scores. Pooling, an activation or a softmax may follow it."""
+    """Returns the layer that makes the scores, or None if the model has no head.
+
+    Pooling, an activation or a softmax may follow that layer. The last layer is not a head if a
+    residual path leads around it. Nor is it one if an activation or a norm follows it and nothing
+    else marks the output as scores: labels, a final softmax or sigmoid, or ImageNet's size.
+    """
     output = graph.outputs[0].tensor
     last = next((node for node in reversed(graph.nodes) if isinstance(node.op, ops.Conv)), None)
     if last is None or output.size > max(last.output.shape[-1], 2):
@@ -69,10 +77,10 @@ def _head(graph: Graph, labelled: bool) -> Node | None:
         return None  # the end of a residual block
     if labelled or ending(graph) != "logits" or output.size in imagenet.CLASS_COUNTS:
         return last
-    # SqueezeNet's scores end as a MobileNet's features do. Nothing says that these are scores.
+    # An activation is ambiguous (SqueezeNet's scores, MobileNet's features), so assume features.
     after = graph.nodes[graph.nodes.index(last) + 1 :]
-    bent = any(isinstance(node.op, ops.Unary | ops.LayerNorm) for node in after)
-    return None if bent or getattr(last.op, "activation", None) != ops.IDENTITY else last
+    nonlinear = any(isinstance(node.op, ops.Unary | ops.LayerNorm) for node in after)
+    return None if nonlinear or getattr(last.op, "activation", None) != ops.IDENTITY else last
 
 
 def _needed(graph: Graph, tensor: Tensor, without: Node | None = None) -> set[Tensor]:

@@ -19,9 +19,10 @@ class NotPooled(Exception):
 
 @dataclass(frozen=True)
 class HeatHead:
-    """`graph` goes from 1 x rows x columns x channels to the same by classes, before any softmax.
+    """`graph` maps 1 x rows x columns x channels to logits of 1 x rows x columns x classes.
 
-    Its input is the last rows x columns positions of each of `maps`, as floats, side by side.
+    Its input is the last rows x columns positions of each of `maps`, as floats, concatenated along
+    the channels.
     """
 
     maps: list[Tensor]  # of the model
@@ -29,10 +30,10 @@ class HeatHead:
 
 
 def find(graph: Graph) -> HeatHead:
-    """For a simplified graph, which stays as it is."""
-    spreader = _Spreader(graph)
-    scores = spreader.spread(_logits(graph))
-    parts = list(spreader.maps.values())
+    """Builds the heat map's head for a simplified graph, which it does not change."""
+    builder = _HeatHeadBuilder(graph)
+    scores = builder.per_position(_logits(graph))
+    parts = list(builder.maps.values())
     if len({part.shape[:3] for part in parts}) != 1:
         raise NotPooled("its scores do not come from maps of one size")
     joined = Tensor((*parts[0].shape[:3], sum(part.shape[3] for part in parts)))
@@ -41,7 +42,7 @@ def find(graph: Graph) -> HeatHead:
         channels = range(start, start := start + part.shape[3])
         nodes.append(Node("map", ops.Take(3, tuple(channels)), (joined,), part))
     ports = Port("maps", joined, "float32"), (Port("heat", scores, "float32"),)
-    return HeatHead(list(spreader.maps), Graph(*ports, [*nodes, *spreader.nodes]))
+    return HeatHead(list(builder.maps), Graph(*ports, [*nodes, *builder.nodes]))
 
 
 def _logits(graph: Graph) -> Tensor:
@@ -63,34 +64,34 @@ def _is_vector(tensor: Tensor) -> bool:
     return tensor.size == max(tensor.shape, default=1)
 
 
-class _Spreader:
-    """Makes the nodes that compute one of the head's vectors at every position, in floats."""
+class _HeatHeadBuilder:
+    """Builds float nodes that compute the head's vectors at every position of the last map."""
 
     def __init__(self, graph: Graph) -> None:
         self._producers = graph.producers()
         stems = (n for n in graph.nodes if isinstance(n.op, ops.Conv) and not n.op.pointwise)
         self._stem = next((node.output for node in stems), None)
-        self._spread: dict[Tensor, Tensor] = {}
-        self.maps: dict[Tensor, Tensor] = {}  # the model's, and what stands for each in the head
+        self._per_position: dict[Tensor, Tensor] = {}
+        self.maps: dict[Tensor, Tensor] = {}  # from the model's tensors to the head's inputs
         self.nodes: list[Node] = []
 
-    def spread(self, vector: Tensor) -> Tensor:
+    def per_position(self, vector: Tensor) -> Tensor:
         if vector.data is not None:
             if not _is_vector(vector):
                 raise NotPooled("its head treats each position in its own way")
             return Tensor((1, 1, 1, vector.size), data=vector.data.reshape(1, 1, 1, -1))
-        if vector not in self._spread:
+        if vector not in self._per_position:
             node = self._producers.get(vector)
             if node is None or not vector.shape or not _is_vector(vector):
                 raise NotPooled("its scores do not come from one vector of features")
             pooling = not _is_vector(node.inputs[0])
-            self._spread[vector] = self._unpooled(node) if pooling else self._applied(node)
-        return self._spread[vector]
+            self._per_position[vector] = self._unpooled(node) if pooling else self._applied(node)
+        return self._per_position[vector]
 
     def _applied(self, node: Node) -> Tensor:
         if self._normalises(node):
-            return self.spread(node.inputs[0])
-        inputs, op = [self.spread(tensor) for tensor in node.inputs], node.op
+            return self.per_position(node.inputs[0])
+        inputs, op = [self.per_position(tensor) for tensor in node.inputs], node.op
         grids = {tensor.shape[1:3] for tensor in inputs if tensor.data is None}
         match op:
             case ops.Reshape() | ops.Transpose() | ops.Convert():
@@ -112,9 +113,10 @@ class _Spreader:
         return self._add(node, op, inputs, (1, *grids.pop(), node.output.size))
 
     def _normalises(self, node: Node) -> bool:
-        """Whether it divides a vector by a length, as a head with "unknown" does.
+        """Whether the node divides a vector by its norm, as an open-set head does.
 
-        That scales all positions alike. Each position's own length would blow up the faint ones.
+        Such a node is skipped: it scales all positions alike, whereas dividing each position by its
+        own norm would amplify the faint ones.
         """
         if node.kind != "div" or node.inputs[1].size != 1:
             return False
@@ -122,7 +124,7 @@ class _Spreader:
         return divisor is not None and divisor.kind == "sqrt"
 
     def _unpooled(self, node: Node) -> Tensor:
-        """What a node pools, as a map."""
+        """Returns the feature map that a pooling node reduces to a vector."""
         x, channels = node.inputs[0], node.inputs[0].shape[-1]
         source, count = self._producers.get(x), node.output.size // channels
         takes = source and isinstance(source.op, ops.Take) and count <= _MOST_EXTRA_TOKENS
@@ -144,10 +146,10 @@ class _Spreader:
         return self.maps[x]
 
     def _before_mixing(self, x: Tensor) -> Tensor:
-        """A transformer's tokens after three quarters of its blocks, finally normalised.
+        """Returns a transformer's tokens after three quarters of its blocks, with its final norm.
 
-        Only the class token is trained to mean anything at the end, and the last blocks copy its
-        verdict into every patch, the background too.
+        The last tokens are no use: only the class token is trained to mean anything there, and the
+        last blocks copy its prediction into every patch, including the background.
         """
         final: list[Node] = []
         while (node := self._producers.get(x)) and isinstance(node.op, _PER_TOKEN):
@@ -162,12 +164,12 @@ class _Spreader:
             stream.append(x := branches[0])  # the shortcut is the earlier
         x = self._map(stream[len(stream) // 4])
         for node in reversed(final):
-            inputs = [x if t.data is None else self.spread(t) for t in node.inputs]
+            inputs = [x if t.data is None else self.per_position(t) for t in node.inputs]
             x = self._add(node, node.op, inputs, x.shape)
         return x
 
     def _grid(self, tokens: int) -> tuple[int, int]:
-        """How the patches lie: as the first convolution's outputs do, perhaps merged since."""
+        """Returns the rows and columns of patches: the first convolution's, halved if merged."""
         rows, columns = self._stem.shape[1:3] if self._stem else (1, 1)
         while rows * columns > tokens:
             rows, columns = -(-rows // 2), -(-columns // 2)

@@ -10,7 +10,7 @@ from convlet.graph import Builder, Graph, Node, Port, Tensor
 from convlet.graph import operators as ops
 from convlet.labels.files import fit
 
-_SLACK = 0.01  # for rounding, and for the epsilon that is added before a logarithm
+_TOLERANCE = 0.01  # for rounding, and for the epsilon that is added before a logarithm
 _MOST_PROBED = 1 << 20  # scores
 
 
@@ -37,7 +37,7 @@ def _fitting_output(graph: Graph, class_counts: Sequence[int]) -> str | None:
 
 
 def named_port(graph: Graph, name: str) -> Port:
-    """The output of that name, or else a new port for the tensor, whose nodes `graph` gains."""
+    """Returns the output `name`, or a new port for that tensor, which may add nodes to `graph`."""
     ports = {port.name: port for port in graph.outputs}
     if name in ports:
         return ports[name]
@@ -55,8 +55,8 @@ def named_port(graph: Graph, name: str) -> Port:
 
 
 def ending(graph: Graph) -> str:
-    """What the first output is, in the words of the manifest's `output`."""
-    node = _maker(graph.outputs[0].tensor, graph.producers())
+    """Returns the kind of the first output, as a value of the manifest's `output` key."""
+    node = _computing_node(graph.outputs[0].tensor, graph.producers())
     match node.op if node else None:
         case ops.Softmax():
             return "probabilities"
@@ -66,9 +66,10 @@ def ending(graph: Graph) -> str:
 
 
 def _probe(graph: Graph) -> str:
-    """Runs what follows the last learned layers on random logits, and sees what comes out.
+    """Finds the kind of output by running the nodes after the last learned layers on noise.
 
-    A softmax may be spelled with exp, or be clipped, averaged or summed into groups.
+    If the results stay between 0 and 1, they already are scores. Pattern matching would miss a
+    softmax that is written with exp, or is clipped, averaged or summed into groups.
     """
     output, tail, needed = graph.outputs[0].tensor, list[Node](), {graph.outputs[0].tensor}
     producers = graph.producers()
@@ -83,25 +84,25 @@ def _probe(graph: Graph) -> str:
     from convlet.graph.reference import evaluate_nodes
 
     random = np.random.default_rng(0)
-    for spread in (1, 4, 4, 4):
+    for deviation in (1, 4, 4, 4):
         logits = {
-            x: random.normal(0, spread, x.shape) for x in sorted(needed, key=lambda x: x.shape)
+            x: random.normal(0, deviation, x.shape) for x in sorted(needed, key=lambda x: x.shape)
         }
         stored = {x: x.quant.encode(real) if x.quant else real for x, real in logits.items()}
         scores = evaluate_nodes(tail, stored)[output]
         scores = output.quant.decode(scores) if output.quant else scores
-        if not ((scores > -_SLACK) & (scores < 1 + _SLACK)).all():
+        if not ((scores > -_TOLERANCE) & (scores < 1 + _TOLERANCE)).all():
             return "logits"
     return "probabilities" if kinds & {"softmax", "exp"} else "sigmoid"
 
 
 def _sums_groups(node: Node, producers: dict[Tensor, Node]) -> bool:
     """Whether this is a fully connected layer that reads a softmax."""
-    before = _maker(node.inputs[0], producers)
+    before = _computing_node(node.inputs[0], producers)
     return node.kind == "fully_connected" and before is not None and before.kind == "softmax"
 
 
-def _maker(tensor: Tensor, producers: dict[Tensor, Node]) -> Node | None:
+def _computing_node(tensor: Tensor, producers: dict[Tensor, Node]) -> Node | None:
     """The node that computes a tensor's values, whatever then moves or converts them."""
     node = producers.get(tensor)
     while node and isinstance(node.op, ops.Convert | ops.Reshape | ops.Transpose):

@@ -1,7 +1,7 @@
-"""Bytes in, input tensor out.
+"""Decodes and preprocesses photos into a model's input tensor.
 
-Pillow and the native library load only when a photo is first decoded, so a process that needs
-only the types and names here, as the service's front does, never holds a decoder.
+Pillow and the native library are imported only when a photo is first decoded. So a process that
+needs only the types and names here, such as the server's front process, never loads a decoder.
 """
 
 from importlib import import_module

@@ -15,7 +15,7 @@ _STRIP_PIXELS = 1 << 16
 
 
 def stored_bits(image: Image.Image) -> int | None:
-    """Bits a sample in the file, where Pillow rescales or widens them. Loading forgets this."""
+    """Returns the file's bits per sample, if Pillow rescales them. Call this before `load`."""
     tiles = getattr(image, "tile", None)
     if not tiles or image.format not in ("PNG", "TIFF"):
         return None

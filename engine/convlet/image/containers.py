@@ -26,7 +26,7 @@ def bounded(parts: Iterator[T]) -> Iterator[T]:
 
 
 def jpeg_segments(data: bytes, at: int = 2) -> Iterator[tuple[int, int]]:
-    """Each marker and the offset of its content, up to and with the next scan's."""
+    """Yields each marker and the offset of its content, up to and including the next scan's."""
     marker = 0
     while marker != 0xDA:
         at = data.find(b"\xff", at)  # cameras leave stray bytes between segments
@@ -48,7 +48,7 @@ def jpeg_scans(data: bytes) -> Iterator[int]:
 
 
 def png_chunks(data: bytes) -> Iterator[tuple[bytes, int, int]]:
-    """The type, start and end of each chunk, up to and with the closing one if there is one."""
+    """Yields the type, start and end of each chunk, including the closing one if there is one."""
     at, kind = 8, b""
     while kind != b"IEND" and at != len(data):
         length, kind = struct.unpack_from(">I4s", data, at)

@@ -1,4 +1,4 @@
-"""A photo in, its upright 8-bit pixels out."""
+"""Decodes a photo into upright 8-bit pixels."""
 
 import io
 import math
@@ -39,11 +39,11 @@ _DECODERS = {
 class Decoded:
     """An upright photo, perhaps at a reduced scale."""
 
-    pixels: Array  # bytes, rows x columns x (1, 3 or 4); a turn shows only in the strides
+    pixels: Array  # bytes, rows x columns x (1, 3 or 4); rotation changes only the strides
     size: tuple[int, int]  # height and width at full scale
     reduction: int = 1
     # Where the photo begins within `pixels`. At a reduced scale the last stored row and column
-    # may be only partly photo, and a turn can bring them to the top or the left.
+    # may be only partly photo, and a rotation can bring them to the top or the left.
     origin: tuple[float, float] = (0.0, 0.0)
     spare_bytes: int = 0  # that may be read after the end of `pixels`
 
@@ -79,7 +79,7 @@ def decode(
         try:
             return _load(source)
         except Exception as error:
-            raise _refusal(source.format or "PIL", error) from error
+            raise _decoding_error(source.format or "PIL", error) from error
     if not isinstance(source, str | os.PathLike):
         kind = type(source).__name__
         raise ConvletError(f"A photo must be a path, bytes, a PIL image or an array, not {kind}.")
@@ -93,7 +93,7 @@ def decode(
 
 
 def _from_array(array: Array, max_pixels: int | None) -> Decoded:
-    """A fourth channel is a camera's padding, and is ignored."""
+    """Wraps an array without copying it. A fourth channel is a camera's padding, and is ignored."""
     channels = array.shape[2:] or (1,)
     if array.dtype != np.uint8 or array.ndim < 2 or channels not in ((1,), (3,), (4,)):
         raise ConvletError(
@@ -110,7 +110,7 @@ def _decode_bytes(data: bytes, preprocess: Preprocess, max_pixels: int | None) -
 
 
 def decode_probed(data: bytes, header: Header, preprocess: Preprocess) -> Decoded:
-    """For a caller that has already asked `probe` for the header of these bytes."""
+    """Like `decode`, for a caller that already has the result of `probe` for these bytes."""
     check_whole(header.format, data)
     if header.format == "PNG":
         data = png_metadata.without_unused(data)
@@ -142,7 +142,7 @@ def _decode_file(data: bytes, header: Header, preprocess: Preprocess) -> Decoded
         image.draft(None, (width // reduction, height // reduction))
         return _load(image, (height, width), reduction)
     except Exception as error:  # decoders raise all kinds for a corrupt file
-        raise _refusal(header.format, error) from error
+        raise _decoding_error(header.format, error) from error
 
 
 def _decoder(format: str) -> type[ImageFile.ImageFile]:
@@ -159,7 +159,7 @@ def _decoder(format: str) -> type[ImageFile.ImageFile]:
     return decoder
 
 
-def _refusal(name: str, error: Exception) -> ConvletError:
+def _decoding_error(name: str, error: Exception) -> ConvletError:
     if isinstance(error, MemoryError | Image.DecompressionBombError):
         return ImageTooLarge(f"The {name} image is too large to decode. Scale it down.")
     if any(words in str(error).lower() for words in ("truncated", "not enough image data")):
@@ -170,7 +170,7 @@ def _refusal(name: str, error: Exception) -> ConvletError:
 def _load(image: Image.Image, size: tuple[int, int] | None = None, reduction: int = 1) -> Decoded:
     bits = colour.stored_bits(image)
     image.load()
-    orientation = _orientation(image)  # only now: TIFF turns itself as it loads, and drops the tag
+    orientation = _orientation(image)  # only now: TIFF is rotated as it loads, and drops the tag
     array = pixels.view(colour.flatten(image, bits))
     height, width = size or (image.height, image.width)
     top = left = 0.0

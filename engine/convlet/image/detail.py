@@ -1,4 +1,4 @@
-"""Whether a model's input shows anything at all.
+"""Detects blank inputs, such as those from a covered lens.
 
 Detail is the Laplacian of a coarse grid of cells, which colour, brightness and smooth shading do
 not raise. Sensor noise does, so each cell is sampled twice, at different pixels: a scene shows in
@@ -33,7 +33,7 @@ class _Grid(NamedTuple):
 
     pixels: Array  # into the input: a column for each cell
     crosses: Array  # into the cells: a column for each cell that has four neighbours
-    glance: Array  # into the input: one pixel a cell, for a fifth of the crosses
+    quick_sample: Array  # into the input: one pixel a cell, for a fifth of the crosses
 
 
 def is_blank(x: Array, preprocess: Preprocess, info: TensorInfo) -> bool:
@@ -41,8 +41,8 @@ def is_blank(x: Array, preprocess: Preprocess, info: TensorInfo) -> bool:
     margins = _margins(x, preprocess, info) if preprocess.resize == "pad" else (0, 0)
     grid = _grid(x.size, preprocess.size, preprocess.layout, margins)
     levels = _levels_per_unit(preprocess, info)
-    glance = _LAPLACIAN.dot(x.take(grid.glance))
-    if _rms(glance) * levels > _OBVIOUS_DETAIL:  # most photos end here
+    quick_sample = _LAPLACIAN.dot(x.take(grid.quick_sample))
+    if _rms(quick_sample) * levels > _OBVIOUS_DETAIL:  # most photos end here
         return False
     cells = _MEAN_AND_DIFFERENCE.dot(x.take(grid.pixels, mode="wrap").astype("f", copy=False))
     mean, difference = _LAPLACIAN @ cells.take(grid.crosses, axis=1, mode="wrap")

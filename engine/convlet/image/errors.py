@@ -1,4 +1,4 @@
-"""The ways in which a photo is refused."""
+"""The errors for a photo that cannot be used."""
 
 from convlet.errors import ConvletError
 

@@ -26,11 +26,11 @@ _TEXT = re.compile(r"([1-9][0-9]{0,6})x([1-9][0-9]{0,6}):(\w+)")
 
 
 class BadFrame(ConvletError):
-    """Not a description of a frame, or not of these bytes."""
+    """A frame's description is malformed, or does not match its bytes."""
 
 
 class RawFrame(NamedTuple):
-    """Rows from the top."""
+    """The size and layout of a raw frame, whose first row is the top one."""
 
     width: int
     height: int

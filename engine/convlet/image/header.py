@@ -1,7 +1,7 @@
-"""What a photo is and what decoding it will cost, from its header alone.
+"""Reads a photo's format, size and memory cost from its header alone.
 
-This is plain Python with bounded work, so that limits are judged before any decoder sees the
-file. Pillow's `open` will not do: for some formats it runs C code, or allocates the canvas.
+This is plain Python with bounded work, so that limits are checked before any decoder sees the file.
+Pillow's `open` will not do: for some formats it runs C code, or allocates the canvas.
 """
 
 import re
@@ -17,17 +17,17 @@ from convlet.image.errors import DamagedImage, ImageTooLarge, UnsupportedImage
 from convlet.image.preprocess import Preprocess
 
 FORMATS = ("JPEG", "PNG", "WebP", "GIF", "BMP", "TIFF", "HEIC", "AVIF")
-MAX_PIXELS = 120_000_000  # that are decoded, unless a limit is given
+MAX_PIXELS = 120_000_000  # the default limit, which counts decoded pixels
 MAX_SIDE = 250_000  # row buffers and filters grow with a side, however thin the image
 _BYTES_PER_SIDE_PIXEL = 200
 _DECODER_BYTES = 2 << 20
-_LONGEST_LINE = 500  # bytes, in what a refusal calls text
+_LONGEST_LINE = 500  # bytes, in data that an error may describe as text
 
 
 @dataclass(frozen=True)
 class Header:
     format: str
-    width: int  # as stored, before any turn
+    width: int  # as stored, before any rotation
     height: int
     decode_bytes: int  # an estimate of the peak memory of decoding and resizing
 
@@ -65,7 +65,7 @@ def probe(
 
 
 def check_size(width: int, height: int, max_pixels: int | None, reduction: int = 1) -> None:
-    """A given limit is on the image's own pixels. The default counts those that are decoded."""
+    """Checks the limits. `max_pixels` counts full-size pixels, and the default decoded ones."""
     found = f"The image is {width} x {height} pixels"
     if width <= 0 or height <= 0:
         raise DamagedImage(f"{found}, so there is nothing in it.")
@@ -78,7 +78,7 @@ def check_size(width: int, height: int, max_pixels: int | None, reduction: int =
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
-    """Turns what a walk over a broken file raises into a refusal."""
+    """Converts the exceptions from parsing a broken file into `DamagedImage`."""
     try:
         yield
     except (EOFError, IndexError, OverflowError, struct.error):
@@ -101,7 +101,7 @@ _SIGNATURES = re.compile(
     re.DOTALL,
 )
 
-# What people send by mistake, so that the refusal can name it.
+# What people send by mistake, so that the error can name it.
 _OTHERS = {
     rb"%PDF": "a PDF document",
     rb"PK\x03\x04": "a ZIP archive",
@@ -209,7 +209,7 @@ def _tiff(data: bytes) -> _Canvas:
 
 
 def _heif(data: bytes, pixel_bytes: int) -> _Canvas:
-    """The largest of the file's images, which beside the photo are its tiles and previews."""
+    """Measures the largest image in the file. The others are the photo's tiles and previews."""
     sizes, heavy = [(0, 0)], False
     properties = containers.boxes(data, *containers.find_box(data, b"meta", b"iprp", b"ipco"))
     for kind, at, end in bounded(properties):

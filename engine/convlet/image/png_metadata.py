@@ -1,6 +1,6 @@
-"""Keeps a PNG's colour profile and texts from Pillow.
+"""Removes a PNG's colour profile and text chunks before Pillow sees them.
 
-It would inflate them all, and refuse the photo if one exceeds a megabyte. Its limit is for the
+Pillow would inflate them all, and reject the photo if one exceeds a megabyte. That limit is for the
 whole process, and a higher one would let a small file cost much memory.
 """
 
@@ -39,7 +39,7 @@ def _unused(data: bytes) -> Iterator[tuple[int, int]]:
 
 
 def _fits(kind: bytes, content: bytes) -> bool:
-    """`content` is what follows the keyword."""
+    """Whether a text chunk inflates within Pillow's limit. `content` follows the keyword."""
     if kind == b"tEXt" or (kind == b"iTXt" and content.startswith(b"\0")):  # not compressed
         return True
     stream = content[2:].split(b"\0", 2)[-1] if kind == b"iTXt" else content[1:]

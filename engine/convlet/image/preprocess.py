@@ -1,4 +1,4 @@
-"""How a model wants its photos, and the geometry that follows from it."""
+"""A model's preprocessing settings, and the geometry that follows from them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -42,14 +42,14 @@ class Preprocess:
         object.__setattr__(self, "crops", tuple(Box(*box) for box in self.crops))
 
     def __str__(self) -> str:
-        """Versions and caches are named after this, so what is not used stays out of it."""
+        """Model versions and cache keys hash this text, so unset optional fields are left out."""
         text = repr(self)
         for unused in ("crops=()", "squash=None", "crop_frame=None"):
             text = text.replace(f", {unused}", "")
         return text
 
     def with_crops(self, crops: Iterable[Box]) -> Self:
-        """For these regions instead of the model's own. Without any, the model's own stays."""
+        """Returns a copy with these crops in place of the model's own, if there are any."""
         boxes = tuple(crops)
         return replace(self, crops=boxes, crop_frame=None) if boxes else self
 
@@ -85,7 +85,7 @@ class Preprocess:
             case (int(tall), int(wide)) if not self.crops:
                 zoom = max(tall / height, wide / width)
                 rows, columns = round(height * zoom), round(width * zoom)
-            case _:  # "fill", as a region is: it has no margin to lose
+            case _:  # "fill", and any crop: a region is used without a margin
                 return (
                     max(rows, int(columns * height / width)),
                     max(columns, int(rows * width / height)),
@@ -95,11 +95,11 @@ class Preprocess:
         return round(rows * zoom), round(columns * zoom)
 
     def reduction(self, height: int, width: int) -> int:
-        """By how much a JPEG's decoder may shrink it, whichever way up it turns out to be."""
+        """Returns the factor by which a JPEG's decoder may shrink it, in either orientation."""
         return min(self.upright_reduction(height, width), self.upright_reduction(width, height))
 
     def upright_reduction(self, height: int, width: int) -> int:
-        """The same once that is known. The region that needs the most detail decides."""
+        """Like `reduction`, for a known orientation. The crop that needs most detail decides."""
         if not self.reduced_decode:
             return 1
         try:

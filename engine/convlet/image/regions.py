@@ -12,7 +12,7 @@ _SHAPE_TOLERANCE = 1.025
 
 
 class BadRegion(ConvletError):
-    """Not a box, or one that has no place in the photo."""
+    """A crop is malformed, or does not fit the photo."""
 
 
 class Box(NamedTuple):
@@ -43,7 +43,7 @@ class Box(NamedTuple):
 
     @classmethod
     def or_empty(cls, given: Any) -> "Box":
-        """What is not a box keeps its place among others as an empty one, to be refused there."""
+        """Like `of`, but a bad value gives an empty box, which fails later and alone in a batch."""
         try:
             return cls.of(given)
         except BadRegion:

@@ -1,7 +1,8 @@
-"""Tells cut-off files from whole ones, where their decoders cannot.
+"""Detects truncated files where their decoders cannot.
 
 Half a HEIC decodes to a half-green photo, and half an animation still has its first frame. A JPEG
-that lacks only its end marker has every pixel, and does not decode.
+that lacks only its end marker has every pixel, and does not decode. Two cuts go undetected in a
+JPEG: one within its last two 8 x 8 blocks, and one that was given a new end marker.
 """
 
 import struct
@@ -17,12 +18,12 @@ _ONES = b"\xff\0" * 8  # as much as a JPEG's decoder reads ahead. No Huffman cod
 
 def check_whole(name: str, data: bytes) -> None:
     with reading(name):
-        if any(end > len(data) for end in _PROMISED_ENDS[name](data)):
+        if any(end > len(data) for end in _DECLARED_ENDS[name](data)):
             raise cut_off(name)
 
 
 def jpeg_endings(data: bytes) -> list[bytes]:
-    """What to append for the decoder. The file is whole if it decodes, and alike with each."""
+    """Returns the endings to try appending. A complete file decodes alike with each of them."""
     if data.endswith(containers.JPEG_END):
         return [b""]
     with reading("JPEG"):
@@ -41,7 +42,7 @@ def jpeg_endings(data: bytes) -> list[bytes]:
 
 
 def _finished_coefficients(data: bytes) -> int:
-    """How many get their last bit in the scans of a progressive JPEG, over all its components."""
+    """Counts the coefficients whose last bit is in a progressive JPEG, over all components."""
     count = 0
     for at in containers.bounded(containers.jpeg_scans(data)):
         components = data[at]
@@ -122,7 +123,7 @@ def _heif_extents(data: bytes) -> Iterator[int]:
             yield base + take(offset_size) + take(length_size)
 
 
-_PROMISED_ENDS: dict[str, Callable[[bytes], Iterator[int]]] = {
+_DECLARED_ENDS: dict[str, Callable[[bytes], Iterator[int]]] = {
     "JPEG": _jpeg,
     "PNG": _png,
     "WebP": lambda data: iter([8 + int.from_bytes(data[4:8], "little")]),

@@ -10,8 +10,8 @@ from convlet.errors import ConvletError
 from convlet.labels.files import fit, read
 
 _SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".yaml", ".yml", ".names", ".labels")
-# These have some number of lines too.
-_NEVER = re.compile(
+# Files that are never labels, even if their number of lines happens to fit.
+_NOT_LABELS = re.compile(
     r"\.|readme|licen[cs]e|notice|notes|copying|authors|requirements|constraints|change|cmake"
     r"|manifest|todo|version|(md5|sha\d+|check)sum|(log|results|train|val|test)s?\.",
     re.IGNORECASE,
@@ -26,7 +26,9 @@ def label_files_beside(model: Path, outputs: Collection[int]) -> list[Path]:
     with suppress(OSError):
         files = [n for n in os.listdir(model.parent) if n.lower().endswith(_SUFFIXES)]
         files = sorted(files, key=lambda name: (not _LIKELY.search(name), name))
-        for path in [model.parent / name for name in files if not _NEVER.match(name)][:_MOST_FILES]:
+        for path in [model.parent / name for name in files if not _NOT_LABELS.match(name)][
+            :_MOST_FILES
+        ]:
             with suppress(ConvletError, OSError):
                 if path.is_file() and path.stat().st_size < _BYTES_PER_CLASS * (max(outputs) + 30):
                     names = read(path)

@@ -1,4 +1,4 @@
-"""Class names, from files as people save them."""
+"""Reads and writes label files, in the many forms that people save them in."""
 
 import csv
 import functools
@@ -26,23 +26,23 @@ _JSON = re.compile(r'\s*(\[\s*["\[]|\{)')
 _LITERAL = re.compile(r"""\s*(?:\w+ ?= ?)?(\{|[\[(]\s*(?:["'\[({]|\d+,))""")
 
 
-# The first release knew fewer forms, so a "1. ant" or "fly,2" that it wrote is a whole name. Where
-# it may or may not have written the file, a table that moves the classes is taken for one.
+# The first release knew fewer forms, so a "1. ant" or "fly,2" that it wrote is a whole name. The
+# last mode is for a file of unknown origin: it is a table only if that reorders the classes.
 Reading: TypeAlias = Literal["any form", "whole lines", "whole lines or a table"]
 
 
 def read(path: Path, reading: Reading = "any form") -> tuple[str, ...]:
     text = read_text(path)
     try:
-        if reading == "any form" or (reading != "whole lines" and _moves_classes(text)):
+        if reading == "any form" or (reading != "whole lines" and _reorders_classes(text)):
             return parse(text, path.suffix.lower())
         return _whole_lines(path, text)
     except ConvletError as error:
         raise ConvletError(f"{path}: {error}") from None
 
 
-def _moves_classes(text: str) -> bool:
-    """Whether it reads as a table whose classes are not in the order of its lines."""
+def _reorders_classes(text: str) -> bool:
+    """Whether the text parses as a table whose classes are not in the order of its lines."""
     with suppress(ConvletError):
         return not all(name in line for name, line in zip(parse(text), _plain(text), strict=False))
     return False
@@ -50,9 +50,9 @@ def _moves_classes(text: str) -> bool:
 
 @functools.lru_cache(maxsize=16)  # one warning is enough
 def _whole_lines(path: Path, text: str) -> tuple[str, ...]:
-    """The file cannot show whether a table has since been pasted over the names."""
+    """Reads each line as a whole name, and warns if the text looks like a pasted table."""
     lines = _plain(text)
-    if _moves_classes(text):
+    if _reorders_classes(text):
         logging.getLogger("convlet").warning(
             "%s looks like a table, but this folder is from an earlier release, in which each "
             "line is a whole name: class 0 is %.60r. If it is a table, give the file another "
@@ -97,7 +97,7 @@ def _plain(text: str) -> tuple[str, ...]:
 
 
 def fit(names: int, outputs: int) -> bool:
-    """Whether so many names suit so many outputs. A single output may stand for two classes."""
+    """Whether this many names suit this many outputs. One output may stand for two classes."""
     return names == outputs or (names, outputs) == (2, 1)
 
 
@@ -120,7 +120,7 @@ def _are_counts(lines: list[str]) -> bool:
         return False
     first = min(numbers)
     numbering = first <= 1 and sorted(numbers) == list(range(first, first + len(numbers)))
-    # Folders named so are trained on in the alphabet's order, where 10 comes before 2.
+    # Training sorts class folders alphabetically, so 10 comes before 2.
     if numbering and len(names) > 1 and numbers != sorted(numbers) and lines != sorted(lines):
         raise ConvletError(_ambiguous(lines[0]))
     return True
@@ -136,7 +136,7 @@ def _numbered(lines: list[str]) -> tuple[str, ...] | None:
         return None
     if len(pairs) > 1 and len({name for _, name in pairs}) == 1:
         return None  # without its number, "1 star" would be no different from "2 star"
-    # From zero and nearly complete is a numbering with a mistake, which `in_order` names.
+    # Numbers that start at zero but have a gap are a mistake, which `in_order` reports.
     if numbers == list(range(1, len(pairs) + 1)) or (numbers[0] == 0 and numbers[-1] <= len(pairs)):
         return tuple(in_order(pairs))
     return None
@@ -149,7 +149,7 @@ def _listed(lines: list[str]) -> tuple[str, ...] | None:
     if len(matches) < len(lines) or len(set(names)) < 2 or min(numbers) > 1:
         return None
     if numbers != list(range(numbers[0], numbers[0] + len(names))):
-        # Folders named so are trained on in the alphabet's order, where 10 comes before 2.
+        # Training sorts class folders alphabetically, so 10 comes before 2.
         raise ConvletError(_ambiguous(lines[0]))
     return names
 

@@ -10,7 +10,7 @@ from convlet.formats.class_names import from_json
 from convlet.labels import tables
 
 _MAX_SLOW_BYTES = 4 << 20  # for YAML and Python, whose parsers take seconds for each megabyte
-_HOLDERS = ("names", "labels", "classes", "class_names", "label_names", "categories", "label2id")
+_NAMES_KEYS = ("names", "labels", "classes", "class_names", "label_names", "categories", "label2id")
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 
@@ -19,11 +19,11 @@ def from_literal(text: str) -> tuple[str, ...]:
     try:
         return _names(json.loads(text))
     except (ValueError, RecursionError) as error:
-        fault = f"this is not valid JSON, nor a Python list or dict: {error}"
+        message = f"this is not valid JSON, nor a Python list or dict: {error}"
     try:
         return _names(ast.literal_eval(_bounded(text).strip()))
     except (MemoryError, RecursionError, SyntaxError, TypeError, ValueError):
-        raise ConvletError(fault) from None
+        raise ConvletError(message) from None
 
 
 def from_yaml(text: str) -> tuple[str, ...]:
@@ -45,7 +45,7 @@ def _bounded(text: str) -> str:
 def _names(value: Any) -> tuple[str, ...]:
     """The document is the names, or has them under one of the usual keys."""
     if isinstance(value, dict):
-        keys = ("id2label",) if "id2label" in value else _HOLDERS
+        keys = ("id2label",) if "id2label" in value else _NAMES_KEYS
         held = {key: _listed(value[key]) for key in keys if isinstance(value.get(key), list | dict)}
         if len(set(held.values())) > 1:
             raise ConvletError(f"{' and '.join(held)} list different classes. Keep one of them.")

@@ -23,7 +23,7 @@ class Table:
     heading: Row | None = None
 
 
-def readings(text: str) -> list[Table]:
+def candidate_tables(text: str) -> list[Table]:
     """The text as split by each usual delimiter, except those that leave nothing readable."""
     return [table for each in _DELIMITERS if (table := _split(text, each)).rows]
 
@@ -31,7 +31,7 @@ def readings(text: str) -> list[Table]:
 def with_heading(
     tables: Sequence[Table], is_heading: Callable[[Row, list[Row]], bool]
 ) -> Table | None:
-    """The first reading that has a heading, which is judged together with the rows below it."""
+    """Returns the first table with a heading row. `is_heading` also gets the rows below it."""
     for table in tables:
         for below, row in enumerate(table.rows[:_TITLE_ROWS], 1):
             if is_heading(row, table.rows[below:]):
@@ -40,7 +40,7 @@ def with_heading(
 
 
 def heading_word(cell: str) -> str:
-    """Without what people vary freely: "Class_Name" and "class name" are both "classname"."""
+    """Normalises a heading: "Class_Name" and "class name" both become "classname"."""
     return re.sub(r'[\s_."-]+', "", cell.lower())
 
 

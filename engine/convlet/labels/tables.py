@@ -5,7 +5,14 @@ from collections.abc import Sequence
 
 from convlet.errors import ConvletError
 from convlet.formats.class_names import in_order
-from convlet.labels.rows import Row, Table, heading_word, readings, whole_number, with_heading
+from convlet.labels.rows import (
+    Row,
+    Table,
+    candidate_tables,
+    heading_word,
+    whole_number,
+    with_heading,
+)
 
 Rows = list[Row]
 
@@ -20,7 +27,7 @@ _NAME_HEADINGS = tuple(
 
 def parse(text: str, is_csv: bool) -> tuple[str, ...] | None:
     """None unless it is plainly a table: "tench, Tinca tinca" is one name."""
-    tables = readings(text)
+    tables = candidate_tables(text)
     if headed := with_heading(tables, _is_heading):
         return from_rows(headed.rows, headed.heading)
     for rows in (table.rows for table in tables):
@@ -53,7 +60,7 @@ def _one_column(tables: list[Table], text: str) -> tuple[str, ...] | None:
 
 
 def _check_last_column(rows: Rows) -> None:
-    """Refuses rows such as "fly,2" with a flaw among them, which must not pass for whole names."""
+    """Rejects rows such as "fly,2" if one lacks its number, so that they are not read as names."""
     numbered = [len(row) > 1 and _is_number(row[-1]) for row in rows]
     numbers = {row[-1].strip() for row, yes in zip(rows, numbered, strict=True) if yes}
     if len(numbers) >= max(2, len(rows) / 2) and numbers & {"0", "1"} and not all(numbered):
@@ -77,7 +84,7 @@ def from_rows(rows: Rows, heading: Sequence[str] | None) -> tuple[str, ...]:
     names = [row[column].strip() for row in rows]
     if "" in names:
         raise ConvletError(f"entry {names.index('') + 1} has no name. Name that class.")
-    # A column may also count photos or name a database's ids. Only a heading excuses it.
+    # A numeric column is taken for class numbers unless its heading says otherwise ("photos").
     chosen = [n for at, n in numbers.items() if _is_numbering(n)] or [
         n for at, n in numbers.items() if not words[at] or _NUMBER_HEADING.fullmatch(words[at])
     ]
@@ -113,7 +120,7 @@ def _name_column(rows: Rows, words: Sequence[str], numbers: dict[int, list[int]]
 
 
 def _check_no_numbers(rows: Rows, column: int) -> None:
-    """With one bad number, the rows' order is no safe substitute for the others."""
+    """Rejects a class number column with a bad cell, since row order is no safe substitute."""
     cells = [row[column].strip() for row in rows]
     if any(map(_is_number, cells)):
         bad = next(cell for cell in cells if not _is_number(cell))

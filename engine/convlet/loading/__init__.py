@@ -1,1 +1,1 @@
-"""A name in, an open plan out. `prepare.py` has the steps in order."""
+"""Turns a model's name into an open, compiled plan. `prepare.py` has the steps in order."""

@@ -14,11 +14,11 @@ class Blueprint:
     device: str
     precision: str
     scores: str | None  # the name of their tensor, if that was given
-    class_counts: tuple[int, ...] | None  # of the labels that were given, which can choose too
+    class_counts: tuple[int, ...] | None  # of the given labels, which can select the scores
     features: str | None
-    features_may_lack: bool  # whether a model without that tensor is compiled all the same
+    features_optional: bool  # whether to compile even if that tensor does not exist
     format_1: bool  # whether its metadata is read as it was for that format
-    tensors: tuple[str, ...]  # to give instead of all else, as `Model.extract` asks
+    tensors: tuple[str, ...]  # that replace all other outputs, for `Model.extract`
 
     @classmethod
     def of(cls, source: Source, tensors: tuple[str, ...] = ()) -> "Blueprint":
@@ -31,7 +31,7 @@ class Blueprint:
             scores=options.scores,
             class_counts=source.class_counts if options.labels else None,
             features=options.features,
-            features_may_lack=unchecked is not None and unchecked == options.features,
+            features_optional=unchecked is not None and unchecked == options.features,
             format_1=source.manifest.format_1,
             tensors=tensors,
         )

@@ -31,12 +31,12 @@ def write_plan(blueprint: Blueprint, graph: Graph, file: BinaryIO) -> None:
 
 
 def _with_extras(blueprint: Blueprint, graph: Graph, file: BinaryIO) -> tuple[Graph, Extras]:
-    """The simplified graph with more outputs, after writing the plan of its heat map's head."""
+    """Simplifies the graph, adds its feature and map outputs, and writes the heat map's plan."""
     own, no_features, no_heat = len(graph.outputs), "", ""
     try:
         graph.outputs += (features.starting_port(graph, blueprint.features),)
     except ConvletError as error:
-        if not blueprint.features_may_lack:
+        if not blueprint.features_optional:
             raise ConvletError(f"features cannot be used: {error}") from None
         no_features = str(error)
     graph = passes.simplify(graph)
@@ -45,7 +45,7 @@ def _with_extras(blueprint: Blueprint, graph: Graph, file: BinaryIO) -> tuple[Gr
     ports, feature_count = [], 0
     for start in starts:
         labelled, known = bool(blueprint.class_counts), set(graph.nodes)
-        found = features.behind(graph, start, bool(blueprint.features), labelled)
+        found = features.find_simplified(graph, start, bool(blueprint.features), labelled)
         graph.nodes += [node for node in found.graph.nodes if node not in known]
         ports, feature_count = [Port("features", found.tensor, found.tensor.dtype)], found.width
     try:

@@ -40,7 +40,7 @@ class HubName:
 def checkpoint(name: HubName, download: bool, any_architecture: bool = False) -> Path:
     """The weights or their index, with the configuration in a folder named after the commit."""
     config = fetch(name, CONFIG, download)
-    if (weights := _whole_weights(config)) and _preprocessor_settled(config):
+    if (weights := _cached_weights(config)) and _preprocessor_is_resolved(config):
         return weights
     if not any_architecture:
         from convlet.formats import hub
@@ -50,7 +50,7 @@ def checkpoint(name: HubName, download: bool, any_architecture: bool = False) ->
         raise _not_downloaded(name)
     # By commit, in case the branch has moved since the configuration came.
     pinned = HubName(name.repository, config.parent.name)
-    if not _preprocessor_settled(config):
+    if not _preprocessor_is_resolved(config):
         _download(pinned, PREPROCESSOR)
     if not (weights := _download(pinned, WEIGHTS) or _download(pinned, INDEX)):
         raise ConvletError(
@@ -86,12 +86,12 @@ def _cache() -> Path:
     return Path(os.path.expandvars(os.path.expanduser(folder))).absolute()
 
 
-def _whole_weights(config: Path) -> Path | None:
+def _cached_weights(config: Path) -> Path | None:
     present = filter(Path.is_file, map(config.with_name, (WEIGHTS, INDEX)))
     return next((path for path in present if all(map(Path.is_file, shards(path)))), None)
 
 
-def _preprocessor_settled(config: Path) -> bool:
+def _preprocessor_is_resolved(config: Path) -> bool:
     """The file is here, or known not to exist, or not needed: timm has no such file."""
     known_missing = config.parents[2] / ".no_exist" / config.parent.name / PREPROCESSOR
     return (
@@ -106,7 +106,7 @@ def _not_downloaded(name: HubName) -> NotDownloaded:
 
 
 def _check_connection(name: HubName, file: str) -> None:
-    """Asks once. A download tries again and again for half a minute, even with no network."""
+    """Makes one request, to fail fast: without a network, a download retries for 30 seconds."""
     from huggingface_hub import constants, errors, get_hf_file_metadata, hf_hub_url
 
     chosen = "HF_HUB_ETAG_TIMEOUT" in os.environ

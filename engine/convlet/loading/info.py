@@ -1,6 +1,6 @@
 """What is known about a prepared model, in plain values that can go to another process as JSON.
 
-The server's front holds these, so this module imports no parser and not the native library.
+The server's front process holds these, so this module imports no parser and no native code.
 """
 
 from collections import Counter
@@ -20,13 +20,13 @@ class CannotClassify(ConvletError):
 
 @dataclass(frozen=True)
 class Recipe:
-    """How a model classifies. One that lacks labels or preprocessing still runs tensors."""
+    """A model's labels, preprocessing and final activation. Raw tensors run without them."""
 
     output: str  # as in the manifest: "logits", "probabilities", "sigmoid" or "regression"
     activation: Literal["softmax", "sigmoid", "none"]  # what turns the output into scores
     labels: tuple[str, ...] | None
     preprocess: Preprocess | None
-    no_labels: str = ""  # why not, and which key to add
+    no_labels: str = ""  # the error message if `labels` is None
     no_preprocess: str = ""
 
     def require_preprocess(self) -> Preprocess:
@@ -35,7 +35,7 @@ class Recipe:
         return self.preprocess
 
     def require(self) -> tuple[tuple[str, ...], Preprocess]:
-        """All that classifying needs, or one error for all that is missing."""
+        """Returns the labels and preprocessing, or raises one error for all that is missing."""
         if self.labels is None or self.preprocess is None:
             raise CannotClassify(
                 " ".join(dict.fromkeys([self.no_preprocess, self.no_labels])).strip()
@@ -47,11 +47,11 @@ class Recipe:
 class Extras:
     """What a plan gives after the model's own outputs: its features, and then its last maps."""
 
-    first: int  # their place among the plan's outputs
+    first: int  # the index of the first of them among the plan's outputs
     no_features: str = ""  # why it lacks them, if it does
     no_heat: str = ""
     feature_count: int = 0
-    heat_plan_end: int = 0  # in the file, where the plan of the heat map's head comes first
+    heat_plan_end: int = 0  # the file starts with the heat map's plan, which ends at this offset
 
     @property
     def first_map(self) -> int:

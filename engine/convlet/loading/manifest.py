@@ -21,7 +21,7 @@ FORMAT = 2
 HUB_PREFIX = "hf:"
 
 
-def _is_fact(value: Any) -> bool:
+def _is_scalar(value: Any) -> bool:
     return isinstance(value, str | int | datetime.date) or (
         isinstance(value, float) and math.isfinite(value)
     )
@@ -34,20 +34,20 @@ _KEYS = {
     **{name: option.rule for name, option in OPTIONS.items() if not option.preprocess},
     "preprocess": Rule(lambda v: isinstance(v, dict), "a table, headed [preprocess]"),
     "made": Rule(
-        lambda v: isinstance(v, dict) and all(map(_is_fact, v.values())),
+        lambda v: isinstance(v, dict) and all(map(_is_scalar, v.values())),
         "a table of texts, numbers and dates, headed [made]",
     ),
 }
 _PREPROCESS_KEYS = {
     name: option.rule
     for name, option in OPTIONS.items()
-    if option.preprocess or name in ("crop", "crop_frame")  # these are at home in either place
+    if option.preprocess or name in ("crop", "crop_frame")  # these are valid in either place
 }
 
 # The keys that each release of format 1 always wrote under [preprocess], in its own order.
-_FIRST_WRITERS_KEYS = ["size", "resize", "interpolation", "channels", "reduced_decode"]
-_SECOND_WRITERS_KEYS = ["size", "resize", "channels", "interpolation", "reduced_decode"]
-_SECOND_WRITERS_COMMENT = "# The label file may have any form that Convlet reads."
+_RELEASE_1_KEYS = ["size", "resize", "interpolation", "channels", "reduced_decode"]
+_RELEASE_2_KEYS = ["size", "resize", "channels", "interpolation", "reduced_decode"]
+_RELEASE_2_COMMENT = "# The label file may have any form that Convlet reads."
 
 
 @dataclass(frozen=True)
@@ -98,18 +98,18 @@ def read(path: Path) -> Manifest:
 
 
 def _format_1_reading(table: Mapping[str, Any], text: str) -> Reading | None:
-    """How the release that wrote this meant its labels.txt, or None if a person wrote it.
+    """Returns how to read a format 1 folder's labels.txt, or None if no command wrote the folder.
 
-    The order of the keys tells the releases apart, and outlasts most edits and TOML rewriters.
+    The order of the keys shows which release wrote it, and survives most edits and TOML rewriters.
     """
     steps = table.get("preprocess", {})
-    keys = [key for key in steps if key in _FIRST_WRITERS_KEYS]
+    keys = [key for key in steps if key in _RELEASE_1_KEYS]
     spelled_out = "output" in table and "reduced_decode" in keys and len(keys) > 2
     if table.get("format") != 1 or not spelled_out:
         return None
-    if _SECOND_WRITERS_COMMENT in text or keys == _SECOND_WRITERS_KEYS:
+    if _RELEASE_2_COMMENT in text or keys == _RELEASE_2_KEYS:
         return "any form"
-    return "whole lines" if keys == _FIRST_WRITERS_KEYS else "whole lines or a table"
+    return "whole lines" if keys == _RELEASE_1_KEYS else "whole lines or a table"
 
 
 def _check(table: Mapping[str, Any], rules: Mapping[str, Rule]) -> None:
@@ -120,7 +120,7 @@ def _check(table: Mapping[str, Any], rules: Mapping[str, Rule]) -> None:
 
 
 def _check_made(made: Mapping[str, Any]) -> None:
-    """[made] takes any key, but one that is added at the file's end must not get lost in it."""
+    """Rejects settings under [made], which is where a key appended to the file ends up."""
     for key in made.keys() & {*_KEYS, *_PREPROCESS_KEYS}:
         raise ConvletError(f"{key!r} means nothing under [made]. {_advice(key, {})}")
 

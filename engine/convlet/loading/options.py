@@ -45,7 +45,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class Option:
-    """How one field of `LoadOptions` is written, and where it counts."""
+    """The help, validation and scope of one field of `LoadOptions`."""
 
     metavar: str
     help: str
@@ -65,7 +65,7 @@ def parse_size(text: str) -> tuple[int, int]:
 
 
 def parse_pair(text: str) -> int | tuple[int, int] | str:
-    """What is neither one number nor two is left for the rule to judge."""
+    """Parses one number or two. Any other text is returned as it is, for the rule to check."""
     if match := re.fullmatch(r"\s*([0-9]{1,6})(?:\s*[x,\u00d7]\s*([0-9]{1,6}))?\s*", text.lower()):
         return (int(match[1]), int(match[2])) if match[2] else int(match[1])
     return text
@@ -80,7 +80,7 @@ def parse_numbers(text: str) -> tuple[float, ...] | str:
 
 @dataclass(frozen=True, kw_only=True)
 class LoadOptions:
-    """Checked when made. None leaves the choice to the model's folder or its own metadata."""
+    """Validated on construction. None leaves a choice to the model's folder or metadata."""
 
     preset: Annotated[
         str | None,
@@ -263,8 +263,12 @@ class LoadOptions:
         """The options that are set, by name. `LoadOptions(**given)` undoes it."""
         return {k: v for k, v in vars(self).items() if v is not None and where(OPTIONS[k])}
 
-    def under(self, others: Self) -> Self:
-        """The others win. A preset replaces the preprocessing but `size`; a crop, its frame."""
+    def overridden_by(self, others: Self) -> Self:
+        """Returns these options with `others` taking precedence.
+
+        A new preset replaces all preprocessing except `size`. A new crop drops the old
+        `crop_frame`.
+        """
         own = self
         if others.preset:
             own = replace(own.only(lambda option: not option.preprocess), size=own.size)

@@ -42,7 +42,10 @@ def prepare(
 
 
 def prepare_source(source: Source, tensors: tuple[str, ...] = ()) -> Prepared:
-    """`tensors` replace the outputs, and leave the version and the recipe the whole model's."""
+    """Opens a plan, compiling it if needed. `tensors` replace the model's outputs in it.
+
+    The version and the recipe are those of the whole model, whatever `tensors` is.
+    """
     blueprint = Blueprint.of(source, tensors)
     plan = _plan(blueprint, source)
     facts, extras = Facts.from_dict(plan.extra["facts"]), Extras(**plan.extra["extras"])
@@ -73,7 +76,7 @@ def reopen(info: ModelInfo, descriptor: int) -> Prepared:
 
 
 def _version(blueprint: Blueprint, recipe: Recipe) -> str:
-    """Follows whatever can change an answer. An option that is not set leaves it as it was."""
+    """Hashes everything that can change an answer. Unset options do not affect the hash."""
     options = ((key, getattr(blueprint, key)) for key in ("scores", "features", "precision"))
     others = [each for each in options if each[1] and each != ("precision", "exact")]
     choices = recipe.activation, recipe.labels, recipe.preprocess, blueprint.device
@@ -81,7 +84,7 @@ def _version(blueprint: Blueprint, recipe: Recipe) -> str:
 
 
 def _plan(blueprint: Blueprint, source: Source) -> PlanFile:
-    """From the cache, or else compiled into it or, if it is read-only or full, into memory."""
+    """Opens the cached plan, or compiles one: into the cache, or into memory if that fails."""
 
     def write(file: BinaryIO) -> None:
         from convlet.loading.compiling import write_plan

@@ -31,7 +31,7 @@ _REGRESSION = (
 
 @dataclass(frozen=True)
 class Facts:
-    """What `resolve` needs from a Graph. A plan stores them, which spares parsing the model."""
+    """What `resolve` needs from a Graph. Plans store this, so that a cached load parses nothing."""
 
     input: TensorInfo
     output_size: int
@@ -59,21 +59,21 @@ class Facts:
 
 
 class _Missing(Exception):
-    """Nobody said it. A choice that was made wrongly is a ConvletError instead."""
+    """A setting was not given anywhere. A setting that is wrong raises ConvletError instead."""
 
 
 def resolve(source: Source, facts: Facts) -> Recipe:
     """The manifest's keys win over its preset, and the preset over the model's metadata."""
     name, options = source.id, source.options
     labels, no_labels, preprocess, no_preprocess = None, "", None, ""
-    if other := other_task(name, facts):
+    if other := why_not_a_classifier(name, facts):
         return Recipe("logits", "none", None, None, other, other)
     output = options.output or (facts.ending == "logits" and facts.metadata.output) or facts.ending
     try:
         labels = None if output == "regression" else _labels(source, facts)
         no_labels = "" if labels else f"{name} {_REGRESSION}"
     except _Missing as reason:
-        no_labels = other_task(name, facts, by_shape=True) or (
+        no_labels = why_not_a_classifier(name, facts, by_shape=True) or (
             f"{name} {reason}. {_labels_advice(source, facts)}"
         )
     try:
@@ -88,8 +88,8 @@ def resolve(source: Source, facts: Facts) -> Recipe:
     return Recipe(output, activation, labels, preprocess, no_labels, no_preprocess)
 
 
-def other_task(name: str, facts: Facts, by_shape: bool = False) -> str | None:
-    """Why the model is no classifier, if it says so or, with `by_shape`, its outputs show it."""
+def why_not_a_classifier(name: str, facts: Facts, by_shape: bool = False) -> str | None:
+    """Returns a message if the metadata or, with `by_shape`, the outputs show another task."""
     advice = "Convlet serves classifiers, which give one score for each class."
     if (task := facts.metadata.task) not in (None, "classify"):
         return f"{name} is {_TASKS.get(str(task), 'no classifier')}: its task is {task!r}. {advice}"
@@ -123,12 +123,12 @@ def _labels(source: Source, facts: Facts) -> tuple[str, ...]:
     outputs, chosen = facts.output_size, source.class_names or facts.metadata.labels
     if not chosen:
         raise _Missing("has no class names")
-    refusal = ConvletError if given else _Missing
+    error_type = ConvletError if given else _Missing
     if chosen == "index":
         return tuple(map(str, range(max(outputs, 2))))
     if chosen == "imagenet":
         if outputs not in imagenet.CLASS_COUNTS:
-            raise refusal(
+            raise error_type(
                 f'labels = "imagenet" is for 1000 or 1001 classes, but the model has {outputs} '
                 "outputs. Give a file of class names."
             )
@@ -142,7 +142,7 @@ def _labels(source: Source, facts: Facts) -> tuple[str, ...]:
         1: 'If the first is "background" or a heading, remove it.',
         -1: 'If the model\'s first class is "background", add that line.',
     }.get(len(names) - outputs, "Give one name for each output.")
-    advice = other_task("It", facts, by_shape=True) or advice
+    advice = why_not_a_classifier("It", facts, by_shape=True) or advice
     raise ConvletError(
         f"{given} has {len(names)} labels but the model has {outputs} outputs. {advice}"
     )
@@ -157,7 +157,7 @@ def _preprocess(source: Source, facts: Facts) -> Preprocess:
     preset = given.pop("preset", None)
     implied = PRESETS[preset] if preset else vars(facts.metadata)
     if preset and not source.manifest.format_1:
-        implied = _with_stated(implied, facts.metadata, "channels" not in given)
+        implied = _preset_with_metadata(implied, facts.metadata, "channels" not in given)
     if "resize" in given:
         implied = {**implied, "squash": None}
     elif step := implied.get("unfollowed"):
@@ -170,7 +170,7 @@ def _preprocess(source: Source, facts: Facts) -> Preprocess:
     if facts.input.dtype == "uint8":
         # Its scale and zero point already stand for the normalisation.
         if preset and not given.keys() & {"mean", "std"}:
-            _mention_if_other(preset, facts.input)
+            _warn_if_preset_ignored(preset, facts.input)
         implied = {**implied, "mean": None, "std": None}
     keys = {key: value for key, value in {**implied, **given}.items() if value is not None}
     channels = given.get("channels", "gray" if count == 1 else keys.get("channels", "rgb"))
@@ -200,18 +200,18 @@ def _preprocess(source: Source, facts: Facts) -> Preprocess:
     )
 
 
-def _with_stated(preset: dict[str, Any], stated: Metadata, order: bool) -> dict[str, Any]:
-    """Where a preset is silent, the model keeps its tool's rule and, with `order`, its channels."""
+def _preset_with_metadata(preset: dict[str, Any], stated: Metadata, order: bool) -> dict[str, Any]:
+    """Fills gaps in a preset from the model: its tool's resize rule and, with `order`, BGR."""
     kept: dict[str, Any] = {"resize": stated.resize} if stated.tool else {}
     if order and stated.channels == "bgr" and "channels" not in preset:
-        turned = {key: value[::-1] for key, value in preset.items() if isinstance(value, tuple)}
-        return kept | preset | turned | {"channels": "bgr"}
+        as_bgr = {key: value[::-1] for key, value in preset.items() if isinstance(value, tuple)}
+        return kept | preset | as_bgr | {"channels": "bgr"}
     return kept | preset
 
 
-@functools.cache  # once is enough
-def _mention_if_other(preset: str, info: TensorInfo) -> None:
-    """Warns that a preset's values are not used, unless the input's encoding comes to the same."""
+@functools.cache  # warn only once
+def _warn_if_preset_ignored(preset: str, info: TensorInfo) -> None:
+    """Warns that a uint8 input ignores a preset's mean and std, unless its encoding is equal."""
     mean, std = PRESETS[preset]["mean"], PRESETS[preset]["std"]
     scale, zero = (info.quant.scale, info.quant.zero) if info.quant else (1, 0)
     same = not isinstance(mean, tuple) and abs(mean - zero) <= 1 and abs(std * scale - 1) < 0.02

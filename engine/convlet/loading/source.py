@@ -1,4 +1,4 @@
-"""From whatever names a model to its files, its options and its Graph."""
+"""Resolves a model's name or path to its files, its options and its Graph."""
 
 import os
 from dataclasses import dataclass, replace
@@ -40,7 +40,7 @@ class Source:
 
     @property
     def options(self) -> LoadOptions:
-        """The manifest's, under those that were given."""
+        """The manifest's options, overridden by the caller's."""
         return self.manifest.options
 
     @property
@@ -53,7 +53,7 @@ class Source:
 
     @cached_property
     def class_names(self) -> tuple[str, ...] | str | None:
-        """Those of the label file, or the keyword that stands in its place."""
+        """The names in the label file, or the keyword that was given in place of a file."""
         given = self.options.labels
         if given is None or isinstance(given, str):
             return given
@@ -66,7 +66,7 @@ class Source:
         return _counts(self.class_names)
 
     def with_options(self, **options: Any) -> "Source":
-        chosen = self.options.under(LoadOptions(**options))
+        chosen = self.options.overridden_by(LoadOptions(**options))
         return replace(self, manifest=replace(self.manifest, options=chosen))
 
     def files(self) -> list[Path]:
@@ -122,7 +122,9 @@ def locate(
 ) -> Source:
     """Finds a built-in id, a model folder, a model file, a hub name or a checkpoint's folder."""
     name, manifest = _manifest(model)
-    manifest = replace(manifest, options=manifest.options.under(options.with_paths(absolute)))
+    manifest = replace(
+        manifest, options=manifest.options.overridden_by(options.with_paths(absolute))
+    )
     if isinstance(manifest.source, Path):
         path = _model_file(manifest.source)
         beside = exported.configuration(path) if manifest.bare else []

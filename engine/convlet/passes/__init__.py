@@ -1,4 +1,4 @@
-"""Graph in, Graph out: the rewrites that every device wants."""
+"""The graph rewrites that apply to every device."""
 
 from collections.abc import Sequence
 from difflib import get_close_matches

@@ -1,4 +1,4 @@
-"""Leaves only the mixes of floats and bytes that convolution kernels take."""
+"""Inserts conversions, so that each convolution has a mix of types that a kernel supports."""
 
 from dataclasses import replace
 

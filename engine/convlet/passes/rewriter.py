@@ -39,7 +39,7 @@ class Rewriter:
         return self._producers.get(tensor) if self._reads[tensor] == 1 else None
 
     def absorbable(self, tensor: Tensor) -> Node | None:
-        """The same, for a float tensor: fusing across a quantised one would skip its rounding."""
+        """Like `sole_producer`, for floats only: fusing across quantisation would skip rounding."""
         return None if tensor.quant else self.sole_producer(tensor)
 
     def behind_reshapes(self, tensor: Tensor) -> Node | None:
@@ -83,7 +83,10 @@ class Rewriter:
 
 @np.errstate(all="ignore")
 def rewrite(graph: Graph, rule: Rule) -> Graph:
-    """New nodes meet the rule too. Consumes `graph`, so that replaced weights are freed at once."""
+    """Applies a rule to every node, including the nodes that it makes.
+
+    Consumes `graph`, so that replaced weights are freed at once.
+    """
     rewriter = Rewriter(graph)
     graph.nodes = []
     nodes = rewriter.apply(rule)
@@ -92,5 +95,5 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
 
 
 def each_node(*rules: Rule) -> tuple[Callable[[Graph], Graph], ...]:
-    """A pass for each rule."""
+    """Makes a pass of each rule."""
     return tuple(partial(rewrite, rule=rule) for rule in rules)

@@ -17,7 +17,7 @@ from convlet.passes.rewriter import Replacement, Rewriter, rewrite
 
 @dataclass(frozen=True)
 class _Request:
-    """`result` is to be these rows of some tensor."""
+    """A request for `result` to hold these rows of some tensor."""
 
     name: str
     rows: Array
@@ -161,7 +161,7 @@ class _Hoister:
 
 
 def _anchors(graph: Graph) -> dict[Tensor, Tensor]:
-    """For what is computed row by row from one tensor that is no larger, the earliest such."""
+    """Maps each tensor that is computed row by row to its earliest source that is no larger."""
     anchors: dict[Tensor, Tensor] = {}
     for node in graph.nodes:
         if _works_by_row(node) or _keeps_rows(node):

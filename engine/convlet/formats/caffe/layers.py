@@ -96,7 +96,7 @@ def batch_norm(graph: Builder, layer: Layer, x: Value) -> Value:
 @operator("Scale")
 def scale(graph: Builder, layer: Layer, x: Value, factor: Value | None = None) -> Value:
     p = layer.spec.scale_param
-    spread = _spread(graph, layer, p, x, factor)
+    spread = _broadcast_operand(graph, layer, p, x, factor)
     y = graph.binary("mul", x, spread)
     if not p.bias_term:
         return y
@@ -105,7 +105,7 @@ def scale(graph: Builder, layer: Layer, x: Value, factor: Value | None = None) -
 
 @operator("Bias")
 def bias(graph: Builder, layer: Layer, x: Value, term: Value | None = None) -> Value:
-    return graph.binary("add", x, _spread(graph, layer, layer.spec.bias_param, x, term))
+    return graph.binary("add", x, _broadcast_operand(graph, layer, layer.spec.bias_param, x, term))
 
 
 @operator("Eltwise")
@@ -243,7 +243,9 @@ def _window(p: Any) -> ops.Window:
     return ops.Window(kernel, stride, padding=(*pad, *pad))
 
 
-def _spread(graph: Builder, layer: Layer, p: Any, x: Value, given: Value | None) -> Value:
+def _broadcast_operand(
+    graph: Builder, layer: Layer, p: Any, x: Value, given: Value | None
+) -> Value:
     """The second input of Scale or Bias, or else its first blob, shaped to broadcast over `x`."""
     axis = graph.axis(x, p.axis)
     if given is None:

@@ -25,7 +25,7 @@ __all__ = ["UnknownArchitecture", "check", "read", "read_metadata"]
 def check(config_path: Path) -> None:
     """Raises `UnknownArchitecture` if the configuration alone shows that `read` would."""
     config = configs.read_json(config_path)
-    with _blame(config_path):
+    with _errors_naming(config_path):
         families.find(config)
 
 
@@ -35,10 +35,10 @@ def read(weights: Path, config_path: Path, size: tuple[int, int] | None = None) 
     The output is named "logits", or "scores" if it has a sigmoid, or "embedding" with no head.
     """
     config = configs.read_json(config_path)
-    with _blame(config_path):
+    with _errors_naming(config_path):
         family, settings = families.find(config)
     metadata = read_metadata(config_path.parent, size)
-    with _blame(weights):
+    with _errors_naming(weights):
         channels, *own_size = configs.input_shape(config)
         network = Network(Weights(weights), configs.has_head(config))
         image = network.image((1, channels, *(size or metadata.size or own_size)))
@@ -48,17 +48,17 @@ def read(weights: Path, config_path: Path, size: tuple[int, int] | None = None) 
         elif metadata.output == "sigmoid":
             name, output = "scores", network.activation("sigmoid", output, "sigmoid")
         if metadata.labels == "imagenet" and output.shape[-1] != 1000:
-            metadata = replace(metadata, labels=None)  # a new head keeps its base's tag
+            metadata = replace(metadata, labels=None)  # fine-tuning keeps the base's ImageNet tag
         graph = network.graph(name, output, metadata)
         check_limits(graph)
         return graph
 
 
 @contextmanager
-def _blame(path: Path) -> Iterator[None]:
+def _errors_naming(path: Path) -> Iterator[None]:
     try:
         yield
-    except configs.NONSENSE as error:
-        raise configs.makes_no_sense(path.parent, error) from error
+    except configs.BAD_VALUE_ERRORS as error:
+        raise configs.invalid_config(path.parent, error) from error
     except ConvletError as error:
         raise type(error)(f"{path}: {error}") from None

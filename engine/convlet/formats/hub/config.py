@@ -14,7 +14,7 @@ from convlet.system.text import read_text
 Config: TypeAlias = dict[str, Any]
 
 # What reading a value of the wrong type or range raises.
-NONSENSE = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+BAD_VALUE_ERRORS = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 _PROBLEMS: dict[str, Literal["sigmoid", "regression"]] = {
     "multi_label_classification": "sigmoid",
@@ -49,7 +49,7 @@ def _without_nulls(table: Config) -> Config:
     return {key: value for key, value in table.items() if value is not None}
 
 
-def makes_no_sense(folder: Path, error: Exception) -> ConvletError:
+def invalid_config(folder: Path, error: Exception) -> ConvletError:
     return ConvletError(f"the configuration in {folder} has a value that makes no sense ({error})")
 
 

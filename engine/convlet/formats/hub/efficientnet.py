@@ -9,7 +9,7 @@ from convlet.graph import Value
 
 @dataclass(frozen=True)
 class Stages:
-    """What the weights do not show. The number of blocks, their kinds and their widths they do."""
+    """The settings that the weights do not reveal, unlike block counts, kinds and widths."""
 
     activation: str
     strides: tuple[int, ...] = (1, 2, 2, 2, 1, 2, 1)  # of each stage's first block

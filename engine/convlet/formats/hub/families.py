@@ -22,11 +22,11 @@ class Family:
     choices: Mapping[str, Collection[object]] = field(default_factory=dict)  # all that is built
     free: str = ""  # a pattern of timm's arguments that may have any value
 
-    def but(self, **defaults: object) -> "Family":
+    def with_settings(self, **defaults: object) -> "Family":
         return replace(self, defaults=self.defaults | defaults)
 
 
-# They show in the weights' shapes, or make no difference to inference.
+# Arguments that show in the weights' shapes, or make no difference to inference.
 _ALWAYS_FREE = r"num_classes|in_chans|(\w+_)?drop_\w+|bn_momentum|exportable|scriptable|no_jit"
 
 _RESNET = Family(
@@ -61,7 +61,7 @@ def _mobile(names: str, stages: Stages, bn_eps: float = 1e-5) -> dict[str, Famil
     """A family, and its form that was ported from TensorFlow."""
     defaults = {"global_pool": "avg", "pad_type": "", "bn_eps": bn_eps}
     family = Family(stages, defaults, {"pad_type": ("", "same")}, "bn_eps")
-    return {names: family, f"tf_{names}": family.but(pad_type="same", bn_eps=1e-3)}
+    return {names: family, f"tf_{names}": family.with_settings(pad_type="same", bn_eps=1e-3)}
 
 
 _V3 = Stages("hard_swish", relu_stages=3, squeeze="relu", gate="hard_sigmoid", pools_first=True)
@@ -80,11 +80,15 @@ TIMM: dict[str, Family] = {
     **_mobile(r"mobilenetv3_small_minimal_\d+", replace(_V3_SMALL, activation="relu")),
     **_mobile(r"mobilenetv3_rw", replace(_V3, squeeze=None, first_shortcut=False), 1e-3),
     rf"(vit|deit)_{_SIZE}(_distilled)?_patch\d+_(\d+(_miil)?|dinov2)": _VIT,
-    rf"deit3_{_SIZE}_patch\d+_\d+": _VIT.but(no_embed_class=True),
-    rf"vit_{_SIZE}_patch14_reg4_dinov2": _VIT.but(no_embed_class=True),
-    rf"vit_{_SIZE}_patch16_reg\d_gap_\d+": _VIT.but(no_embed_class=True, global_pool="avg"),
-    rf"vit_{_SIZE}_patch\d+_clip_\d+": _VIT.but(epsilon=1e-5),
-    rf"vit_{_SIZE}_patch\d+_clip_quickgelu_\d+": _VIT.but(epsilon=1e-5, act_layer="quick_gelu"),
+    rf"deit3_{_SIZE}_patch\d+_\d+": _VIT.with_settings(no_embed_class=True),
+    rf"vit_{_SIZE}_patch14_reg4_dinov2": _VIT.with_settings(no_embed_class=True),
+    rf"vit_{_SIZE}_patch16_reg\d_gap_\d+": _VIT.with_settings(
+        no_embed_class=True, global_pool="avg"
+    ),
+    rf"vit_{_SIZE}_patch\d+_clip_\d+": _VIT.with_settings(epsilon=1e-5),
+    rf"vit_{_SIZE}_patch\d+_clip_quickgelu_\d+": _VIT.with_settings(
+        epsilon=1e-5, act_layer="quick_gelu"
+    ),
 }
 
 _ENCODER = Family(
@@ -106,11 +110,11 @@ TRANSFORMERS: dict[str, Family] = {
     "mobilenet_v1": Family(mobilenet.v1),
     "mobilenet_v2": Family(mobilenet.v2),
     "vit": _ENCODER,
-    "deit": _ENCODER.but(tokens=("cls_token", "distillation_token")),
-    "dinov2": _ENCODER.but(layer_norm_eps=1e-6),
+    "deit": _ENCODER.with_settings(tokens=("cls_token", "distillation_token")),
+    "dinov2": _ENCODER.with_settings(layer_norm_eps=1e-6),
 }
 _EVERY_TYPE = {"hidden_act": ACTIVATIONS, "pooler_act": ACTIVATIONS}
-_NEVER = ("auto_map", "is_causal", "pruned_heads", "quantization_config")
+_UNSUPPORTED_KEYS = ("auto_map", "is_causal", "pruned_heads", "quantization_config")
 _OTHER_TASK = re.compile(r"For(?!ImageClassification)[A-Z]|Backbone$")
 
 
@@ -124,7 +128,9 @@ def _timm(config: Config) -> tuple[Family, Config]:
     for pattern, family in TIMM.items():
         if match := re.fullmatch(pattern, name):
             if size := match.groupdict().get("size"):
-                family = family.but(num_heads=_HEADS[size], img_size=input_shape(config)[1:])
+                family = family.with_settings(
+                    num_heads=_HEADS[size], img_size=input_shape(config)[1:]
+                )
             break
     else:
         raise _not_built(f"timm's architecture {name!r}")
@@ -143,7 +149,7 @@ def _transformers(config: Config) -> tuple[Family, Config]:
         raise _not_built(f"the architecture {name!r}")
     choices = {**_EVERY_TYPE, **family.choices}
     for key, value in config.items():
-        if value if key in _NEVER else value not in [*choices.get(key, [value])]:
+        if value if key in _UNSUPPORTED_KEYS else value not in [*choices.get(key, [value])]:
             raise _not_built(f"{name} with {key} = {value!r:.60}")
     for architecture in filter(_OTHER_TASK.search, config.get("architectures", ())):
         raise _not_built(f"the architecture {architecture!r}")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from convlet.formats.checkpoint_files import CONFIG, PREPROCESSOR
 from convlet.formats.hub import config as configs
-from convlet.formats.hub import photos
+from convlet.formats.hub import transforms
 from convlet.graph import Metadata
 from convlet.graph.operators import Pair
 
@@ -33,34 +33,45 @@ def describe(
         metadata = Metadata(configs.labels(config or {}), origin=CONFIG if config else None)
         metadata = replace(metadata, output=configs.output(config or {}))
         if config and configs.is_timm(config):
-            return _with_photo(metadata, photos.of_timm(config), size)
+            return _with_transform(metadata, transforms.of_timm(config), size)
         if processor is None:
             return metadata
-        photo = photos.of_transformers(processor, (config or {}).get("model_type"))
+        transform = transforms.of_transformers(processor, (config or {}).get("model_type"))
         origin = f"{CONFIG} and {PREPROCESSOR}" if config else PREPROCESSOR
-        return _with_photo(replace(metadata, origin=origin), photo, size)
-    except configs.NONSENSE as error:
-        raise configs.makes_no_sense(folder, error) from error
+        return _with_transform(replace(metadata, origin=origin), transform, size)
+    except configs.BAD_VALUE_ERRORS as error:
+        raise configs.invalid_config(folder, error) from error
 
 
-def _with_photo(metadata: Metadata, photo: photos.Photo, size: Pair | None) -> Metadata:
-    size = size or photo.size
-    if not all(0 < std < math.inf for std in photo.std or ()) or not 0 < photo.kept < 16:
-        raise ValueError(f"std {photo.std}, crop {photo.kept}")
+def _with_transform(
+    metadata: Metadata, transform: transforms.Transform, size: Pair | None
+) -> Metadata:
+    size = size or transform.size
+    if (
+        not all(0 < std < math.inf for std in transform.std or ())
+        or not 0 < transform.crop_fraction < 16
+    ):
+        raise ValueError(f"std {transform.std}, crop {transform.crop_fraction}")
     metadata = replace(
         metadata,
         size=size,
-        interpolation=photo.interpolation,
-        channels="bgr" if photo.bgr else None,
-        mean=photo.mean,
-        std=photo.std,
+        interpolation=transform.interpolation,
+        channels="bgr" if transform.bgr else None,
+        mean=transform.mean,
+        std=transform.std,
     )
-    if photo.unfollowed or not size:
-        return replace(metadata, unfollowed=photo.unfollowed)
-    rows, columns = (math.floor(side / photo.kept + 1e-6) for side in size)
-    if photo.fit == "crop" and photo.kept > 1:  # the libraries then add a black border
+    if transform.unfollowed or not size:
+        return replace(metadata, unfollowed=transform.unfollowed)
+    rows, columns = (math.floor(side / transform.crop_fraction + 1e-6) for side in size)
+    if (
+        transform.fit == "crop" and transform.crop_fraction > 1
+    ):  # the libraries then add a black border
         cropped = replace(metadata, resize=max(rows, columns))
-        return cropped.revised(resize=None, unfollowed=f"crop_pct = {photo.kept}")
-    if photo.fit == "crop":
+        return cropped.revised(resize=None, unfollowed=f"crop_pct = {transform.crop_fraction}")
+    if transform.fit == "crop":
         return replace(metadata, resize=max(rows, columns))
-    return replace(metadata, resize=photo.fit, squash=(rows, columns) if photo.kept < 1 else None)
+    return replace(
+        metadata,
+        resize=transform.fit,
+        squash=(rows, columns) if transform.crop_fraction < 1 else None,
+    )

@@ -17,8 +17,10 @@ WRAPPER = "timm_model."  # before each name, where transformers has saved a mode
 
 
 class Weights:
-    """A file is open only while a tensor is read. It is mapped, and if it stayed so, the process
-    would hold each weight twice."""
+    """Opens a file only while it reads a tensor.
+
+    Files are memory-mapped, so keeping one open would make the process hold each weight twice.
+    """
 
     def __init__(self, path: Path) -> None:
         self._files: dict[str, tuple[Path, str]] = {}  # with the tensor's name there

@@ -34,7 +34,7 @@ def main(path: str, member: str | None = None) -> None:
         for name, link in links.items():
             item = file[name] if isinstance(link, h5py.HardLink) else None
             is_array = isinstance(item, h5py.Dataset)
-            if isinstance(link, h5py.ExternalLink) or (is_array and _lies_elsewhere(item)):
+            if isinstance(link, h5py.ExternalLink) or (is_array and _is_external(item)):
                 return _send(external=name)
             if item and is_array and item.dtype.kind == "f" and not name.startswith("optimizer"):
                 if (room := room - item.nbytes) < 0:
@@ -44,7 +44,7 @@ def main(path: str, member: str | None = None) -> None:
                 sys.stdout.buffer.write(array.data)
 
 
-def _lies_elsewhere(dataset: Any) -> bool:
+def _is_external(dataset: Any) -> bool:
     return bool(dataset.is_virtual or dataset.external)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from convlet.errors import ConvletError
 from convlet.formats import ultralytics
 from convlet.formats.identify import metadata_file
-from convlet.formats.importing import Blobs, image_size, layer_scope, other_task
+from convlet.formats.importing import Blobs, image_size, layer_scope, other_task_advice
 from convlet.formats.ncnn import elementwise, movement, products, spatial  # noqa: F401 (fill the table)
 from convlet.formats.ncnn.layer import Layer, operator
 from convlet.formats.ncnn.param import parse
@@ -26,7 +26,7 @@ def read(path: Path, weights: Path | None, size: tuple[int, int] | None = None) 
     steps = [layer for layer in layers if layer.kind != "Input"]
     beside = metadata_file(path, "ncnn")
     metadata = (ultralytics.from_yaml(beside) if beside else None) or Metadata()
-    advice = other_task(metadata) or "docs/formats.md lists the supported ones"
+    advice = other_task_advice(metadata) or "docs/formats.md lists the supported ones"
     operator.require((layer.kind for layer in steps), advice)
     if len(inputs) != 1:
         raise ConvletError(f"the graph has {len(inputs)} inputs; a classifier has one image")

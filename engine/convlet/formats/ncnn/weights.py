@@ -39,7 +39,7 @@ class WeightStream:
         return palette[self._next("u1", count)].reshape(shape)
 
     def close(self) -> None:
-        """Nothing else tells the weights of another graph from the right ones. Zeros may pad."""
+        """Checks that only zero padding is left: the one sign that the weights fit the graph."""
         unread = len(self._content) - self._position
         if self._content.count(0, self._position) < unread:
             raise ConvletError(f"{self._name} has {unread} bytes too many. {_MISMATCH}")

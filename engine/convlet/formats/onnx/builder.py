@@ -72,7 +72,7 @@ class OnnxBuilder(Builder):
         self._allowance = FOLDING_BYTES + FOLDING_PER_STORED_BYTE * stored_bytes
 
     def spend(self, shape: Sequence[int], itemsize: int = 8) -> None:
-        """Call this before making or reading a constant, so that no file can exhaust memory."""
+        """Charges a constant to the limit on folding. Call this before making or reading one."""
         self._allowance -= math.prod(abs(int(n)) for n in shape) * itemsize
         if self._allowance < 0:
             raise ConvletError(
@@ -162,7 +162,7 @@ class OnnxBuilder(Builder):
         return self.binary("add", scaled, (made.zero - quant.zero) * quant.scale)
 
     def fold(self, values: Sequence[Value], first_node: int) -> list[Array]:
-        """Within the allowance."""
+        """Folds constants, charging their cost to the limit on folding."""
         for node in self.nodes[first_node:]:
             if isinstance(node.op, ops.Conv | ops.Pool | ops.MatMul | ops.Attention):
                 self.spend([work(node) + padded_size(node)], 2)

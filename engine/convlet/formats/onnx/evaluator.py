@@ -11,12 +11,12 @@ from convlet.errors import ConvletError
 from convlet.formats.onnx.builder import Encoded, OnnxBuilder
 from convlet.graph import Array
 
-# These have no one result, or no bound on their time.
-_NEVER = ("Bernoulli", "Loop", "Multinomial", "Random", "Scan", "Sequence", "Optional")
+# These are random, or have no bound on their time.
+_NOT_FOLDABLE = ("Bernoulli", "Loop", "Multinomial", "Random", "Scan", "Sequence", "Optional")
 
 
 def knows(operator: str) -> bool:
-    return bool(onnx.defs.has(operator)) and not operator.startswith(_NEVER)
+    return bool(onnx.defs.has(operator)) and not operator.startswith(_NOT_FOLDABLE)
 
 
 def evaluate(graph: OnnxBuilder, node: onnx.NodeProto, inputs: Sequence[Any]) -> list[Array]:

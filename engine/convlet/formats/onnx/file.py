@@ -99,7 +99,7 @@ def _extent(tensor: TensorProto, model: Path) -> tuple[Path, dict[str, str]]:
     fields = {entry.key: str(entry.value) for entry in tensor.external_data}
     location = fields.get("location", "")
     path = model.parent / location
-    homes = [model.parent.resolve(), model.resolve().parent, *_hub_stores(model)]
+    homes = [model.parent.resolve(), model.resolve().parent, *_hub_blob_folders(model)]
     plain = (
         location.isprintable() and not os.path.isabs(location) and ".." not in location.split("/")
     )
@@ -113,7 +113,7 @@ def _extent(tensor: TensorProto, model: Path) -> tuple[Path, dict[str, str]]:
     return path, fields
 
 
-def _hub_stores(model: Path) -> list[Path]:
+def _hub_blob_folders(model: Path) -> list[Path]:
     """The hub's cache links a snapshot's files to its repository's blobs, or to shared ones."""
     snapshots = [folder for folder in model.absolute().parents if folder.name == "snapshots"]
     repositories = [s.parent for s in snapshots if s.parent.name.startswith("models--")]

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 
 from convlet.errors import ConvletError
-from convlet.formats.importing import other_task
+from convlet.formats.importing import other_task_advice
 from convlet.formats.onnx import evaluator, file, legacy
 from convlet.formats.onnx.builder import Encoded, MixesBatch, NotANumber, OnnxBuilder
 from convlet.formats.onnx.metadata import read_metadata, unzip_outputs
@@ -55,7 +55,8 @@ def _advice(missing: list[str], metadata: Metadata) -> str:
     if any(".nchwc." in name or "Nhwc" in name for name in missing):
         return "ONNX Runtime laid this file out for one CPU. Give the file that it was made from"
     return (
-        other_task(metadata) or "Export the classifier alone, with no decoding or post-processing"
+        other_task_advice(metadata)
+        or "Export the classifier alone, with no decoding or post-processing"
     )
 
 

@@ -78,7 +78,7 @@ OPERATORS: dict[str, Operator] = {}  # outside the standard domain, as "domain.N
 
 
 def operator(*names: str, constants_only: bool = False) -> Callable[[Function], Function]:
-    """Lists a function as the operators `names`. It returns a list if it has several outputs."""
+    """Registers a function as the operators `names`. It returns a list for several outputs."""
 
     def register(function: Function) -> Function:
         entry = Operator(function, inspect.signature(function), constants_only)

@@ -11,7 +11,7 @@ import onnx
 from onnx import GraphProto, ModelProto, TensorProto
 
 from convlet.errors import ConvletError
-from convlet.formats.onnx.draft import type_code
+from convlet.formats.onnx.proto_builder import type_code
 from convlet.graph import Array
 
 _WITH_LENGTH = 2  # the wire type of bytes and messages

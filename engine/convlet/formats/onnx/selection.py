@@ -36,7 +36,7 @@ def select(
 ) -> tuple[list[onnx.NodeProto], list[onnx.ValueInfoProto], list[str]]:
     """The nodes and outputs without side outputs, and the operators that those still lack."""
     nodes, varying = in_order(graph.node), set(inputs)
-    lacking = [_lacking(node, varying) for node in nodes]
+    lacking = [_unsupported(node, varying) for node in nodes]
     steps = [
         side_outputs.Step(
             _reads(node), node.output, not names, any(part in key(node) for part in _LEARNED)
@@ -52,8 +52,11 @@ def select(
     return [nodes[i] for i in kept], outputs, sorted({name for i in kept for name in lacking[i]})
 
 
-def _lacking(outer: onnx.NodeProto, varying: set[str]) -> set[str]:
-    """What a node and its branches lack. `varying` gains what depends on the image."""
+def _unsupported(outer: onnx.NodeProto, varying: set[str]) -> set[str]:
+    """Finds the unsupported operators in a node and its branches.
+
+    Tensors that depend on the image are added to `varying`.
+    """
     missing = set()
     for node in file.walk([outer]):
         name = key(node)

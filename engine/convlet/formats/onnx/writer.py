@@ -9,9 +9,9 @@ from typing import Any, assert_never
 import numpy as np
 import onnx
 
-from convlet.formats.onnx.draft import Draft, constant, type_code
 from convlet.formats.onnx.operators.elementwise import BINARY, UNARY
 from convlet.formats.onnx.operators.layers import rounded_up
+from convlet.formats.onnx.proto_builder import ProtoBuilder, constant, type_code
 from convlet.formats.onnx.saving import save
 from convlet.graph import Array, Graph, Node, Quant, Shape, Tensor, Value, reference
 from convlet.graph import operators as ops
@@ -50,7 +50,7 @@ def _stored(shape: Shape, axes: Shape) -> Shape:
     return tuple(shape[axis] for axis in inverse(axes))
 
 
-class _Writer(Draft):
+class _Writer(ProtoBuilder):
     def __init__(self, graph: Graph) -> None:
         super().__init__(_opset(graph))
         self.graph = graph
@@ -189,7 +189,7 @@ class _Writer(Draft):
         y = self.add("Mul", [y, constant(op.scale)])
         masks = [self.decode(self.store(bias)) for bias in inputs[3:]]
         y = self.add("Softmax", [self.add("Add", [y, *masks]) if masks else y], axis=-1)
-        self.namesakes[self.layer] = y  # a reader names attention after its Softmax
+        self.main_outputs[self.layer] = y  # a reader names attention after its Softmax
         if any(m.data is None or np.isneginf(m.data).all(-1).any() for m in masks):
             y = self.add("Where", [self.add("IsNaN", [y]), constant(0), y])
         y = self.matmul(Value.of(y), v, False, (*q.shape[:3], v.shape[3]))

@@ -9,7 +9,7 @@ import numpy as np
 
 from convlet.errors import ConvletError
 from convlet.formats import side_outputs
-from convlet.formats.importing import Choices, image_size, layer_scope, other_task
+from convlet.formats.importing import Choices, image_size, layer_scope, other_task_advice
 from convlet.formats.tflite import arithmetic, movement  # noqa: F401 (fills the table)
 from convlet.formats.tflite.file import Call, Constant, Declaration, File
 from convlet.formats.tflite.metadata import read_metadata
@@ -83,7 +83,9 @@ def _check_operators(calls: Sequence[Call], metadata: Metadata) -> None:
             "the model has sparse weights (operator DENSIFY), which are not supported. "
             "Convert it again without tf.lite.Optimize.EXPERIMENTAL_SPARSITY"
         )
-    operator.require(kinds, other_task(metadata) or "docs/formats.md lists the supported ones")
+    operator.require(
+        kinds, other_task_advice(metadata) or "docs/formats.md lists the supported ones"
+    )
 
 
 def _input_shape(

@@ -250,7 +250,7 @@ def _data(x: Value) -> Array:
 
 
 def _known(x: Value) -> Constant:
-    """Takes back a first input that is a shape or an axis."""
+    """Returns a first input that is a shape or an axis as the constant that it is."""
     if x.tensor.data is None or np.any(x.tensor.data % 1):
         raise ConvletError("it is supported only on shapes and axes, which are known at load time")
     return Constant(x.tensor.data.astype(np.int64))

@@ -13,7 +13,7 @@ from convlet.loading.info import CannotClassify, Recipe
 from convlet.loading.manifest import FILE_NAME
 from convlet.loading.options import NO_OPTIONS, LoadOptions
 from convlet.loading.prepare import Prepared, prepare_source
-from convlet.loading.recipe import NO_RANGE, Facts, other_task, resolve
+from convlet.loading.recipe import NO_RANGE, Facts, resolve, why_not_a_classifier
 from convlet.loading.source import Source
 from convlet.tools import export
 from convlet.tools.add import finding, inference
@@ -32,7 +32,7 @@ class Added:
     choices: list[Choice]
     recipe: Recipe
     trial: Trial | None  # if there were photos
-    doubts: list[str]  # what was guessed
+    caveats: list[str]  # what was guessed
     notes: list[str]  # about the model that it replaced
 
 
@@ -53,31 +53,33 @@ def add(
         check_free(place(models, name), replacing)  # before any long download
     with ExitStack() as stack:
         found = stack.enter_context(finding.found(model))
-        source, home, doubts = _open(stack, found, architecture, options, progress)
+        source, original, caveats = _open(stack, found, architecture, options, progress)
         out = place(models, name or id_like(found.id or source.id))
         check_free(out, replacing)
-        source, origins = _completed(source, home)
+        source, origins = _with_inferred(source, original)
         origins |= {key: f"--{key.replace('_', '-')}" for key in options.given()}
         prepared = prepare_source(source)
-        _check_purpose(source, prepared, bool(images))
+        _check_usable(source, prepared, bool(images))
         trial = None
         if images:
             stated = prepared.facts.metadata
-            framed = "resize" in origins or bool(stated.tool and stated.resize)
-            trial = try_preprocessing(source, prepared, images, options, framed, progress)
+            has_resize_rule = "resize" in origins or bool(stated.tool and stated.resize)
+            trial = try_preprocessing(source, prepared, images, options, has_resize_rule, progress)
             source = source.with_options(**trial.winner.options)
             measured = trial.winner.options.keys() - options.given().keys()
             origins |= dict.fromkeys(measured, "measured on the photos")
             prepared = prepare_source(source)
         if source.manifest.bare:
-            doubts += inference.doubts(source, prepared, options)
+            caveats += inference.caveats(source, prepared, options)
         copied = replace(source, pinned=None) if copy else source
         written = write_folder(copied, prepared, out, replacing)
         # An export comes with a manifest that the user has never seen.
-        bare = export.is_state_dict(home) and home != pickled_weights_in(home.parent)
-        unseen = "the state dict and its architecture" if bare else CONFIG
-        chosen = choices(source, prepared, origins, FILE_NAME if found.has_manifest else unseen)
-    return Added(out, chosen, prepared.recipe, trial, doubts, written.notes)
+        bare = export.is_state_dict(original) and original != pickled_weights_in(original.parent)
+        export_origin = "the state dict and its architecture" if bare else CONFIG
+        chosen = choices(
+            source, prepared, origins, FILE_NAME if found.has_manifest else export_origin
+        )
+    return Added(out, chosen, prepared.recipe, trial, caveats, written.notes)
 
 
 def _open(
@@ -99,17 +101,17 @@ def _open(
     return source, source.path, []
 
 
-def _completed(source: Source, home: Path) -> tuple[Source, dict[str, str]]:
-    """With what the model's graph and the files beside it show, and where each key came from.
+def _with_inferred(source: Source, original: Path) -> tuple[Source, dict[str, str]]:
+    """Adds the options that the graph and nearby files imply, and returns each one's origin.
 
-    It comes before compiling, since the labels can choose among the outputs.
+    This runs before compiling, because the labels can select among the outputs.
     """
     if source.pinned:
         return source, {}
     graph, inferred = source.graph(), []
     if not (source.options.labels or source.options.features):
         facts = Facts.of(graph)
-        files, recipe = label_files_beside(home, facts.score_counts()), resolve(source, facts)
+        files, recipe = label_files_beside(original, facts.score_counts()), resolve(source, facts)
         if len(files) == 1 and not recipe.labels and recipe.output != "regression":
             inferred.append(inference.Inferred("labels", files[0], "found beside the model"))
     if source.manifest.bare:
@@ -118,16 +120,21 @@ def _completed(source: Source, home: Path) -> tuple[Source, dict[str, str]]:
     return source, {each.key: each.origin for each in inferred}
 
 
-def _check_purpose(source: Source, prepared: Prepared, measuring: bool) -> None:
-    """A model folder classifies, unless its model has no head, or is for regression."""
+def _check_usable(source: Source, prepared: Prepared, measuring: bool) -> None:
+    """Requires labels and preprocessing. Headless and regression models need no labels."""
     recipe, facts = prepared.recipe, prepared.facts
     named = recipe.labels and source.options.labels != "index"
-    if (other := other_task(source.id, facts, by_shape=not named)) and not source.options.features:
+    if (
+        other := why_not_a_classifier(source.id, facts, by_shape=not named)
+    ) and not source.options.features:
         raise ConvletError(other)
-    excused = not (recipe.labels or measuring) and (
+    needs_no_labels = not (recipe.labels or measuring) and (
         recipe.output == "regression" or _only_embeds(source, facts)
     )
-    lacking = ("" if measuring else recipe.no_preprocess, "" if excused else recipe.no_labels)
+    lacking = (
+        "" if measuring else recipe.no_preprocess,
+        "" if needs_no_labels else recipe.no_labels,
+    )
     if NO_RANGE in lacking[0]:
         message = f"{source.id} {NO_RANGE}, and needs --mean and --std, or --preset. {lacking[1]}"
         raise inference.RangeUnknown(

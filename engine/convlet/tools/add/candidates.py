@@ -31,7 +31,9 @@ class Candidate:
         return {key: value for key in keys if (value := getattr(self.preprocess, key)) is not None}
 
 
-def colourings(start: Candidate, info: TensorInfo, fixed: set[str]) -> list[Candidate]:
+def normalisation_candidates(
+    start: Candidate, info: TensorInfo, fixed: set[str]
+) -> list[Candidate]:
     """Each range of values in each channel order, with the crop that is usual for that range.
 
     `start` comes first. The keys in `fixed` stay as it has them.
@@ -48,7 +50,7 @@ def colourings(start: Candidate, info: TensorInfo, fixed: set[str]) -> list[Cand
         ranges = {}
     found = [start]
     for name, keys in ranges.items():
-        mean, std = (_spread(keys[key], 1 if gray else 3) for key in ("mean", "std"))
+        mean, std = (_per_channel(keys[key], 1 if gray else 3) for key in ("mean", "std"))
         usual = keys.get("resize", with_margin(base.size, CROP_FRACTION))
         steps = replace(
             base, mean=mean, std=std, resize=base.resize if "resize" in fixed else usual
@@ -67,15 +69,15 @@ def colourings(start: Candidate, info: TensorInfo, fixed: set[str]) -> list[Cand
     return list({each.preprocess: each for each in reversed(found)}.values())[::-1]
 
 
-def framings(leader: Candidate, fixed: set[str]) -> list[Candidate]:
-    """The leader with each other rule for resizing."""
+def resize_candidates(leader: Candidate, fixed: set[str]) -> list[Candidate]:
+    """Returns the best candidate so far with each of the other resize rules."""
     steps = leader.preprocess
     margin = [] if steps.crops else [with_margin(steps.size, CROP_FRACTION)]
     rules: list[Any] = [] if "resize" in fixed else [*margin, "fill", "stretch", "pad"]
     return [Candidate(leader.values, replace(steps, resize=r)) for r in rules if r != steps.resize]
 
 
-def _spread(value: Any, count: int) -> tuple[float, ...]:
+def _per_channel(value: Any, count: int) -> tuple[float, ...]:
     return tuple(map(float, value if isinstance(value, tuple) else [value] * count))
 
 

@@ -1,4 +1,4 @@
-"""The preprocessing that a model does not state: what its graph and its tool show, and guesses."""
+"""Infers the preprocessing that a model does not state, from its graph and its tool."""
 
 import re
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from convlet.loading.source import Source
 from convlet.tools.add.origins import text
 
 # By the tool that made the model, why its photos are stretched.
-_STRETCHING = {
+_STRETCH_REASONS = {
     "Keras": "converted from Keras, whose loaders stretch",
     "the Task Library": "made for TFLite's Task Library, which stretches",
     "Custom Vision": "from Custom Vision, whose sample code stretches",
@@ -72,8 +72,8 @@ def infer(source: Source, graph: Graph) -> Iterator[Inferred]:
     published = graph.outputs[0].tensor.size in imagenet.CLASS_COUNTS
     if beside.resize:
         yield Inferred("resize", beside.resize, str(beside.origin))
-    elif (habit := _STRETCHING.get(str(beside.tool or stated.tool))) and not published:
-        yield Inferred("resize", "stretch", habit)
+    elif (reason := _STRETCH_REASONS.get(str(beside.tool or stated.tool))) and not published:
+        yield Inferred("resize", "stretch", reason)
 
 
 def _resize_is_chosen(options: LoadOptions, stated: Metadata) -> bool:
@@ -82,8 +82,8 @@ def _resize_is_chosen(options: LoadOptions, stated: Metadata) -> bool:
     return bool(stated.resize and (stated.tool or not options.preset))
 
 
-def doubts(source: Source, prepared: Prepared, given: LoadOptions) -> Iterator[str]:
-    """What was guessed, and where a preset overrode what the model states."""
+def caveats(source: Source, prepared: Prepared, given: LoadOptions) -> Iterator[str]:
+    """Yields a message for each guess, and for each setting of the model that a preset overrode."""
     stated, steps = prepared.facts.metadata, prepared.recipe.preprocess
     if not steps:
         return

@@ -19,7 +19,11 @@ class Choice(NamedTuple):
 def choices(
     source: Source, prepared: Prepared, known: dict[str, str], written: str
 ) -> list[Choice]:
-    """`known` has the origins that only the caller knows. `written` names the manifest."""
+    """Lists each setting with its value and origin.
+
+    `known` has the origins that only the caller knows. `written` is the origin to show for the
+    manifest's keys.
+    """
     recipe, metadata = prepared.recipe, prepared.facts.metadata
     own, preset = metadata.origin or "the model's metadata", source.options.preset
     given = source.options.given()
@@ -46,7 +50,9 @@ def choices(
         rows.append(Choice("labels", value, place + origin("labels", own)))
         if len(prepared.outputs) > 1 or source.options.scores:
             rows.append(
-                Choice("scores", prepared.outputs[0].name, origin("scores", _why(prepared)))
+                Choice(
+                    "scores", prepared.outputs[0].name, origin("scores", _scores_origin(prepared))
+                )
             )
     if names or recipe.output == "regression":
         kind = own if recipe.output == metadata.output else "the model's last layers"
@@ -72,7 +78,7 @@ def choices(
     return rows
 
 
-def _why(prepared: Prepared) -> str:
+def _scores_origin(prepared: Prepared) -> str:
     first, *others = prepared.outputs
     alike = 1 + sum(other.shape == first.shape for other in others)
     if alike == 1:
@@ -81,7 +87,7 @@ def _why(prepared: Prepared) -> str:
 
 
 def text(value: object, separator: str) -> str:
-    """As a flag takes it."""
+    """Formats a value in the form that its command-line flag accepts."""
     if not isinstance(value, tuple):
         return str(value)
     numbers = [f"{number:.7g}" for number in value]

@@ -17,18 +17,18 @@ from convlet.loading.options import LoadOptions
 from convlet.loading.prepare import Prepared, prepare_source
 from convlet.loading.source import Source
 from convlet.runner import Runner
-from convlet.tools.add.candidates import Candidate, colourings, framings
+from convlet.tools.add.candidates import Candidate, normalisation_candidates, resize_candidates
 from convlet.tools.evaluate.dataset import Example, read_examples
 from convlet.tools.photos import Unreadable, map_photos
 from convlet.tools.progress import Progress, tracked
 
 MOST_PHOTOS = 300
 _LEAST_SCORE = 1e-3  # so that no single photo decides, and an 8-bit zero counts as any miss does
-_STANDARD_ERRORS = 2  # by which one must lead for the photos to have told two apart
+_STANDARD_ERRORS = 2  # a smaller difference in loss counts as a tie
 
 
 @dataclass(frozen=True, eq=False)
-class Result(Candidate):
+class ScoredCandidate(Candidate):
     right: Array  # for each photo, whether the top class was its own
     losses: Array
 
@@ -40,8 +40,8 @@ class Result(Candidate):
     def loss(self) -> float:
         return float(self.losses.mean())
 
-    def beats(self, other: "Result") -> bool:
-        """Whether its lead, photo by photo, is more than chance would give."""
+    def beats(self, other: "ScoredCandidate") -> bool:
+        """Whether its loss is significantly lower than `other`'s, in a paired test by photo."""
         lead = other.losses - self.losses
         error = lead.std(ddof=1) / math.sqrt(lead.size) if lead.size > 1 else math.inf
         return bool(lead.mean() > _STANDARD_ERRORS * error)
@@ -49,13 +49,13 @@ class Result(Candidate):
 
 @dataclass(frozen=True)
 class Trial:
-    results: list[Result]  # the lowest loss first
-    winner: Result
+    results: list[ScoredCandidate]  # the lowest loss first
+    winner: ScoredCandidate
     unreadable: list[Unreadable]
 
     @property
-    def rivals(self) -> list[Result]:
-        """Those that the photos cannot tell from the winner."""
+    def ties(self) -> list[ScoredCandidate]:
+        """The candidates that are not significantly worse than the winner."""
         return [r for r in self.results if r is not self.winner and not self.winner.beats(r)]
 
 
@@ -64,12 +64,13 @@ def try_preprocessing(
     prepared: Prepared,
     images: Path,
     given: LoadOptions,
-    framed: bool,
+    has_resize_rule: bool,
     progress: Progress,
 ) -> Trial:
-    """First the values and channel order, then the crop. What was `given` is not varied.
+    """Finds the best normalisation and channel order, and then the best resize rule.
 
-    With `framed`, the model's tool has a rule for resizing, which stands unless it is beaten.
+    Options in `given` are not varied. With `has_resize_rule`, the rule of the model's tool is kept
+    unless another is significantly better.
     """
     labels, file = prepared.recipe.labels or (), source.options.labels
     examples = read_examples(images, labels, file if isinstance(file, Path) else None)
@@ -81,7 +82,7 @@ def try_preprocessing(
     if len(examples) > MOST_PHOTOS:
         examples = [examples[n * len(examples) // MOST_PHOTOS] for n in range(MOST_PHOTOS)]
     fixed = {*given.given(), *(("resize", "channels", "mean", "std") if given.preset else ())}
-    at_first = fixed | {"resize"} if framed else fixed
+    at_first = fixed | {"resize"} if has_resize_rule else fixed
     if own := prepared.recipe.preprocess:
         start = Candidate("as given" if own.mean else "raw pixels", own)
     else:
@@ -89,28 +90,30 @@ def try_preprocessing(
         start = Candidate(
             "0 to 255", raw if "resize" in at_first else replace(raw, resize="stretch")
         )
-    bench = _Bench(Runner(prepared), examples, progress)
-    results = bench.run(colourings(start, prepared.input, at_first), "Trying values and channels")
-    if not bench.examples:
-        raise ConvletError(f"no photo in {images} can be read. {bench.unreadable[0].error}")
-    # What the model says about itself, and then the usual crop, stand unless they are beaten.
+    evaluator = _Evaluator(Runner(prepared), examples, progress)
+    results = evaluator.run(
+        normalisation_candidates(start, prepared.input, at_first), "Trying values and channels"
+    )
+    if not evaluator.examples:
+        raise ConvletError(f"no photo in {images} can be read. {evaluator.unreadable[0].error}")
+    # The model's metadata, and then the usual crop, are kept unless significantly beaten.
     leader = _best(results, results[0] if own else None)
-    others = bench.run(framings(leader, fixed), "Trying crops")
+    others = evaluator.run(resize_candidates(leader, fixed), "Trying crops")
     winner = _best([leader, *others], leader)
     if winner.accuracy <= 1 / len(labels):
         raise ConvletError(
             f"with any preprocessing, {source.id} does no better than chance on the photos in "
             f"{images}. Check that its labels are in the model's order."
         )
-    return Trial(sorted([*results, *others], key=lambda r: r.loss), winner, bench.unreadable)
+    return Trial(sorted([*results, *others], key=lambda r: r.loss), winner, evaluator.unreadable)
 
 
-def _best(results: list[Result], standing: Result | None) -> Result:
-    challengers = [r for r in results if standing is None or r.beats(standing)]
-    return min(challengers, key=lambda result: result.loss, default=standing or results[0])
+def _best(results: list[ScoredCandidate], default: ScoredCandidate | None) -> ScoredCandidate:
+    challengers = [r for r in results if default is None or r.beats(default)]
+    return min(challengers, key=lambda result: result.loss, default=default or results[0])
 
 
-class _Bench:
+class _Evaluator:
     """Runs candidates on the photos, and leaves out those that cannot be read."""
 
     def __init__(self, runner: Runner, examples: list[Example], progress: Progress) -> None:
@@ -118,7 +121,7 @@ class _Bench:
         self.examples = {example.path: example.index for example in examples}
         self.unreadable: list[Unreadable] = []
 
-    def run(self, candidates: list[Candidate], stage: str) -> list[Result]:
+    def run(self, candidates: list[Candidate], stage: str) -> list[ScoredCandidate]:
         if not candidates:
             return []
         paths, rows = list(self.examples), []
@@ -133,7 +136,7 @@ class _Bench:
                 rows.append(outcome)
         table = np.reshape(rows, (len(rows), len(candidates), 2))
         return [
-            Result(each.values, each.preprocess, table[:, at, 0], table[:, at, 1])
+            ScoredCandidate(each.values, each.preprocess, table[:, at, 0], table[:, at, 1])
             for at, each in enumerate(candidates)
         ]
 

@@ -9,7 +9,14 @@ from pathlib import Path
 
 from convlet.errors import ConvletError
 from convlet.image.regions import BadRegion, Box
-from convlet.labels.rows import Row, Table, heading_word, readings, whole_number, with_heading
+from convlet.labels.rows import (
+    Row,
+    Table,
+    candidate_tables,
+    heading_word,
+    whole_number,
+    with_heading,
+)
 from convlet.system.text import read_text
 from convlet.tools.evaluate.matching import SYNSET, match_classes
 from convlet.tools.photos import Region, list_classes
@@ -124,7 +131,7 @@ def _take_crop(cells: Row, column: int) -> tuple[Box | None, Row]:
 
 def _find_table(file: Path) -> Table:
     """Parses the file. A table without a heading has two columns: the file and its class."""
-    tables = readings(read_text(file))
+    tables = candidate_tables(read_text(file))
     plain = (each for each in tables if len(each.rows[0]) == 2 and "." in each.rows[0][0])
     if found := with_heading(tables, lambda row, _: bool(_columns(row))) or next(plain, None):
         return found

@@ -39,7 +39,7 @@ def fitting(tensors: Tensors) -> list[str]:
 
     def fits(name: str) -> bool:
         try:
-            with _giving_up(shapes, len(tensors)):
+            with _aborting_on_mismatch(shapes, len(tensors)):
                 return not mismatch(name, tensors)
         except Exception:  # it gave up, or that architecture cannot have so many classes
             return False
@@ -50,7 +50,7 @@ def fitting(tensors: Tensors) -> list[str]:
 def mismatch(name: str, tensors: Tensors) -> str | None:
     """The first difference between an architecture and the tensors."""
     with _WithoutWeights():
-        expected = _kept(_create(name, tensors).state_dict())
+        expected = _without_counters(_create(name, tensors).state_dict())
     given = _with_head_renamed(tensors, expected)
     for key in {**expected, **given}:
         if key not in given or key not in expected:
@@ -63,7 +63,9 @@ def mismatch(name: str, tensors: Tensors) -> str | None:
 def build(name: str, tensors: Tensors) -> tuple[Any, Config]:
     """The model with its weights, and its library's preprocessing in the form of timm's."""
     model, (library, short) = _create(name, tensors), name.split("/")
-    model.load_state_dict(_with_head_renamed(tensors, _kept(model.state_dict())), strict=False)
+    model.load_state_dict(
+        _with_head_renamed(tensors, _without_counters(model.state_dict())), strict=False
+    )
     if library == "timm":
         keys = dict(model.pretrained_cfg)
     else:
@@ -88,7 +90,7 @@ def _create(name: str, tensors: Tensors) -> Any:
     return torchvision.models.get_model(short, num_classes=classes, **options)
 
 
-def _kept(tensors: Tensors) -> Tensors:
+def _without_counters(tensors: Tensors) -> Tensors:
     return {key: t for key, t in tensors.items() if not key.endswith("num_batches_tracked")}
 
 
@@ -122,8 +124,8 @@ class _WithoutWeights(torch.overrides.TorchFunctionMode):  # type: ignore[misc, 
 
 
 @contextmanager
-def _giving_up(shapes: set[Any], most: int) -> Iterator[None]:
-    """Stops building a model once it clearly is another. Building all would take minutes."""
+def _aborting_on_mismatch(shapes: set[Any], most: int) -> Iterator[None]:
+    """Aborts building a model once its shapes cannot match. Building all would take minutes."""
     made: list[Any] = []
 
     def check(module: Any, name: str, parameter: Any) -> None:

@@ -1,4 +1,4 @@
-"""Holds an export to its original, on pictures that are made up for the purpose."""
+"""Compares an export with the original PyTorch model, on synthetic inputs."""
 
 from collections.abc import Callable
 
@@ -15,7 +15,7 @@ _LEVELS = 2.0
 
 
 def outputs(name: str, runner: Runner, original: Callable[[Array], Array]) -> None:
-    """Neither input is the one that was traced."""
+    """Compares the outputs on two inputs, neither of which was used to trace the export."""
     shape = runner.prepared.input.shape
     noise = np.random.default_rng(0).standard_normal(shape, np.float32)
     photo = runner.tensor(_picture()) if runner.prepared.recipe.preprocess else -noise

@@ -23,7 +23,7 @@ from safetensors.torch import load_file
 from convlet.errors import ConvletError
 from convlet.formats.checkpoint_files import CONFIG, PREPROCESSOR, is_checkpoint, shards
 from convlet.formats.hub import config as configs
-from convlet.formats.hub import photos
+from convlet.formats.hub import transforms
 from convlet.formats.hub.config import Config
 from convlet.formats.hub.weights import WRAPPER
 from convlet.graph import Array, Shape
@@ -115,13 +115,13 @@ def _timm(config: Config, tensors: dict[str, Any], shape: Shape) -> Original:
 def with_timms_transform(model: Any, config: Config, shape: Shape, has_head: bool) -> Original:
     import timm
 
-    keys, several = configs.timm_keys(config), has_head and configs.output(config) == "sigmoid"
+    keys, multi_label = configs.timm_keys(config), has_head and configs.output(config) == "sigmoid"
 
     def preprocess(picture: Image) -> Array:
         settings = timm.data.resolve_data_config(pretrained_cfg=keys | {"input_size": shape[1:]})
         return np.asarray(timm.data.create_transform(**settings)(picture)[None])
 
-    module = _OneOutput(model, lambda m, x: m(x).sigmoid() if several else m(x))
+    module = _OneOutput(model, lambda m, x: m(x).sigmoid() if multi_label else m(x))
     return Original(module, shape, has_head, preprocess)
 
 
@@ -156,12 +156,14 @@ def _transformers(folder: Path, tensors: dict[str, Any], shape: Shape) -> Origin
         result = model(pixel_values=x, return_dict=True, **extra)
         if not has_head:
             return result.pooler_output
-        several = config.problem_type == "multi_label_classification"
-        return result.logits.sigmoid() if several else result.logits
+        multi_label = config.problem_type == "multi_label_classification"
+        return result.logits.sigmoid() if multi_label else result.logits
 
     def preprocess(picture: Image) -> Array:
         settings = configs.read_json(folder / PREPROCESSOR)
-        processor = getattr(transformers, f"{photos.processor_kind(settings, kind)}ImageProcessor")
+        processor = getattr(
+            transformers, f"{transforms.processor_kind(settings, kind)}ImageProcessor"
+        )
         return np.asarray(processor.from_dict(settings)(picture, return_tensors="pt").pixel_values)
 
     return Original(_OneOutput(model, output), shape, has_head, preprocess)
@@ -181,7 +183,7 @@ def _model_class(transformers: Any, config: Any) -> tuple[Any, bool]:
 
 @contextmanager
 def quietly(task: str) -> Iterator[None]:
-    """These libraries warn about their own insides, and fail with pages of any type of error."""
+    """Silences the libraries' warnings, and turns any exception into a short ConvletError."""
     disabled = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

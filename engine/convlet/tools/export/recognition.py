@@ -13,7 +13,7 @@ from convlet.tools.export import architectures, state_dicts
 from convlet.tools.export.pytorch import Original, quietly, with_timms_transform
 from convlet.tools.export.state_dicts import Checkpoint
 
-_BY_HAND = (
+_MANUAL_EXPORT = (
     "A model with layers of its own needs its code: load it in PyTorch, and add the file from "
     'torch.onnx.export(model.eval(), (torch.zeros(1, 3, 224, 224),), "model.onnx")'
 )
@@ -54,7 +54,8 @@ def _as_named(path: Path, checkpoint: Checkpoint, architecture: str) -> str:
     for name in (name for name in names if not differences[name]):
         return name
     raise ConvletError(
-        f"{path} does not fit: {differences[names[0]]}. Leave out --arch to search. {_BY_HAND}"
+        f"{path} does not fit: {differences[names[0]]}. Leave out --arch to search. "
+        f"{_MANUAL_EXPORT}"
     )
 
 
@@ -63,7 +64,7 @@ def _found(path: Path, checkpoint: Checkpoint) -> list[str]:
     recorded = architectures.named(checkpoint.architecture or "")
     names = [name for name in recorded if not architectures.mismatch(name, checkpoint.tensors)]
     if not (names := names or architectures.fitting(checkpoint.tensors)):
-        raise ConvletError(f"{path} fits no classifier of torchvision or timm. {_BY_HAND}")
+        raise ConvletError(f"{path} fits no classifier of torchvision or timm. {_MANUAL_EXPORT}")
     # timm has variants of torchvision's ResNets and others, but they are far rarer than those.
     if len(names) > 1 and sum(name.startswith("torchvision/") for name in names) != 1:
         raise ConvletError(

@@ -42,7 +42,7 @@ def read(path: Path) -> Checkpoint:
 
 
 def load(path: Path) -> Any:
-    """Tensors and plain data alone, such as a script's arguments and its best accuracy."""
+    """Loads only tensors and plain data, such as a script's arguments and its best accuracy."""
     if torch.__version__ < "2.6":
         raise ConvletError("before PyTorch 2.6, loading weights can run code. Upgrade PyTorch.")
     scalar = np.float64().__reduce__()[0]

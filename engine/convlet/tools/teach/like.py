@@ -63,7 +63,7 @@ def taught_like(
     if unknown is None:
         unknown = bool(made["unknown"]) if "unknown" in made else _ends_in_unknown(folder)
     kept = {name: getattr(own, name) for name in _IN_THE_MANIFEST}
-    return Choices(base, replace(LoadOptions.parse(flags), **kept).under(given), unknown)
+    return Choices(base, replace(LoadOptions.parse(flags), **kept).overridden_by(given), unknown)
 
 
 def _ends_in_unknown(folder: Path) -> bool:

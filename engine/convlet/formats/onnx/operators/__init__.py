@@ -1,4 +1,4 @@
-"""One small function per ONNX operator. Importing a module lists its operators."""
+"""One small function per ONNX operator. Importing a module registers its operators."""
 
 from convlet.formats.onnx.operators import (
     attention,

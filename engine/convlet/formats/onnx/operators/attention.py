@@ -13,7 +13,7 @@ from convlet.graph import Array, Value
 from convlet.graph import operators as ops
 
 _HEADS = (0, 2, 1, 3)  # between (batch, tokens, heads, width) and heads before tokens
-_MASKED = -1e9  # a sum with this much has forgotten any score
+_MASKED = -1e9  # adding this swamps any score in float32
 
 
 @operator("IsNaN")
@@ -59,7 +59,7 @@ def attention(
     scale: float | None = None, softcap: float = 0.0,
     softmax_precision: int = 0, qk_matmul_output_mode: int = 0,
 ) -> Value:  # fmt: skip
-    """Spelled out, so that the pass has one form to lay out, and a soft cap still runs."""
+    """Builds plain operators, so that the fusion pass sees one form and a soft cap still runs."""
     graph.check_shared_batch([q, k, v], q.rank)
 
     def by_head(x: Value, heads: int) -> Value:

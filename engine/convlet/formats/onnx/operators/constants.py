@@ -16,7 +16,7 @@ def broadcast(graph: OnnxBuilder, function: Callable[..., Array], *arrays: Array
     return np.asarray(function(*arrays))
 
 
-def _list_function(name: str, function: Callable[..., Array], arity: int) -> None:
+def _register_function(name: str, function: Callable[..., Array], arity: int) -> None:
     @operator(name, constants_only=True)
     def apply(graph: OnnxBuilder, *arrays: Array) -> Array:
         if len(arrays) != arity:
@@ -37,7 +37,7 @@ for _name, _function in {
     "Or": np.logical_or,
     "Round": np.rint,
 }.items():
-    _list_function(_name, _function, _function.nin)
+    _register_function(_name, _function, _function.nin)
 
 
 @operator("Constant", constants_only=True)

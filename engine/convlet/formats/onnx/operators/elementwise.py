@@ -50,13 +50,13 @@ def _truncating_divide(a: Array, b: Array) -> Array:
     return np.asarray((a - np.fmod(a, b)) // b)
 
 
-def _list_unary(name: str, kind: ops.UnaryKind) -> None:
+def _register_unary(name: str, kind: ops.UnaryKind) -> None:
     @operator(name)
     def apply(graph: OnnxBuilder, x: Value) -> Value:
         return graph.unary(x, kind)
 
 
-def _list_binary(name: str, kind: ops.BinaryKind) -> None:
+def _register_binary(name: str, kind: ops.BinaryKind) -> None:
     @operator(name)
     def apply(graph: OnnxBuilder, first: Operand, *rest: Operand) -> Operand:
         if len(rest) != 1 and name not in ("Max", "Min", "Sum"):
@@ -65,10 +65,10 @@ def _list_binary(name: str, kind: ops.BinaryKind) -> None:
 
 
 for _name, _unary in UNARY.items():
-    _list_unary(_name, _unary)
+    _register_unary(_name, _unary)
 for _name, _binary in BINARY.items():
-    _list_binary(_name, _binary)
-_list_binary("Sum", "add")
+    _register_binary(_name, _binary)
+_register_binary("Sum", "add")
 
 
 @operator("Mean")

@@ -36,7 +36,7 @@ _REDUCTIONS: dict[str, _Reduction] = {
 }
 
 
-def _list_reduction(name: str, reduction: _Reduction) -> None:
+def _register_reduction(name: str, reduction: _Reduction) -> None:
     @operator(name)
     def apply(
         graph: OnnxBuilder,
@@ -57,7 +57,7 @@ def _list_reduction(name: str, reduction: _Reduction) -> None:
 
 
 for _name, _reduction in _REDUCTIONS.items():
-    _list_reduction(_name, _reduction)
+    _register_reduction(_name, _reduction)
 
 
 def _affine(graph: OnnxBuilder, x: Value, scale: Array, shift: Array) -> Value:

@@ -26,7 +26,7 @@ def _quant(scale: Array, zero: Array | None, dtype: str = "uint8") -> Quant:
     return quant
 
 
-def _spread(parameter: Array, shape: Shape, axis: int, block: int) -> Array:
+def _broadcast_parameter(parameter: Array, shape: Shape, axis: int, block: int) -> Array:
     """Makes a scale or zero point per tensor, per axis or per block broadcast to `shape`."""
     if parameter.size == 1:
         return parameter.reshape((1,) * len(shape))
@@ -38,7 +38,10 @@ def _spread(parameter: Array, shape: Shape, axis: int, block: int) -> Array:
 
 def _encoded(x: Array, scale: Array, zero: Array | None, axis: int, block: int = 0) -> Encoded:
     zero = np.zeros((), x.dtype) if zero is None else zero
-    return Encoded(x, *(_spread(p, x.shape, axis, block) for p in (scale.astype(np.float32), zero)))
+    return Encoded(
+        x,
+        *(_broadcast_parameter(p, x.shape, axis, block) for p in (scale.astype(np.float32), zero)),
+    )
 
 
 def _decode(graph: OnnxBuilder, x: Operand, scale: Array, zero: Array | None) -> Operand:
@@ -77,7 +80,7 @@ def quantize_linear(
     if isinstance(x, Value) and scale.size == 1:
         return graph.convert(graph.real(x), _quant(scale, zero))
     graph.spend(graph.shape(x), 8 * bool(block_size))
-    scale, zero = (_spread(p, graph.shape(x), axis, block_size) for p in (scale, zero))
+    scale, zero = (_broadcast_parameter(p, graph.shape(x), axis, block_size) for p in (scale, zero))
     if isinstance(x, Value):
         unrounded = graph.combine("add", graph.combine("div", x, scale), zero)
         return graph.convert(unrounded, _quant(_ONE, None, zero.dtype.name))
@@ -116,7 +119,7 @@ def dequantize_linear(
         return _decode(graph, x, scale, zero)
     graph.spend(graph.shape(x), 8 * bool(block_size))
     pair = scale, np.zeros(()) if zero is None else zero
-    scale, zero = (_spread(p, graph.shape(x), axis, block_size) for p in pair)
+    scale, zero = (_broadcast_parameter(p, graph.shape(x), axis, block_size) for p in pair)
     return graph.combine("mul", graph.combine("sub", _real(graph, x, _ONE, None), zero), scale)
 
 
@@ -189,7 +192,7 @@ def qgemm(
     return y if y_scale is None else _encode(graph, y, y_scale, y_zero, a)
 
 
-def _list_binary(name: str, kind: ops.BinaryKind) -> None:
+def _register_binary(name: str, kind: ops.BinaryKind) -> None:
     @operator(name)
     def apply(
         graph: OnnxBuilder,
@@ -201,7 +204,7 @@ def _list_binary(name: str, kind: ops.BinaryKind) -> None:
         return _encode(graph, graph.combine(kind, *pair), y_scale, y_zero, a)
 
 
-def _list_unary(name: str, kind: ops.UnaryKind) -> None:
+def _register_unary(name: str, kind: ops.UnaryKind) -> None:
     @operator(name)
     def apply(
         graph: OnnxBuilder,
@@ -213,10 +216,10 @@ def _list_unary(name: str, kind: ops.UnaryKind) -> None:
         return _encode(graph, y, y_scale, y_zero, x)
 
 
-_list_binary("com.microsoft.QLinearAdd", "add")
-_list_binary("com.microsoft.QLinearMul", "mul")
-_list_unary("com.microsoft.QLinearLeakyRelu", "leaky_relu")
-_list_unary("com.microsoft.QLinearSigmoid", "sigmoid")
+_register_binary("com.microsoft.QLinearAdd", "add")
+_register_binary("com.microsoft.QLinearMul", "mul")
+_register_unary("com.microsoft.QLinearLeakyRelu", "leaky_relu")
+_register_unary("com.microsoft.QLinearSigmoid", "sigmoid")
 
 
 @operator("com.microsoft.QLinearSoftmax")

@@ -1,4 +1,4 @@
-"""What precision "fast" gains for a model on this CPU, by a brief timing."""
+"""Times a model briefly, to measure the speed-up of precision "fast" on this CPU."""
 
 import statistics
 import time
@@ -15,13 +15,13 @@ _SECONDS, _FEWEST_TURNS, _MOST_TURNS = 1.0, 3, 30
 
 
 @dataclass(frozen=True)
-class Gain:
+class Speedup:
     arithmetic: str  # that "fast" runs in
     exact: float  # seconds for one image on one core
     fast: float
 
 
-def measure(model: Path) -> Gain | None:
+def measure(model: Path) -> Speedup | None:
     """None if "fast" changes nothing. The two run in turns, so that a busy machine slows both."""
     exact, fast = (prepare(model, LoadOptions(precision=each)) for each in ("exact", "fast"))
     if fast.precision == exact.precision:
@@ -37,4 +37,4 @@ def measure(model: Path) -> Gain | None:
             start = time.perf_counter()
             runner.run(x)
             seconds.append(time.perf_counter() - start)
-    return Gain(fast.precision, *(statistics.median(seconds[1:]) for seconds in times.values()))
+    return Speedup(fast.precision, *(statistics.median(seconds[1:]) for seconds in times.values()))

@@ -51,7 +51,7 @@ _PROCESSORS: dict[str, Config] = {
     "ViT": {"resample": _BILINEAR},
 }
 # The processor of a model type, where the file names none.
-_USUAL = {kind.lower(): kind for kind in _PROCESSORS} | {
+_DEFAULT_PROCESSORS = {kind.lower(): kind for kind in _PROCESSORS} | {
     "convnextv2": "ConvNext",
     "dinov2": "Bit",
     "mobilenet_v1": "MobileNetV1",
@@ -68,47 +68,53 @@ _STEPS = re.compile(
 
 
 @dataclass(frozen=True)
-class Photo:
+class Transform:
+    """The preprocessing that a checkpoint's configuration describes."""
+
     size: Pair | None = None
     fit: Literal["crop", "stretch", "pad"] = "stretch"  # "crop" goes by the short side
-    kept: float = 1.0  # the share of the resized photo that the centre crop keeps
+    crop_fraction: float = 1.0  # the share of the resized photo that the centre crop keeps
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     bgr: bool = False
     mean: tuple[float, ...] | None = None  # in pixel units
     std: tuple[float, ...] | None = None
-    unfollowed: str = ""  # what is asked for that Convlet does not do
+    unfollowed: str = ""  # names a configured step that Convlet does not support
 
 
-def of_timm(config: Config) -> Photo:
+def of_timm(config: Config) -> Transform:
     keys, (_, height, width) = timm_keys(config), input_shape(config)
     mean, std = (_pixels(keys[key], 1 / 255) if key in keys else None for key in ("mean", "std"))
-    kept, mode = keys.get("crop_pct") or 0.875, keys.get("crop_mode", "center")
-    photo = Photo((height, width), mean=mean, std=std)
+    crop_fraction, mode = keys.get("crop_pct") or 0.875, keys.get("crop_mode", "center")
+    transform = Transform((height, width), mean=mean, std=std)
     if (interpolation := keys.get("interpolation", "bicubic")) not in ("bilinear", "bicubic"):
-        return replace(photo, unfollowed=f"interpolation = {interpolation!r}")
-    photo = replace(photo, kept=kept, interpolation=interpolation)
-    match mode, kept:
-        case "squash", _ if kept <= 1:
-            return photo
+        return replace(transform, unfollowed=f"interpolation = {interpolation!r}")
+    transform = replace(transform, crop_fraction=crop_fraction, interpolation=interpolation)
+    match mode, crop_fraction:
+        case "squash", _ if crop_fraction <= 1:
+            return transform
         case "center", _:
-            return replace(photo, fit="crop")
+            return replace(transform, fit="crop")
         case "border", 1:
-            return replace(photo, fit="pad")
-    return replace(photo, unfollowed=f"crop_mode = {mode!r} with crop_pct = {kept}")
+            return replace(transform, fit="pad")
+    return replace(transform, unfollowed=f"crop_mode = {mode!r} with crop_pct = {crop_fraction}")
 
 
 def processor_kind(given: Config, model_type: str | None) -> str:
     """The start of the processor's class name, such as "ViT"."""
     name = given.get("image_processor_type") or given.get("feature_extractor_type")
-    return _CLASS_SUFFIX.sub("", name) if name else _USUAL.get(str(model_type), str(model_type))
+    return (
+        _CLASS_SUFFIX.sub("", name)
+        if name
+        else _DEFAULT_PROCESSORS.get(str(model_type), str(model_type))
+    )
 
 
-def of_transformers(given: Config, model_type: str | None) -> Photo:
+def of_transformers(given: Config, model_type: str | None) -> Transform:
     if (kind := processor_kind(given, model_type)) not in _PROCESSORS:
-        return Photo(unfollowed=f"the image processor {kind!r}")
+        return Transform(unfollowed=f"the image processor {kind!r}")
     keys = _DEFAULTS | _PROCESSORS[kind] | given
     mean, std = _normalisation(kind, keys)
-    photo = replace(
+    transform = replace(
         _geometry(kind, keys),
         interpolation="bicubic" if keys["resample"] == _BICUBIC else "bilinear",
         bgr=kind == "MobileViT" and keys["do_flip_channel_order"],
@@ -118,18 +124,22 @@ def of_transformers(given: Config, model_type: str | None) -> Photo:
     others = [key for key, on in keys.items() if key[:3] == "do_" and on and not _STEPS.match(key)]
     others += ["do_resize"] * (not keys["do_resize"])
     others += ["resample"] * (keys["resample"] not in (_BILINEAR, _BICUBIC))
-    return replace(photo, unfollowed=f"{others[0]} = {keys[others[0]]!r}") if others else photo
+    return (
+        replace(transform, unfollowed=f"{others[0]} = {keys[others[0]]!r}") if others else transform
+    )
 
 
-def _geometry(kind: str, keys: Config) -> Photo:
+def _geometry(kind: str, keys: Config) -> Transform:
     given, crop = keys["size"], pair(keys["crop_size"]) if keys["do_center_crop"] else None
     if isinstance(given, dict) and set(given) not in ({"shortest_edge"}, {"height", "width"}):
-        return Photo(crop, unfollowed=f"size = {given}")
+        return Transform(crop, unfollowed=f"size = {given}")
     size = pair(given)
     if kind == "ConvNext":
         if crop not in (None, size):
-            return Photo(crop, unfollowed="a second centre crop")
-        return Photo(size, "crop", keys["crop_pct"]) if max(size) < _WARP_FROM else Photo(size)
+            return Transform(crop, unfollowed="a second centre crop")
+        return (
+            Transform(size, "crop", keys["crop_pct"]) if max(size) < _WARP_FROM else Transform(size)
+        )
     squashed = keys["default_to_square"] if isinstance(given, int) else "shortest_edge" not in given
     if kind == "PoolFormer":
         size = pair([side / keys["crop_pct"] for side in size])
@@ -137,14 +147,14 @@ def _geometry(kind: str, keys: Config) -> Photo:
     elif kind == "Levit" and not squashed:
         size = pair(256 / 224 * size[0])
     if not crop:
-        return Photo(size, unfollowed="" if squashed else "a shortest_edge with no centre crop")
+        return Transform(size, unfollowed="" if squashed else "a shortest_edge with no centre crop")
     if crop[0] > size[0] or crop[1] > size[1]:
-        return Photo(crop, unfollowed=f"a crop_size of {crop} from a smaller size of {size}")
+        return Transform(crop, unfollowed=f"a crop_size of {crop} from a smaller size of {size}")
     if not squashed:
-        return Photo(crop, "crop", max(crop) / size[0])
+        return Transform(crop, "crop", max(crop) / size[0])
     if crop[0] * size[1] != crop[1] * size[0]:
-        return Photo(crop, unfollowed=f"a crop_size of {crop} from a size of another shape")
-    return Photo(crop, "stretch", crop[0] / size[0])
+        return Transform(crop, unfollowed=f"a crop_size of {crop} from a size of another shape")
+    return Transform(crop, "stretch", crop[0] / size[0])
 
 
 def _normalisation(kind: str, keys: Config) -> tuple[tuple[float, ...], tuple[float, ...]]:

@@ -1,4 +1,4 @@
-"""An ONNX graph while it is being written.
+"""Builds the ONNX `ModelProto` for the writer, node by node.
 
 The Builder's lazy transposes work in this direction too. Here the stored tensors are the file's,
 and a `Value` is one of them as our Graph sees it, so an NHWC Graph ends up NCHW throughout.
@@ -41,13 +41,13 @@ def type_code(dtype: str) -> int:
     return int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
 
-class Draft(LayoutBuilder):
+class ProtoBuilder(LayoutBuilder):
     def __init__(self, opset: int) -> None:
         super().__init__()
         self.opset = opset
         self.batched = True  # so far, axis 0 of every tensor can count images
         self.names: dict[Tensor, str] = {}  # chosen by the caller; the others follow the layer
-        self.namesakes: dict[str, Tensor] = {}  # whose node gets a layer's name, if not the first
+        self.main_outputs: dict[str, Tensor] = {}  # by layer: its node gets the layer's name
         self.constants: dict[str, Array] = {}  # the initializers, which `model` leaves out
         self._steps: dict[Tensor, _Step] = {}
         self._decoded: dict[Tensor, Tensor] = {}
@@ -133,7 +133,7 @@ class Draft(LayoutBuilder):
         layers: set[str] = set()
         for step in steps:
             own = step.layer and step.op_type not in _AUXILIARY and step.layer not in layers
-            own = own and self.namesakes.get(step.layer, step.output) is step.output
+            own = own and self.main_outputs.get(step.layer, step.output) is step.output
             name = _unique(step.layer if own else f"{step.layer}/{step.op_type}", layers)
             for index, tensor in enumerate(step.inputs):
                 if tensor not in names and tensor.data is not None:
