@@ -16,6 +16,7 @@ from convlet.backends.cpu.context import Context
 from convlet.backends.cpu.plan import Plan
 from convlet.backends.cpu.scheduling.schedules import Schedule
 from convlet.graph import Array, Builder
+from convlet.system.text import plain_number
 
 
 class Layer(NamedTuple):
@@ -105,7 +106,7 @@ def measure(name: str, layer: Layer) -> None:
         assert np.abs(run(image) - expected).max() < 1e-4 * np.abs(expected).max(), form
 
     times = in_turns({form: partial(run, image) for form, run in runs.items()}, rounds=3, turn=0.03)
-    cells = {form: f"{1e3 * seconds:.3g}" for form, seconds in times.items()}
+    cells = {form: plain_number(1e3 * seconds, 3) for form, seconds in times.items()}
     for form, plan in plans.items():
         cells[form] += f" ({plan.layers[0].multiplies / 1e6:.1f})".replace(".0)", ")")
     print_row(name, *(cells.get(form, "") for form in (*FORMS, "plain loop")))

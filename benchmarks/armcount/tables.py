@@ -12,6 +12,7 @@ from benchmarks.armcount.cases import Case, count_all
 from benchmarks.armcount.fit import fit_table
 from benchmarks.armcount.prediction import PI_4, PI_5, TIMINGS
 from benchmarks.timing import print_header, print_row
+from convlet.system.text import plain_number
 
 FLOAT = ("mobilenet_v2", "efficientnet_b0", "squeezenet1_1", "resnet18", "resnet50")
 INT8 = ("tf2_mobilenet_v2_1.0_224_ptq", "vww_96_int8", "pretrainedResnet_quant")
@@ -58,8 +59,8 @@ def print_table(table: Table, counts: dict[str, record.Entry]) -> None:
             f"{ours.cycles / 1e6:.1f}",
             _joined(".1f", ours.past_cache / 1e6, ours.past_share / 1e6),
             f"{ours.weight_bytes / 1e6:.1f}",
-            _joined(".3g", *times),
-            _joined(".3g", rival.one, rival.four),
+            _times(*times),
+            _times(rival.one, rival.four),
             _joined(".2f", *all_ratios[-1]),
             *[_joined(".1e", ours.error or 0, theirs.error or 0)] * floats,
         )
@@ -67,6 +68,10 @@ def print_table(table: Table, counts: dict[str, record.Entry]) -> None:
         return
     means = (geometric_mean(column) for column in zip(*all_ratios, strict=True))
     print_row("**Geometric mean**", *[""] * 5, f"**{_joined('.2f', *means)}**", *[""] * floats)
+
+
+def _times(*values: float) -> str:
+    return " / ".join(plain_number(value, 3) for value in values)
 
 
 def _joined(form: str, *values: float) -> str:

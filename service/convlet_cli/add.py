@@ -9,7 +9,7 @@ import typer
 
 from convlet.errors import ConvletError
 from convlet.loading.options import LoadOptions
-from convlet.system.text import printable
+from convlet.system.text import plain_number, printable
 from convlet.tools.folders.terms import Replacing
 from convlet_cli import options
 from convlet_cli.progress import reporting
@@ -168,4 +168,4 @@ def _print_speedup(added: "Added") -> None:
 
 
 def _milliseconds(seconds: float) -> str:
-    return f"{seconds * 1e3:.0f} ms" if seconds >= 0.1 else f"{seconds * 1e3:.3g} ms"
+    return f"{plain_number(seconds * 1e3, 3)} ms"

@@ -3,6 +3,7 @@
 import reprlib
 
 from convlet.errors import ConvletError
+from convlet.system.text import plain_number
 
 _SHORT = reprlib.Repr()
 _SHORT.maxstring, _SHORT.maxlevel = 80, 2
@@ -56,4 +57,4 @@ def quote(value: object) -> str:
 
 
 def megabytes(size: int) -> str:
-    return f"{size / (1 << 20):.4g} MiB"
+    return f"{plain_number(size / (1 << 20), 4)} MiB"

@@ -1,4 +1,7 @@
-"""Truncated and mutated files of every format give a ConvletError, or load and run."""
+"""Truncated and mutated files of every format give a ConvletError, or load and run.
+
+Set CONVLET_TEST_DAMAGE_ROUNDS=5000 to try more of them.
+"""
 
 import json
 import os

@@ -90,7 +90,7 @@ def test_each_form_matches_litert(form, converted, tmp_path):
     assert_close(convlet.load(write(tmp_path, model, WEIGHTS)).run(X), LiteRT(converted).run(X))
 
 
-def test_it_compiles_to_the_steps_of_tflite_under_its_own_names(converted, tmp_path):
+def test_it_compiles_as_its_tflite_does_but_keeps_its_names(converted, tmp_path):
     ours, theirs = (
         prepare(path).layers for path in (tfjs(tmp_path, nested(2), WEIGHTS), converted)
     )
@@ -252,7 +252,7 @@ def test_batch_statistics_are_refused(tmp_path):
         formats.read(tfjs(tmp_path, functional([base]), WEIGHTS))
 
 
-def test_half_a_model_is_named(tmp_path):
+def test_a_file_with_only_weights_or_only_layers_is_refused(tmp_path):
     with h5py.File(path := h5(tmp_path, sequential(SMALL), WEIGHTS), "a") as file:
         del file.attrs["model_config"]
     with pytest.raises(ConvletError, match="only weights"):

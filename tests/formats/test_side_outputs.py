@@ -48,7 +48,7 @@ def test_a_zip_map_gives_its_scores_and_names(tmp_path):
 
 
 @pytest.mark.parametrize("given", ["best", "features other", "features late"])
-def test_what_may_be_the_scores_is_never_dropped(given, tmp_path):
+def test_an_output_that_may_hold_the_scores_is_never_dropped(given, tmp_path):
     with pytest.raises(ConvletError, match="unsupported ONNX operators"):
         formats.read(with_outputs(tmp_path, given))
 

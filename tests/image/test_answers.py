@@ -1,4 +1,4 @@
-"""A trained model's answers, which is what all the care over pixels is for."""
+"""A trained model gives the same answer for every form of a photo."""
 
 import csv
 import dataclasses

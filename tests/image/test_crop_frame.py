@@ -44,7 +44,7 @@ def test_a_requests_own_boxes_are_in_its_own_pixels():
     assert SCALED.with_crops(FIXED.crops) == FIXED
 
 
-def test_it_names_a_version_only_where_it_is_set():
+def test_crop_frame_affects_the_version_only_if_it_is_set():
     assert str(Preprocess((8, 8))) == (
         "Preprocess(size=(8, 8), resize='stretch', interpolation='bilinear', channels='rgb', "
         "mean=None, std=None, reduced_decode=True, layout='nchw')"

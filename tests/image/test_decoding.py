@@ -52,7 +52,7 @@ def test_orientation_is_applied_once(kind, orientation):
 
 @pytest.mark.parametrize("exif", [b"Exif\0\0garbage", b"Exif\0\0II*\0\xff\xff\xff\x7f"])
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")
-def test_broken_metadata_does_not_cost_the_photo(exif):
+def test_a_photo_with_broken_metadata_still_decodes(exif):
     assert distance(saved(scene(), "JPEG", exif=exif), scene()) < 2
 
 

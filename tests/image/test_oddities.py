@@ -46,7 +46,7 @@ def test_a_png_with_large_metadata_stays_cheap(kind, start, at):
 
 
 @pytest.mark.parametrize("zip", [False, True])
-def test_a_png_that_is_turned_by_a_text_stays_turned(zip):
+def test_a_pngs_xmp_orientation_is_applied(zip):
     texts = PngInfo()
     texts.add_text("workflow", LONG, zip=True)
     texts.add_itxt("XML:com.adobe.xmp", '<x tiff:Orientation="6"/>', zip=zip)

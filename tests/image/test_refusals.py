@@ -1,4 +1,4 @@
-"""What is not a whole, supported photo of a bearable size is refused, and the cause named."""
+"""Truncated, unsupported and oversized photos are refused, with an error that names the cause."""
 
 import random
 import struct

@@ -113,7 +113,9 @@ def test_the_progress_bar_leaves_the_results_in_their_file(colours, photos):
 
 
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGKILL"])
-def test_an_interrupted_embed_keeps_the_older_file_and_hides_none(colours, photos, tmp_path, stop):
+def test_an_interrupted_embed_keeps_the_old_file_and_leaves_no_junk(
+    colours, photos, tmp_path, stop
+):
     (out := tmp_path / "index.npz").write_text("older")
     command = [sys.executable, "-m", "convlet_service", "embed", "a", "broken.png", "-"]
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -1,4 +1,4 @@
-"""Plans in the cache: made once, mended when damaged, and removed when nobody wants them."""
+"""Plans in the cache: compiled once, rebuilt when damaged, and removed when unused."""
 
 import errno
 import os
@@ -82,7 +82,7 @@ def test_weights_that_arrive_after_their_graph_are_part_of_the_content(tmp_path)
         assert convlet.load(graph).run(np.ones((1, 1, 1, 1))).item() == factor
 
 
-def test_a_settled_file_is_hashed_once(colours, monkeypatch):
+def test_an_unchanged_file_is_hashed_once(colours, monkeypatch):
     age(colours / "tiny.onnx", 1)
     first = caches.content_hash(colours / "tiny.onnx")
     monkeypatch.delattr(caches.xxhash, "xxh3_128")
@@ -118,7 +118,7 @@ def test_a_full_disk_leaves_nothing_behind(colours, cache, monkeypatch):
     assert not list(cache.glob("plans/*"))
 
 
-def test_idle_plans_go_but_not_one_that_is_being_served(tmp_path):
+def test_idle_plans_are_pruned_unless_they_are_loaded(tmp_path):
     plans = [plan_file(prepare(tiny.write_folder(tmp_path / str(i), i))) for i in range(3)]
     served = convlet.load(tmp_path / "1")
     for plan, days in zip(plans, (40, 40, 5), strict=True):

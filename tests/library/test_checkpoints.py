@@ -68,7 +68,7 @@ def test_a_transformer_has_one_layer_for_queries_keys_and_values(tmp_path):
         ("vit", "classifier.", "vit.", {"architectures": ["ViTModel"]}),
     ],
 )
-def test_without_its_head_a_model_gives_what_entered_it(tmp_path, kind, head, backbone, changes):
+def test_a_headless_checkpoint_gives_the_heads_input(tmp_path, kind, head, backbone, changes):
     expected = convlet.load(write(tmp_path / "whole", kind)).embed(tiny.picture())
     path = write(tmp_path / "headless", kind, **changes) / "model.safetensors"
     tensors = load_file(path).items()
@@ -117,7 +117,7 @@ def test_an_index_names_only_safetensors_beside_it(tmp_path, places):
         ("vit", {"pruned_heads": {}, "problem_type": None, "finetuned_from": "anything"}),
     ],
 )
-def test_keys_that_ask_for_nothing_are_accepted(tmp_path, kind, changes):
+def test_null_and_irrelevant_keys_are_accepted(tmp_path, kind, changes):
     assert_close(convlet.load(write(tmp_path, kind, **changes)).run(X), np.array([LOGITS[kind]]))
 
 
@@ -156,9 +156,7 @@ def test_a_multi_label_model_scores_each_class_alone(tmp_path):
         ("dinov2_headless", {"architectures": ["Dinov2Backbone"]}, "'Dinov2Backbone'"),
     ],
 )
-def test_what_is_not_built_is_refused_by_name_from_the_configuration(
-    tmp_path, kind, changes, message
-):
+def test_an_unsupported_configuration_is_named_in_the_error(tmp_path, kind, changes, message):
     with pytest.raises(hub.UnknownArchitecture, match=rf"{message}.*convlet add.*\.\[export\]"):
         hub.check(write(tmp_path, kind, **changes) / "config.json")
     with pytest.raises(hub.UnknownArchitecture, match=message):

@@ -1,4 +1,4 @@
-"""The command line's frame, and classify, add and inspect."""
+"""The command line's help and errors, and classify, add and inspect."""
 
 import json
 import shutil
@@ -55,7 +55,7 @@ def test_classify(cli, colours, red):
     assert (status, out.split()) == (0, [str(red), "99.93%", "red", "0.03%", "green"])
 
 
-def test_a_bad_image_costs_only_its_own_answer(cli, colours, red):
+def test_a_bad_image_fails_alone(cli, colours, red):
     status, out, err = cli("classify", colours / "labels.txt", red, "--model", colours, "--json")
     bad, good = json.loads(out)
     assert status == 1 and "labels.txt" in err and bad["error"]

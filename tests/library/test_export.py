@@ -34,7 +34,7 @@ def test_an_export_must_give_the_originals_outputs(tmp_path, factor):
 
 
 @pytest.mark.parametrize("margin", [(80, 0), (30, 22)], ids=["centre crop", "small margin"])
-def test_an_export_must_see_what_the_original_sees(tmp_path, margin):
+def test_an_export_must_preprocess_as_the_original_does(tmp_path, margin):
     runner, (x, y) = Runner(prepare(write(tmp_path, "vit"))), margin
     check.preprocessing("bugs", runner, runner.tensor)
     with pytest.raises(ConvletError, match="preprocessing of bugs"):

@@ -132,7 +132,7 @@ def test_no_second_softmax(add, tmp_path, ending, output):
         assert add.model.classify(WHITE)[0].score == pytest.approx(expected, abs=1e-5)
 
 
-def test_no_choice_needs_toml(add, colours):
+def test_every_setting_can_be_given_as_a_flag(add, colours):
     flags = "--resize pad --mean 1,2,3 --std 60 --channels bgr --crop 1,2,30,40 --labels index"
     printed, keys = add(colours / "tiny.onnx", *flags.split())
     assert (keys["resize"], keys["mean"], keys["std"]) == ("pad", [1, 2, 3], [60] * 3)
@@ -140,7 +140,7 @@ def test_no_choice_needs_toml(add, colours):
     assert "mean 1,2,3 --mean" in printed and "interpolation bilinear the default" in printed
 
 
-def test_a_preset_that_a_uint8_input_drops_is_mentioned(tmp_path, caplog):
+def test_a_warning_says_that_a_uint8_input_ignores_the_preset(tmp_path, caplog):
     recipe._warn_if_preset_ignored.cache_clear()
     path = save(tmp_path / "m.onnx", "uint8[1, 3, 8, 8]", "y = Cast<to = 1>(x)")
     convlet.load(path, preset="raw")
@@ -149,7 +149,7 @@ def test_a_preset_that_a_uint8_input_drops_is_mentioned(tmp_path, caplog):
     assert "preset torchvision are not applied" in caplog.messages[0]
 
 
-def test_a_flat_input_names_size(add, tmp_path):
+def test_a_flat_input_asks_for_a_size(add, tmp_path):
     path = save(tmp_path / "m.onnx", "float[1, 784]", "y = MatMul(x, w)", w=noise(784, 3))
     options = path, "--preset", "unit", "--labels", "index"
     assert "--size, such as 28x28" in add(*options)[0]

@@ -24,7 +24,7 @@ def answer(path):
     return convlet.load(path).classify(tiny.picture("red"))[0].label
 
 
-def test_force_keeps_the_old_model_and_prints_the_way_back(cli, colours, tmp_path):
+def test_force_keeps_the_old_model_and_prints_how_to_restore_it(cli, colours, tmp_path):
     models, other = tmp_path / "my models", tiny.write_folder(tmp_path / "other", shift=1)
     cli("add", colours, "--models", models)
     (models / "colours/notes.txt").write_text("mine")

@@ -50,7 +50,7 @@ def test_labels_that_fit_the_second_output_cost_one_compile(colours, cache, comp
     assert [output.name for output in prepare(colours).outputs] == ["logits", "features"]
 
 
-def test_features_that_are_no_tensor_are_refused_by_every_path(cli, colours, tmp_path):
+def test_an_unknown_features_tensor_is_refused_by_add_and_load(cli, colours, tmp_path):
     models = tmp_path / "models"
     cli("add", colours, "--models", models)
     before = (models / "colours/model.toml").read_text()
@@ -103,7 +103,7 @@ def test_every_key_of_the_manifest_is_a_flag_and_a_keyword(cli, colours, tmp_pat
     assert "--crop is given 2 times" in cli("inspect", colours, *["--crop", "1,1,5,5"] * 2)[2]
 
 
-def test_a_new_crop_does_not_take_the_old_ones_frame(colours):
+def test_a_new_crop_drops_the_old_crop_frame(colours):
     file = colours / "model.toml"
     file.write_text("crop = [0, 0, 9, 9]\ncrop_frame = [40, 30]\n" + file.read_text())
     assert prepare(colours, LoadOptions(crop=(1, 1, 5, 5))).recipe.preprocess.crop_frame is None

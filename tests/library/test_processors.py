@@ -74,7 +74,7 @@ def test_a_photo_is_squashed_and_then_cropped_also_from_a_model_folder(tmp_path,
         ("Perceiver", {}, "'Perceiver'"),
     ],
 )
-def test_another_is_not_replaced_unless_the_user_does(tmp_path, kind, settings, step):
+def test_an_unsupported_step_is_an_error_until_overridden(tmp_path, kind, settings, step):
     with pytest.raises(ConvletError, match=f"{step}.*--resize"):
         convlet.load(with_processor(tmp_path, kind, **settings)).classify(tiny.picture())
     assert convlet.load(tmp_path, preset="inception").classify(tiny.picture())

@@ -95,7 +95,7 @@ def test_a_box_is_clipped_and_the_folder_may_have_one(colours):
 @pytest.mark.parametrize(
     "box", [(1, 2, 3), (0, 0, 0, 5), "a,b,c,d", "1,2,3,4,5", "0,0,nan,1", (0, 0, 10**400, 1), 7, ()]
 )
-def test_what_is_no_box_is_refused(colours, box):
+def test_a_malformed_crop_is_refused(colours, box):
     with pytest.raises(BadRegion, match="x,y,w,h"):
         convlet.load(colours).classify(tiny.picture(), crop=box)
 

@@ -50,7 +50,7 @@ def test_it_gives_the_same_answers(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_also_after_a_tool_has_rewritten_its_toml(name, tmp_path):
+def test_the_answers_survive_a_toml_rewrite(name, tmp_path):
     """That drops the comments."""
     file = unpacked(name, tmp_path) / "model.toml"
     file.write_text(tomli_w.dumps(tomllib.loads(file.read_text()) | {"device": "cpu"}))
@@ -58,7 +58,7 @@ def test_also_after_a_tool_has_rewritten_its_toml(name, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["e6ebf3c/taught", "e6ebf3c/table", "5a51c04/table"])
-def test_also_with_its_keys_sorted_and_one_left_out(name, tmp_path):
+def test_the_answers_survive_sorted_and_missing_keys(name, tmp_path):
     file = unpacked(name, tmp_path) / "model.toml"
     table = tomllib.loads(file.read_text())
     table["preprocess"] = {k: v for k, v in sorted(table["preprocess"].items()) if k != "channels"}

@@ -1,4 +1,4 @@
-"""What other engines have had wrong, and what exporters write, against ONNX Runtime."""
+"""Cases that other engines got wrong, and exporters' idioms, against ONNX Runtime."""
 
 import numpy as np
 import pytest
@@ -276,7 +276,7 @@ def test_any_batch_runs_whatever_the_file_declares(batch, target, tmp_path):
     "body",
     ["y = Softmax <axis=0> (x)", "y = Add(x, c)", "y = Transpose(x)", "y = Concat <axis=1> (x, c)"],
 )
-def test_a_first_axis_that_is_mixed_is_no_batch(body, tmp_path):
+def test_a_first_axis_whose_rows_interact_is_not_a_batch(body, tmp_path):
     path = save(tmp_path / "m.onnx", "float[3, 4]", body, c=noise(3, 4, seed=1))
     assert_matches(path, noise(3, 4))
 

@@ -1,4 +1,4 @@
-"""A written Graph means the same to ONNX Runtime, and reads back to no more work."""
+"""A written Graph gives the same outputs in ONNX Runtime, and reads back with no extra layers."""
 
 import math
 from collections import Counter
@@ -173,7 +173,7 @@ def work(graph):
         "caffe/lenet.prototxt",
     ],
 )
-def test_a_model_reads_back_to_no_more_work(name, data, zoo, tmp_path):
+def test_writing_and_reading_a_model_adds_no_layers(name, data, zoo, tmp_path):
     source = data / "models" / name if "/" in name else zoo(name)
     weights = source.with_name("lenet_iter_10000.caffemodel") if "caffe" in name else None
     path = tmp_path / "m.onnx"

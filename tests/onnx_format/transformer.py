@@ -1,6 +1,6 @@
 """A small vision transformer as PyTorch exports one, with nothing but onnx and NumPy.
 
-Its sizes are odd on purpose: 17 tokens, and 3 heads of width 6.
+Its sizes are odd on purpose: 17 tokens, and 3 heads, by default of width 6.
 """
 
 import numpy as np
@@ -28,23 +28,25 @@ _BLOCK = """
 _END = "last = LayerNormalization(x2, gain, shift) f = Gather<axis=1>(last, zero) y = Gemm(f, head)"
 
 
-def write(path):
-    random = np.random.default_rng(0)
+def write(path, head_width=6, seed=0):
+    random, width = np.random.default_rng(seed), 3 * head_width
     shapes = {
-        "embed": (18, 3, 4, 4),
-        "first": (1, 1, 18),
-        "places": (1, 17, 18),
-        "gain": (18,),
-        "shift": (18,),
-        "qkv": (18, 54),
-        "qkv_bias": (54,),
-        "out": (18, 18),
-        "up": (18, 40),
-        "down": (40, 18),
-        "head": (18, 10),
+        "embed": (width, 3, 4, 4),
+        "first": (1, 1, width),
+        "places": (1, 17, width),
+        "gain": (width,),
+        "shift": (width,),
+        "qkv": (width, 3 * width),
+        "qkv_bias": (3 * width,),
+        "out": (width, width),
+        "up": (width, 2 * width + 4),
+        "down": (2 * width + 4, width),
+        "head": (width, 10),
     }
-    constants = {name: random.standard_normal(s, np.float32) / 3 for name, s in shapes.items()}
-    constants |= {"by_channel": [1, 18, -1], "by_head": [1, 17, 3, 3, 6], "by_token": [1, 17, 18]}
+    divisor = 3 * (head_width / 6) ** 0.5  # keeps a wider model's activations in the same range
+    constants = {n: random.standard_normal(s, np.float32) / divisor for n, s in shapes.items()}
+    constants |= {"by_channel": [1, width, -1], "by_head": [1, 17, 3, 3, head_width]}
+    constants["by_token"] = [1, 17, width]
     constants |= {"zero": 0, "one": 1, "two": 2, "nothing": np.float32(0), "root": np.float32(1.4)}
     constants["mask"] = np.where(random.random((17, 17)) < 0.3, -np.inf, 0).astype(np.float32)
     constants["mask"][5] = -np.inf

@@ -1,6 +1,7 @@
-"""Any of Pillow's modes to 8-bit grey or RGB, looking as it does in a viewer.
+"""Converts any of Pillow's modes to 8-bit grey or RGB, as a viewer would show it.
 
-`convert("RGB")` will not do: it clips deep images and drops transparency.
+`convert("RGB")` will not do: it clips deep images and drops transparency. Colour profiles are
+ignored, because torchvision and timm ignore them in training.
 """
 
 import re

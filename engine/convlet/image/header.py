@@ -15,6 +15,7 @@ from convlet.image import containers
 from convlet.image.containers import bounded
 from convlet.image.errors import DamagedImage, ImageTooLarge, UnsupportedImage
 from convlet.image.preprocess import Preprocess
+from convlet.system.text import plain_number
 
 FORMATS = ("JPEG", "PNG", "WebP", "GIF", "BMP", "TIFF", "HEIC", "AVIF")
 MAX_PIXELS = 120_000_000  # the default limit, which counts decoded pixels
@@ -70,7 +71,7 @@ def check_size(width: int, height: int, max_pixels: int | None, reduction: int =
     if width <= 0 or height <= 0:
         raise DamagedImage(f"{found}, so there is nothing in it.")
     if width * height > (MAX_PIXELS * reduction**2 if max_pixels is None else max_pixels):
-        limit = f"{(max_pixels or MAX_PIXELS) / 1e6:g} megapixels"
+        limit = f"{plain_number((max_pixels or MAX_PIXELS) / 1e6, 6)} megapixels"
         raise ImageTooLarge(f"{found}, over the limit of {limit}. Scale it down.")
     if max(width, height) > MAX_SIDE:
         raise ImageTooLarge(f"{found}, over the limit of {MAX_SIDE} a side. Scale it down.")

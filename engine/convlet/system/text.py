@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from decimal import Decimal
 from pathlib import Path
 
 from convlet.errors import ConvletError
@@ -16,6 +17,13 @@ _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udff
 def printable(text: str) -> str:
     """One line that a terminal shows and does not obey. The rest is escaped as Python would."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def plain_number(value: float, digits: int) -> str:
+    """Rounds to `digits` significant digits, but keeps every whole digit and has no exponent."""
+    if abs(value) >= 10**digits:
+        return f"{value:.0f}"
+    return format(Decimal(f"{value:.{digits}g}"), "f")
 
 
 def read_text(path: Path) -> str:

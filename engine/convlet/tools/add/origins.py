@@ -6,6 +6,7 @@ from typing import NamedTuple
 from convlet.loading.options import PRESETS
 from convlet.loading.prepare import Prepared
 from convlet.loading.source import Source
+from convlet.system.text import plain_number
 
 _DEFAULT = "the default"
 
@@ -90,5 +91,5 @@ def text(value: object, separator: str) -> str:
     """Formats a value in the form that its command-line flag accepts."""
     if not isinstance(value, tuple):
         return str(value)
-    numbers = [f"{number:.7g}" for number in value]
+    numbers = [plain_number(number, 7) for number in value]
     return numbers[0] if numbers == numbers[:1] * 3 else separator.join(numbers)

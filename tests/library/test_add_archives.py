@@ -107,7 +107,7 @@ def test_an_unknown_range_gives_commands_that_work(cli, tmp_path):
     assert commands[0][-1] == "127.5"
 
 
-def test_a_preset_without_a_rule_leaves_keras_its_own(add, tmp_path):
+def test_a_preset_without_a_resize_rule_keeps_that_of_keras(add, tmp_path):
     path = keras_files.tfjs(tmp_path, sequential(SMALL), WEIGHTS)
     assert add(path, "--labels", "index", "--preset", "inception")[1]["resize"] == "stretch"
     printed, keys = add(path, "--labels", "index", "--preset", "teachable")

@@ -110,7 +110,7 @@ def with_label_files(folder, **files):
     return path
 
 
-def test_names_for_people_win_over_ids(add, tmp_path):
+def test_readable_labels_win_over_ids(add, tmp_path):
     ids, french = ("/m/01", "/m/02", "/m/03"), ("fourmi", "abeille", "mouche")
     path = with_label_files(tmp_path, ids=ids, fr=french, en=NAMES)
     assert add(path)[1]["resize"] == "stretch"
@@ -174,7 +174,7 @@ def test_pytorchs_tflite_is_not_taken_for_keras(add, tmp_path):
     assert "a guess" in add(model.save(tmp_path), *INDEX, "--preset", "inception")[0]
 
 
-def test_ultralytics_stretches_to_an_oblong(add, tmp_path):
+def test_ultralytics_stretches_for_a_non_square_input(add, tmp_path):
     path = export(tmp_path / "m.onnx", keys=ULTRALYTICS | {"imgsz": [6, 8]}, shape="1, 3, 6, 8")
     assert add(path)[1]["resize"] == "stretch"
     assert in_format_1(path).recipe.preprocess.resize == "fill"
