@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -29,6 +30,18 @@ def cache_dir(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("CONVLET_CACHE_DIR", str(path))
         yield path
+
+
+@pytest.fixture
+def throwaway_cache(monkeypatch):
+    """A cache for one test whose models are never loaded again.
+
+    Each compile lists the whole cache to prune it, so thousands of one-off plans in the shared
+    cache would slow every later test.
+    """
+    with tempfile.TemporaryDirectory(prefix="convlet-cache-") as path:
+        monkeypatch.setenv("CONVLET_CACHE_DIR", path)
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,5 +1,7 @@
 """A real photo through a full-size network, in a clone that has no test data."""
 
+import functools
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -21,15 +23,22 @@ def zebra():
     return pixels.transpose(0, 3, 1, 2).astype(np.float32)
 
 
-def reference(path, x):
-    return onnxruntime.InferenceSession(path).run(None, {"image": x})[0]
+@pytest.fixture(scope="module")
+def network(tmp_path_factory, zebra):
+    """Gives an architecture's file, two inputs, and ONNX Runtime's logits for each."""
+
+    @functools.cache
+    def make(architecture):
+        path = networks.write(architecture, tmp_path_factory.mktemp(architecture) / "model.onnx")
+        session, images = onnxruntime.InferenceSession(path), (zebra, zebra[..., ::-1, :].copy())
+        return path, images, [session.run(None, {"image": x})[0] for x in images]
+
+    return make
 
 
 @pytest.mark.parametrize("architecture", ["resnet18", "mobilenet_v2", "mobilenet_v3_small"])
-def test_full_size_network_answers_as_onnx_runtime_does(tmp_path, zebra, architecture):
-    path = networks.write(architecture, tmp_path / "model.onnx")
-    images = (zebra, zebra[..., ::-1, :].copy())
-    upright, flipped = (reference(path, x) for x in images)
+def test_full_size_network_answers_as_onnx_runtime_does(network, architecture):
+    path, images, (upright, flipped) = network(architecture)
     assert np.abs(upright - flipped).max() > 3e-3 * np.abs(upright).max(), "it ignores its input"
 
     model = convlet.load(path)
@@ -37,14 +46,14 @@ def test_full_size_network_answers_as_onnx_runtime_does(tmp_path, zebra, archite
         assert_close(model.run(x), expected)
 
 
-def test_server_answers_a_photo_as_pillow_and_onnx_runtime_do(tmp_path, zebra):
-    [logits] = reference(networks.write("resnet18", tmp_path / "model.onnx"), zebra)
+def test_server_answers_a_photo_as_pillow_and_onnx_runtime_do(network):
+    path, _, ([logits], _) = network("resnet18")
     scores = np.exp(logits - logits.max()) / np.exp(logits - logits.max()).sum()
-    (tmp_path / "model.toml").write_text(
+    path.with_name("model.toml").write_text(
         'format = 1\nsource = "model.onnx"\nlabels = "index"\n'
         '[preprocess]\npreset = "torchvision"\n'
     )
-    with Server("--model", tmp_path, workers=1) as server, ZEBRA.open("rb") as photo:
+    with Server("--model", path.parent, workers=1) as server, ZEBRA.open("rb") as photo:
         answer = server.client.post("/classify", files={"image": photo}).json()
     predictions = answer["predictions"]
     assert predictions[0]["index"] == scores.argmax()

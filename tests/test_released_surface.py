@@ -13,6 +13,7 @@ import re
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -215,7 +216,7 @@ def test_flags(command, name):
     assert {*LOAD_FLAGS.split(), *FLAGS[name].split()} <= set(listed)
 
 
-def test_the_commands_json(command, tmp_path):
+def test_the_commands_json(command, tmp_path, monkeypatch):
     model, photo = tiny.write_folder(tmp_path / "tiny"), tmp_path / "photos/red/1.png"
     photo.parent.mkdir(parents=True)
     photo.write_bytes(RED)
@@ -230,6 +231,8 @@ def test_the_commands_json(command, tmp_path):
     assert json.loads(command("classify", photo, "--model", model, "--jsonl")) == answer
     command("embed", photo, "--model", model, "--out", tmp_path / "features.npz")
     assert set(np.load(tmp_path / "features.npz")) == {"files", "embeddings"}
+    clock = time.perf_counter  # `bench` runs for a fixed time, which a faster clock shortens
+    monkeypatch.setattr(time, "perf_counter", lambda: 100 * clock())
     timed = json.loads(command("bench", model, "--threads", 1, "--json"))
     assert {"model", "isa", "threads", "adapter", "runs", "peak_gflops"} <= timed.keys()
     assert {"precision", "precisions", "arithmetic", "operators_ms"} <= timed.keys()

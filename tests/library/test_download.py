@@ -117,6 +117,7 @@ def test_only_the_first_use_contacts_the_hub(hub, inspect, tmp_path, cli):
 @pytest.mark.parametrize(
     ("model", "revision", "commit"),
     [("mobilenet_v1", "refs/pr/3", COMMIT), ("mobilenet_v2", V2_COMMIT, V2_COMMIT)],
+    ids=["v1", "v2"],
 )
 def test_a_built_in_mobilenet_downloads_its_own_revision(hub, inspect, model, revision, commit):
     checkpoints.write(hub.root / f"{model}_1.0_224", model)

@@ -19,7 +19,7 @@ HALF = 127.5, 127.5
 
 
 def with_processor(folder, kind, **settings):
-    write(folder, "mobilenet_v1")
+    write(folder, "resnet")
     named = {"image_processor_type": f"{kind}ImageProcessor"}
     (folder / "preprocessor_config.json").write_text(json.dumps(named | settings))
     return folder
