@@ -33,6 +33,7 @@ def run(path, x):
     for cast in (a for a in attributes if (a.name, a.i) == ("to", onnx.TensorProto.FLOAT)):
         cast.i = onnx.TensorProto.DOUBLE
     feeds = {model.graph.input[0].name: x.astype(np.float64)}
-    y = ReferenceEvaluator(model, new_ops=[Conv]).run(None, feeds)[0]
+    with np.errstate(invalid="ignore"):  # a wholly masked row is NaN until its guard zeroes it
+        y = ReferenceEvaluator(model, new_ops=[Conv]).run(None, feeds)[0]
     assert y.dtype == np.float64
     return y

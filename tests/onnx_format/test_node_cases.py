@@ -1,13 +1,15 @@
 """ONNX's own test cases for every operator that we list, with all inputs but one frozen."""
 
+import pkgutil
 import re
 import warnings
+from importlib import import_module
 
 import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from onnx.backend.test.case.node import collect_testcases
+from onnx.backend.test.case import node as node_cases
 
 import convlet
 from convlet.formats.onnx.operators import OPERATORS
@@ -46,9 +48,16 @@ def exclusion(case):
 
 @pytest.fixture(scope="module")
 def cases():
-    """Collecting them takes seconds, so the tests below are one for each operator."""
+    """Collecting them takes seconds, so the tests below are one for each operator.
+
+    Importing a module computes its cases, so those named after other operators are left out.
+    """
+    others = {s.name.lower() for s in onnx.defs.get_all_schemas() if s.name not in LISTED}
     with warnings.catch_warnings(action="ignore"):
-        every = collect_testcases(None)
+        for module in pkgutil.iter_modules(node_cases.__path__):
+            if module.name.replace("_", "") not in others:
+                import_module(f"{node_cases.__name__}.{module.name}")
+    every = node_cases._NodeTestCases
     single = (c for c in every if len(c.model.graph.node) == 1 and "_expanded" not in c.name)
     return [c for c in single if c.model.graph.node[0].op_type in LISTED]
 

@@ -1,4 +1,7 @@
-"""Whole transformers and hybrids against ONNX Runtime, on every instruction set."""
+"""Whole transformers and hybrids: every instruction set and ONNX Runtime against float64.
+
+The tests must pass with any value of CONVLET_TEST_SEED.
+"""
 
 import os
 import subprocess
@@ -31,43 +34,68 @@ ZOO = {
     "swin_tiny": (12, 13),
     "vit_base": (12, 2),
 }
+# With seeded weights, these magnify rounding errors greatly on some inputs, in any engine.
+ILL_CONDITIONED = ("efficientvit_m0", "mobilenet_v4_hybrid")
 
 
 def error(actual, expected):
     return np.abs(actual - expected).max() / np.abs(expected).max()
 
 
-def agrees(path, plans, x):
-    """Whether every plan is within 1e-4. Where one is not, float64 must show why.
+def sensitivity(path, x, expected):
+    """How far the float64 output moves if the input is perturbed by one float32 rounding."""
+    roundings = (2.0**-24 * np.float64(noise(*x.shape, seed=seed)) for seed in (98, 99))
+    return max(error(float64.run(path, x * (1 + each)), expected) for each in roundings)
 
-    Seeded weights can amplify rounding. How much is told by rounding the input once more in
-    float64. That bounds both engines, and another input must then meet 1e-4.
+
+def compile_for_every_isa(graph, monkeypatch, precision="exact"):
+    for isa in native.available_isas():
+        monkeypatch.setenv("CONVLET_ISA", isa)
+        yield isa, compile_in_memory(graph, precision=precision)
+
+
+def check(path, monkeypatch, ill_conditioned=False):
+    """Both engines must be within 1e-4 of float64. Returns how many nodes of each kind run.
+
+    An ill-conditioned model gets five inputs. An input may miss 1e-4 only as far as its measured
+    sensitivity explains, and not all of them may.
     """
-    outputs, theirs = [Context().run(plan, x, 2).outputs[0] for plan in plans], peer(path, x)[0]
-    if all(error(ours, theirs) <= 1e-4 for ours in outputs):
-        return True
-    exact, rounding = float64.run(path, x), 2.0**-24 * np.float64(noise(*x.shape, seed=99))
-    one_rounding = error(float64.run(path, x * (1 + rounding)), exact)
-    for output in (*outputs, theirs):
-        assert_close(output, exact, max(1e-4, 1e4 * one_rounding))
-    return all(error(ours, exact) <= 1e-4 for ours in outputs)
-
-
-def check(path, monkeypatch):
     graph = optimize(formats.read(path))
+    count = 5 if ill_conditioned else 1
+    inputs = [noise(*graph.input.tensor.shape, seed=SEED + n) for n in range(count)]
+    outputs = {"ONNX Runtime": [peer(path, x)[0] for x in inputs]}
+    for isa, plan in compile_for_every_isa(graph, monkeypatch):
+        outputs[isa] = [Context().run(plan, x, 2).outputs[0] for x in inputs]
 
-    def plans():
-        for isa in native.available_isas():
-            monkeypatch.setenv("CONVLET_ISA", isa)
-            yield compile_in_memory(graph)
-
-    inputs = (noise(*graph.input.tensor.shape, seed=SEED + n) for n in range(4))
-    assert any(agrees(path, plans(), x) for x in inputs)
+    misses = 0
+    for index, x in enumerate(inputs):
+        expected, tolerance = float64.run(path, x), 1e-4
+        errors = {engine: error(ys[index], expected) for engine, ys in outputs.items()}
+        if ill_conditioned and max(errors.values()) > tolerance:
+            misses += 1
+            tolerance = 1e4 * sensitivity(path, x, expected)
+        assert all(each <= tolerance for each in errors.values()), errors
+    assert misses < count
     return Counter(node.kind for node in graph.nodes if not is_slice(node))
 
 
-def test_a_small_one(tmp_path, monkeypatch):
-    assert check(transformer.write(tmp_path / "m.onnx"), monkeypatch)["attention"] == 2
+@pytest.mark.parametrize("seed", range(SEED, SEED + 3))
+def test_a_small_one(seed, tmp_path, monkeypatch):
+    assert check(transformer.write(tmp_path / "m.onnx", seed=seed), monkeypatch)["attention"] == 2
+
+
+@pytest.mark.parametrize("seed", range(SEED, SEED + 3))
+def test_a_small_one_in_fast_precision(seed, tmp_path, monkeypatch):
+    """It is wide enough for every linear layer to run in 16 bits on x86."""
+    path = transformer.write(tmp_path / "m.onnx", head_width=44, seed=seed)
+    graph, x = optimize(formats.read(path)), noise(*transformer.SHAPE, seed=seed)
+    expected = float64.run(path, x)
+    for isa, plan in compile_for_every_isa(graph, monkeypatch, "fast"):
+        if isa.startswith("avx"):
+            linear = [layer for layer in plan.layers if layer.op in ("conv", "fully_connected")]
+            assert {layer.precision for layer in linear} == {"int16"}
+        halves = any(layer.precision == "fp16" for layer in plan.layers)
+        assert_close(Context().run(plan, x, 2).outputs[0], expected, 2e-2 if halves else 2e-3)
 
 
 def test_no_file_of_the_zoo_is_left_out(data):
@@ -79,7 +107,7 @@ def test_zoo(name, data, tmp_path, monkeypatch):
     skeleton, path = data / "zoo" / "attention" / f"{name}.skeleton", tmp_path / f"{name}.onnx"
     command = [sys.executable, data / "zoo" / "fill.py", tmp_path, skeleton]
     subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
-    kinds = check(path, monkeypatch)
+    kinds = check(path, monkeypatch, name in ILL_CONDITIONED)
     path.unlink()
     steps, copies = ZOO[name]
     assert kinds["attention"] == steps
