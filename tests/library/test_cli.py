@@ -106,7 +106,7 @@ def test_add_brings_external_data_along(cli, colours, tmp_path, red):
 
 
 def test_add_copies_a_local_checkpoint(cli, tmp_path, red):
-    original = checkpoints.write(tmp_path / "bugs", "mobilenet_v2")
+    original = checkpoints.write(tmp_path / "bugs", "resnet")
     expected = convlet.load(original).classify(red)
     assert cli("add", original, "--models", tmp_path / "models")[0] == 0
     shutil.rmtree(original)

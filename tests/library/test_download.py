@@ -65,7 +65,7 @@ def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         server.root, server.requests, server.status = tmp_path / "hub", [], 200
         server.revisions, server.commit = ["main"], COMMIT
-        checkpoints.write(server.root / "bugs", "mobilenet_v1")
+        checkpoints.write(server.root / "bugs", "resnet")
         for name in filter(lambda name: name.startswith(("HF_", "HUGGINGFACE_")), list(os.environ)):
             monkeypatch.delenv(name)
         monkeypatch.setenv("HF_HOME", str(tmp_path / "home"))

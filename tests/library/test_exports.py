@@ -172,7 +172,7 @@ def test_imagenet_names_are_those_of_the_first_release():
 def test_copy_needs_no_hub_afterwards(add, tmp_path, monkeypatch):
     commit, hub = "a" * 40, tmp_path / "hub"
     (hub / "models--me--bugs/snapshots").mkdir(parents=True)
-    checkpoints.write(hub / "models--me--bugs/snapshots" / commit, "mobilenet_v2")
+    checkpoints.write(hub / "models--me--bugs/snapshots" / commit, "resnet")
     monkeypatch.setenv("HF_HUB_CACHE", str(hub))
     assert add(f"hf:me/bugs@{commit}")[1]["source"] == f"hf:me/bugs@{commit}"
     expected = add.model.classify(WHITE)

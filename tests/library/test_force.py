@@ -3,6 +3,7 @@
 import itertools
 import os
 import shlex
+import shutil
 import signal
 import sys
 
@@ -51,12 +52,20 @@ def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(
     other = locate(tiny.write_folder(tmp_path / "other", shift=1))
     prepared = prepare_source(other)
     write_folder(other, prepared, tmp_path / "warm")
-    seen = set()
+    tiny.write_folder(tmp_path / "before/m")
+    for number in (1, 2):
+        tiny.write_folder(tmp_path / f"before/.m.replaced-{number}", shift=1)
+    seen, answers = set(), {}
+
+    def answer_once(folder):
+        """Most steps leave the same files, which need only one load."""
+        files = frozenset((path.name, path.read_bytes()) for path in folder.iterdir())
+        if files not in answers:
+            answers[files] = answer(folder)
+        return answers[files]
+
     for step in itertools.count():
-        models = tmp_path / str(step)
-        tiny.write_folder(models / "m")
-        for number in (1, 2):
-            tiny.write_folder(models / f".m.replaced-{number}", shift=1)
+        models = shutil.copytree(tmp_path / "before", tmp_path / str(step))
         if not (child := os.fork()):
             lines = itertools.count()
 
@@ -77,8 +86,8 @@ def test_a_kill_at_any_step_leaves_one_model_whole_and_the_old_one_kept(
             finally:
                 os._exit(1)
         finished = os.waitpid(child, 0)[1] == 0
-        seen.add(found := answer(models / "m"))
-        assert "red" in [found, *map(answer, kept_versions(models / "m").values())]
+        seen.add(found := answer_once(models / "m"))
+        assert "red" in [found, *map(answer_once, kept_versions(models / "m").values())]
         if finished:
             break
     assert seen == {"red", "green"}
