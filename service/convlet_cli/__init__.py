@@ -48,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         sys.stdout.reconfigure(errors="backslashreplace")  # labels come in any script
     logging.lastResort = _Warnings(logging.WARNING)
     try:
-        status = _application()(arguments, prog_name="convlet", standalone_mode=False)
+        status = _application(arguments[0])(arguments, prog_name="convlet", standalone_mode=False)
     except (ConvletError, OSError) as error:
         _fail(str(error), 1)
     except MemoryError:
@@ -65,7 +65,8 @@ def _fail(message: str, status: int) -> NoReturn:
     sys.exit(status)
 
 
-def _application() -> typer.Typer:
+def _application(first_argument: str) -> typer.Typer:
+    """Has only the command that is named, if one is, since setting each one up takes time."""
     application = typer.Typer(
         add_completion=False,
         pretty_exceptions_enable=False,
@@ -73,8 +74,8 @@ def _application() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
     )
     application.callback()(_convlet)
-    for name, module in COMMANDS.items():
-        application.command(name)(import_module(f"{__name__}.{module}").command)
+    for name in [first_argument] if first_argument in COMMANDS else COMMANDS:
+        application.command(name)(import_module(f"{__name__}.{COMMANDS[name]}").command)
     return application
 
 

@@ -2,23 +2,9 @@ import functools
 
 import pytest
 
-import convlet_cli
 from convlet.tools.teach import synthetic
-from tests.library.conftest import cache, colours  # noqa: F401
-from tests.library.conftest import cli as any_command  # noqa: F401
+from tests.library.conftest import cache, cli, colours  # noqa: F401
 from tests.teach.folders import write_classes
-
-
-@pytest.fixture
-def cli(any_command):  # noqa: F811
-    """Registers only the command that is run. Typer's set-up of them all is a third of a call."""
-
-    def run(name, *arguments):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(convlet_cli, "COMMANDS", {name: convlet_cli.COMMANDS[name]})
-            return any_command(name, *arguments)
-
-    return run
 
 
 @pytest.fixture(scope="package", autouse=True)
