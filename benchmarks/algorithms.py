@@ -1,4 +1,7 @@
-"""Every convolution algorithm on the layers that the literature measures, on one thread."""
+"""Times every convolution algorithm on the layers that the literature measures, on one thread.
+
+The "plain loop" is the textbook C of plain_loop.c at -O2, the baseline of published speed-ups.
+"""
 
 import ctypes
 import subprocess

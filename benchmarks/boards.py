@@ -1,4 +1,8 @@
-"""A board's measured times beside the predicted ones, so that one table tests the model."""
+"""A board's measured times beside the predicted ones, as a check of the prediction.
+
+The recorded counts are of the test data's models. Without that data, the benchmark builds its own
+graphs, whose predicted times would differ by up to 5%.
+"""
 
 import re
 from collections.abc import Iterator
@@ -23,14 +27,14 @@ _IMAGES = 3  # for each worker in a turn
 
 
 def this_board() -> str | None:
-    """Its CPU, if this is a board whose times are predicted."""
+    """The CPU's name, if this machine is a board whose times are predicted."""
     file = Path("/proc/device-tree/model")
     name = file.read_text() if file.exists() else ""
     return next((cpu for cpu, pattern in _NAMES.items() if re.match(pattern, name)), None)
 
 
 def markdown(results: list[report.Result], cpu: str) -> str:
-    """Also times Convlet with every core busy, each on an image of its own."""
+    """The table. Making it also times Convlet with every core busy on an image of its own."""
     heading = f"### Measured and predicted for a {TIMINGS[cpu].name}, milliseconds"
     titles = ("Model", "Engine", "Run", "Measured", "Predicted", "Measured / predicted")
     rows = [report.table_row(*cells) for cells in _rows(results, cpu)]

@@ -16,7 +16,8 @@ from pathlib import Path
 from benchmarks import models
 from benchmarks.timing import print_header, print_row
 
-# It imports nothing of this checkout. A line in asks for one turn, and a line out has its median.
+# The child imports nothing from this checkout. For each line of input, it times one turn and prints
+# the median.
 _CHILD = """
 import functools, json, statistics, sys, time
 import numpy as np

@@ -26,7 +26,7 @@ def as_ncnn(source: Path, shape: tuple[int, ...]) -> Path:
 
 
 def as_tflite(source: Path) -> Path:
-    """It takes its input channels last."""
+    """Converts for LiteRT. The result takes its input with channels last."""
     from benchmarks import onnx_to_tflite
 
     target = _folder(source) / "model.tflite"
@@ -49,7 +49,7 @@ def _simplified(source: Path) -> Path:
 
 
 def _without_shape_arithmetic(source: Path, target: Path) -> None:
-    """ncnn has none, nor the Gather of every element that PyTorch's exporter flattens with."""
+    """Removes what ncnn lacks: shape arithmetic, and the Gather that PyTorch uses to flatten."""
     model = onnx.load(source)
     for port in (model.graph.input[0], *model.graph.output):
         port.type.tensor_type.shape.dim[0].dim_value = 1
@@ -65,7 +65,7 @@ def _without_shape_arithmetic(source: Path, target: Path) -> None:
         picks = constants.get(node.input[-1]) if node.op_type == "Gather" else None
         if picks is None or picks.size < 2 or (picks.ravel() != np.arange(picks.size)).any():
             continue
-        # With four axes, it only undoes the flattening before it.
+        # A Gather with four axes of indices only undoes the flattening before it, so both go.
         for idle in (writers[node.input[0]], node) if picks.ndim == 4 else (node,):
             idle.CopyFrom(onnx.helper.make_node("Identity", idle.input[:1], idle.output))
     del model.graph.value_info[:]

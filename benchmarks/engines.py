@@ -1,4 +1,4 @@
-"""Each runtime behind one signature. Nothing is set but the threads and, where named, f32."""
+"""Each runtime behind one signature, at its defaults except for the threads and the `f32` flag."""
 
 import sys
 from collections.abc import Callable
@@ -103,7 +103,7 @@ DEFAULT_PEERS = ("ONNX Runtime", "OpenVINO", "ncnn", "LiteRT")
 
 
 def able_to_run(path: Path, quantized: bool) -> list[str]:
-    """Only float ONNX files are converted for a peer."""
+    """The engines that take this file. Only float ONNX files are converted for a peer."""
     unable = set[str]()
     if path.suffix == ".tflite":
         unable |= {"ONNX Runtime", "ncnn f32", "ncnn"}

@@ -1,4 +1,4 @@
-"""Judges the hot loops of an arm64 build from their disassembly, where there is no board to time.
+"""Checks the hot loops of an arm64 build from their disassembly, where there is no board to time.
 
 A loop passes if it never touches the stack, keeps enough independent sums to hide a multiply's
 latency, loads little for each multiply, and comes near the peak in LLVM's model of the Neoverse
@@ -36,7 +36,7 @@ LOOPS = (
         for shape in ("8x2", "6x3", "4x4")
     ),
     # A depthwise input meets only a few weights, so these load more. The 3 x 3 ones have no inner
-    # loop: benchmarks.armcount.check holds their cycles.
+    # loop: benchmarks.armcount.check limits their cycles.
     *(Loop(f"slide_WEIGHTED_5_{stride}_8", "fmla", loads=0.9) for stride in (1, 2)),
 )
 
@@ -68,7 +68,7 @@ def cycles(body: list[str], cpu: str) -> float:
     return int(re.findall(r"Total Cycles: +(\d+)", report)[0]) / 100
 
 
-def judge(loop: Loop, body: list[str]) -> bool:
+def check_loop(loop: Loop, body: list[str]) -> bool:
     multiplies = [text for text in body if text.startswith(loop.instruction)]
     if not multiplies:
         print_row(loop.function, loop.instruction, *[""] * 4, "NOT FOUND")
@@ -92,7 +92,7 @@ def main() -> None:
     for loop in LOOPS:
         bodies = (hottest_loop(c, loop.instruction) for name, c in code if name == loop.function)
         fitting = (body for body in bodies if any(t.startswith(loop.instruction) for t in body))
-        results.append(judge(loop, next(fitting, [])))
+        results.append(check_loop(loop, next(fitting, [])))
     sys.exit(not all(results))
 
 

@@ -1,4 +1,16 @@
-"""Times Convlet in turns with ONNX Runtime, OpenVINO, ncnn and LiteRT, and writes the table."""
+"""Times Convlet in turns with other runtimes, its peers, and writes the tables.
+
+Peer           Takes                                         Is timed
+ONNX Runtime   ONNX                                          At its defaults, which are float32
+OpenVINO       ONNX and TFLite                               At its defaults, and held to float32
+ncnn           Float ONNX, converted by pnnx                 At its defaults, and held to float32
+LiteRT         TFLite, and convolutional float ONNX,         At its defaults, which are float32
+               converted by benchmarks/onnx_to_tflite.py
+
+A peer that cannot run a float model, or gives another answer, is left out and named under the
+tables. Models and their conversions are kept in build/benchmarks. Without the test data, the models
+are six float architectures that are built in code, and two of them in 8 bits.
+"""
 
 import argparse
 import os
@@ -16,7 +28,7 @@ from convlet.system.cores import usable_cores
 
 # A float engine is not timed if it is further than this from Convlet's exact answer.
 F32_TOLERANCE, DEFAULT_TOLERANCE = 1e-3, 0.1
-SPINNING_SECONDS = 0.25  # how long the peers' idle threads keep the cores busy
+SPINNING_SECONDS = 0.25  # the pause between turns, while the peers' idle threads still spin
 
 
 def compare(name: str, threads: int, turns: int, seconds: float) -> report.Result:
@@ -48,7 +60,11 @@ def compare(name: str, threads: int, turns: int, seconds: float) -> report.Resul
 
 
 def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser("python -m benchmarks.peers", description=__doc__)
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks.peers",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
     add = parser.add_argument
     add("models", nargs="*", help="ONNX or TFLite files, or names from the sets")
     add("--sets", nargs="+", choices=models.SETS, help="by default float and int8")
@@ -79,7 +95,7 @@ def main() -> None:
 
     results = []
     with tempfile.TemporaryDirectory() as cache:
-        os.environ["CONVLET_CACHE_DIR"] = cache  # so that no tuning takes part
+        os.environ["CONVLET_CACHE_DIR"] = cache  # so that no tuning results are used
         for number, name in enumerate(names, 1):
             print(f"{number} of {len(names)}: {name}", file=sys.stderr)
             for threads in arguments.threads:

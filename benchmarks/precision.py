@@ -14,7 +14,7 @@ TRAINED = ("resnet18", "resnet50")
 
 
 def largest_error(name: str) -> float:
-    """Over the largest output, on three seeded inputs."""
+    """The largest difference divided by the largest output, on three seeded inputs."""
     exact, fast = (convlet.load(models.path(name), precision=p) for p in PRECISIONS)
     x = np.random.default_rng(0).standard_normal((3, *exact.input_shape[1:]), np.float32)
     expected = exact.run(x).reshape(3, -1)

@@ -8,7 +8,10 @@ from collections.abc import Callable, Mapping
 def in_turns(
     runs: Mapping[str, Callable[[], object]], rounds: int = 4, turn: float = 0.25, pause: float = 0
 ) -> dict[str, float]:
-    """The lowest of each one's median seconds per turn. `pause` lets spinning pools fall asleep."""
+    """Calls each function for `turn` seconds in each round, and gives its lowest median time.
+
+    `pause` lets the spinning threads of the previous runtime fall asleep.
+    """
     best = dict.fromkeys(runs, float("inf"))
     for _ in range(rounds):
         for name, run in runs.items():

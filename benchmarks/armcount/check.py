@@ -10,7 +10,7 @@ from benchmarks.armcount.prediction import PI_4, PI_5, Work
 from benchmarks.timing import print_header, print_row
 
 RECORD = Path(__file__).with_name("cycles.json")
-# For the Python around the kernels, which changes with its packages, and for where memory lies.
+# Counts vary a little with the Python packages around the kernels, and with memory addresses.
 MARGINS = {"cycles": 0.02, "past_cache": 0.05, "past_share": 0.05}
 
 # Built in code, so that every clone has the same.
@@ -24,7 +24,7 @@ CASES = [
         for engine, models in RUNS.items()
         for model in models
     ),
-    # Its weights outgrow the caches.
+    # ResNet-18 is here because its weights outgrow the caches.
     Case(PI_5, "convlet-fast", "resnet18@96"),
     Case(PI_4, "convlet", "resnet18@96"),
 ]
@@ -39,7 +39,7 @@ def verdict(now: Work, recorded: dict[str, int] | None) -> str | None:
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks.armcount.check", description=__doc__)
-    parser.add_argument("--update", action="store_true", help="record today's counts")
+    parser.add_argument("--update", action="store_true", help="record the new counts")
     arguments = parser.parse_args()
 
     record, counted = json.loads(RECORD.read_text()), {}

@@ -2,6 +2,9 @@
 
 The times are from benchmark/README.md in ncnn's repository, and from an older ncnn than the one
 that was counted. To count a graph again, give its .param file to `python -m benchmarks.armcount`.
+
+Each memory rate is fitted to the ten times of its column. The predictions for the ResNets are too
+slow, probably because streamed weights arrive faster than mixed traffic.
 """
 
 from statistics import mean

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 Array: TypeAlias = NDArray[Any]
-Loaded: TypeAlias = tuple[Array, Callable[[], Array]]  # the input, and a warm way to run it
+Loaded: TypeAlias = tuple[Array, Callable[[], Array]]  # the input, and a warmed-up function
 
 
 def pixels(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
@@ -24,7 +24,7 @@ def pixels(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
 
 
 def load_convlet(path: str, variant: str) -> Loaded:
-    """Its kernels keep no state, so only its Python needs warming. That halves the emulation."""
+    """The kernels keep no state, so the warm-up run skips them, which halves the emulation."""
     import convlet
     from convlet.system import native
 

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from benchmarks.armcount.machine import LIBRARY, call
-from benchmarks.armcount.pricing import Block, Prices
+from benchmarks.armcount.pricing import BasicBlock, Prices
 
 ELSEWHERE = "(outside libconvlet.so)"
 SMALLEST_SHARE = 0.002  # of the cycles, for a function to be listed
@@ -29,19 +29,19 @@ class Symbols:
         return name if self._base and start <= offset < start + size else ELSEWHERE
 
     def place(self, address: int) -> str:
-        """With the address as a disassembly of the library gives it."""
+        """The function's name, and the address as a disassembly of the library shows it."""
         name = self.function(address)
         return f"{name} at {address - (0 if name == ELSEWHERE else self._base):#x}"
 
 
-def describe(blocks: list[Block], prices: Prices, library_address: int, shown: int) -> str:
+def describe(blocks: list[BasicBlock], prices: Prices, library_address: int, shown: int) -> str:
     symbols = Symbols(library_address)
     hottest = sorted(blocks, key=prices.cycles_of, reverse=True)[:shown]
     listings = (_listing(block, prices, symbols) for block in hottest)
     return "\n".join(itertools.chain(_by_function(blocks, prices, symbols), *listings))
 
 
-def _by_function(blocks: list[Block], prices: Prices, symbols: Symbols) -> Iterator[str]:
+def _by_function(blocks: list[BasicBlock], prices: Prices, symbols: Symbols) -> Iterator[str]:
     instructions, cycles = Counter[str](), Counter[str]()
     for block in blocks:
         name = symbols.function(block.address)
@@ -53,7 +53,7 @@ def _by_function(blocks: list[Block], prices: Prices, symbols: Symbols) -> Itera
             yield f"{spent / 1e6:8.3f} {share:6.1%} {instructions[name] / 1e6:9.3f}  {name}"
 
 
-def _listing(block: Block, prices: Prices, symbols: Symbols) -> Iterator[str]:
+def _listing(block: BasicBlock, prices: Prices, symbols: Symbols) -> Iterator[str]:
     cycles = prices.cycles_of(block)
     yield (
         f"\n{cycles / prices.cycles:.1%}: {symbols.place(block.address)}, {block.times} times "

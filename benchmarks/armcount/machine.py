@@ -55,7 +55,7 @@ BOARDS = {
 
 
 def call(*words: object, text: str | None = None, env: dict[str, str] | None = None) -> str:
-    """What the program prints when it is given `text`. Exits if it fails."""
+    """Runs a program with `text` as its input, and returns its output. Exits if it fails."""
     if not shutil.which(str(words[0])):
         sys.exit(f"{words[0]} is not installed. docs/development.md lists what emulation needs.")
     command = [str(word) for word in words]
@@ -66,7 +66,7 @@ def call(*words: object, text: str | None = None, env: dict[str, str] | None = N
 
 
 def set_up() -> None:
-    """Does whatever is missing or out of date."""
+    """Installs and compiles whatever is missing or out of date."""
     WORK.mkdir(parents=True, exist_ok=True)
     with (WORK / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -123,7 +123,10 @@ def _install_wheels() -> None:
 
 
 def _describe(root: Path, board: Board) -> None:
-    """qemu looks for a file in `root` first. LiteRT crashes on the host's own /proc/cpuinfo."""
+    """Writes the board's /proc and /sys files under `root`, where qemu looks before the host's.
+
+    LiteRT would crash on the host's own /proc/cpuinfo.
+    """
     core = f"Features\t: {board.features}\nCPU implementer\t: 0x41\nCPU architecture: 8\n"
     core += f"CPU variant\t: 0x0\nCPU part\t: {board.part}\nCPU revision\t: 1\n"
     cpus = {"possible": "0-3", "present": "0-3", "online": "0-3", "kernel_max": "3"}
@@ -157,7 +160,7 @@ def _cross_compile() -> None:
 
 
 def _link_package() -> None:
-    """The checkout's own sources, around the arm64 library."""
+    """Builds a `convlet` package from links to the checkout's sources and the arm64 library."""
     package, binding = BUILD / "package" / "convlet", LIBRARY.with_name("_ffi.py")
     headers = (ROOT / "native" / "include").iterdir()
     if not binding.exists() or binding.stat().st_mtime < max(h.stat().st_mtime for h in headers):

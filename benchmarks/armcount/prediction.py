@@ -1,9 +1,4 @@
-"""From modelled cycles and bytes to a board's predicted time:
-
-    time = cycles x pace / threads + bytes / rate
-
-Only the rates were fitted, and to ncnn's published times alone. `fit` shows how well.
-"""
+"""Each board's constants, and the formula that the package's docstring explains."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -23,22 +18,31 @@ class Work(NamedTuple):
 class Times(NamedTuple):
     """Milliseconds for each image."""
 
-    one: float  # thread
-    four: float  # threads on one image, with the whole cache
+    one: float  # one thread
+    four: float  # four threads on one image, with the whole cache
     busy: float  # four workers, each with its own image and its share of the cache
 
 
 @dataclass(frozen=True)
 class Timing:
+    """The constants that turn counts into one board's times."""
+
     name: str
-    pace: float  # seconds for a modelled cycle
-    cache: int  # bytes
-    share: int
-    one_rate: float  # bytes a second, for one core alone
-    all_rate: float  # and for all of them together
+    seconds_per_cycle: float  # of the model
+    cache: int  # bytes of the whole cache
+    share: int  # bytes of it that one of four busy workers gets
+    one_rate: float  # bytes a second from memory, for one core alone
+    all_rate: float  # the same for all cores together
+
+    def __str__(self) -> str:
+        return (
+            f"{self.name}: {self.seconds_per_cycle * 1e9:.2f} ns per modelled cycle.\n"
+            f"  Cache: {self.cache >> 10} KiB, or {self.share >> 10} KiB for a busy worker.\n"
+            f"  Memory: {self.one_rate / 1e9} GB/s for one thread, {self.all_rate / 1e9} for four."
+        )
 
     def predict(self, work: Work) -> Times:
-        computing = work.cycles * self.pace
+        computing = work.cycles * self.seconds_per_cycle
         return Times(
             1e3 * (computing + work.past_cache / self.one_rate),
             1e3 * (computing / CORES + work.past_cache / self.all_rate),
@@ -48,6 +52,6 @@ class Timing:
 
 TIMINGS = {
     PI_5: Timing("Raspberry Pi 5", 1 / 2.4e9, 2560 << 10, 1024 << 10, 7.3e9, 5.4e9),
-    # Cycles are priced for two vector pipes, and this core's arithmetic has the width of one.
+    # The model has two vector pipes and this core has the width of one, so cycles count double.
     PI_4: Timing("Raspberry Pi 4", 2 / 1.8e9, 1024 << 10, 256 << 10, 3.8e9, 3.2e9),
 }

@@ -1,8 +1,6 @@
-"""From counts of blocks to modelled cycles.
+"""Turns the execution counts of basic blocks into modelled cycles, with llvm-mca.
 
-Each hot block of code costs its port bound in LLVM's Neoverse N1 model, the A76's twin, and at
-least a quarter cycle an instruction. Latencies are not modelled, and the A72 gets the same model.
-`prediction` adds the time that memory takes.
+The package's docstring describes the model. `prediction` adds the time that memory takes.
 """
 
 import re
@@ -17,7 +15,7 @@ ISSUE_WIDTH = 4
 
 
 @dataclass(frozen=True)
-class Block:
+class BasicBlock:
     """Straight-line code, and how often it ran."""
 
     times: int
@@ -29,18 +27,18 @@ class Block:
         return self.times * len(self.code) // 4
 
 
-def read_blocks(file: Path) -> list[Block]:
-    """qemu may translate the same code twice. Such counts are added."""
+def read_blocks(file: Path) -> list[BasicBlock]:
+    """Reads the output of blocks.c. Where qemu translated a block twice, its counts are added."""
     counts = Counter[tuple[int, bytes]]()
     for times, address, code in map(str.split, file.read_text().splitlines()):
         counts[int(address, 16), bytes.fromhex(code)] += int(times)
-    return [Block(times, address, code) for (address, code), times in counts.items()]
+    return [BasicBlock(times, address, code) for (address, code), times in counts.items()]
 
 
 class Prices:
     """The cost of each block of one run."""
 
-    def __init__(self, blocks: list[Block]) -> None:
+    def __init__(self, blocks: list[BasicBlock]) -> None:
         weights = Counter[bytes]()
         for block in blocks:
             weights[block.code] += block.instructions
@@ -65,7 +63,7 @@ class Prices:
                 mix[line.split()[0]] += weights[code] // len(listing)
         self.mix = {name: round(times / covered, 2) for name, times in mix.most_common(6)}
 
-    def cycles_of(self, block: Block) -> float:
+    def cycles_of(self, block: BasicBlock) -> float:
         return block.instructions * self._per_instruction.get(block.code, self._mean)
 
 

@@ -28,7 +28,7 @@ def read() -> dict[str, Entry]:
 
 
 def update(entries: Iterable[tuple[str, Entry]]) -> None:
-    """Keeps each entry as it comes, since counting them all takes long."""
+    """Saves each entry as soon as it arrives, since counting them all takes long."""
     for case, entry in entries:
         known = sorted((read() | {case: entry}).items())
         lines = (f"  {json.dumps(name)}: {json.dumps(fields)}" for name, fields in known)

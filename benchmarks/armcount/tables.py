@@ -1,6 +1,10 @@
 """Prints Convlet's predicted times on two boards: beside ncnn's in floats, and LiteRT's in 8 bits.
 
-The counts come from record.json. --count makes them again, which needs the test data.
+The counts come from record.json. --count measures them again, which needs the test data.
+
+A plan's size includes the head for heat maps, which a classification never reads. An error is the
+largest difference from ONNX Runtime on one input, divided by the largest output. Images that run as
+a group share the reading of weights, and these tables do not count that saving.
 """
 
 import argparse
@@ -40,7 +44,7 @@ TABLES = (
 
 
 def print_table(table: Table, counts: dict[str, record.Entry]) -> None:
-    """A busy peer gets its better way: four threads with the whole cache, or four workers."""
+    """On a busy board the peer runs four threads or four workers, whichever is faster for it."""
     floats = table.peer == "ncnn"  # in 8 bits, the peer is itself the reference for errors
     peer = "ncnn" if floats else "LiteRT"
     print_header(

@@ -71,7 +71,7 @@ static void watch(uint64_t id) {
     qemu_plugin_register_vcpu_syscall_cb(id, stop);
 }
 
-/* A reset has all code translated again. So loading a model does not pay for being watched. */
+/* A reset makes qemu translate all code again, so the model could load without instrumentation. */
 static void start(uint64_t id, unsigned cpu, int64_t number) {
     if (number == GETPPID)
         qemu_plugin_reset(id, watch);
