@@ -3,7 +3,28 @@
  * Python validates and C trusts: every size and offset here was checked when the plan was made.
  * A plan holds offsets in bytes, never pointers. Fields named `*_at` are offsets into the
  * thread's scratch space, and other int64_t fields without a comment are offsets into the plan's
- * constants. */
+ * constants.
+ *
+ * The kernels' terms:
+ *
+ *   real      A float32 or float16 value, as opposed to a quantised one
+ *   halves    Float16 values
+ *   steps     For an integer element, units of its scale. (A plan's step is one kernel call.)
+ *   tile      The rows and columns of a GEMM whose sums are held in registers
+ *   panel     The packed weights for one tile's columns. A bare one has no biases
+ *   word      The bytes of an input row that are multiplied with one vector of weights
+ *   slice     Sixteen bytes of words, which one turn of the inner loop takes
+ *   tap       One place that a window reads: a pixel or, for a GEMM, a run of adjacent pixels
+ *   staging   Copying a task's input to scratch space, padded and converted
+ *   part      Some of a sum's products, which are added up before the next
+ *   cell      A square of the image that Winograd or the FFT transforms
+ *   position  One element of a transformed cell. Each position has a GEMM over the channels
+ *   block     A depthwise or pooling layer, fused with the convolutions before and after it
+ *   strip     The output rows that go through a block or a chain together
+ *   chunk     The vectors of channels that go through a block together
+ *   ring      A block's circular buffer of input rows
+ *   phase     One layer's share of a fused step, which is timed separately
+ */
 #ifndef CONVLET_H
 #define CONVLET_H
 
@@ -28,7 +49,7 @@ typedef enum {
 } convlet_format;
 enum { CONVLET_FORMAT_COUNT = 7 };
 
-/* The length that CONVLET_SCALED_I16 gives a row. It leaves room for errors in measuring. */
+/* The L2 norm to which CONVLET_SCALED_I16 scales a row. It leaves room for rounding errors. */
 enum { CONVLET_INPUT_LENGTH = 32700 };
 
 enum {
@@ -98,7 +119,14 @@ typedef struct {
 } convlet_window;
 
 /* Weights packed in panels of `vectors` vectors of columns; the last may be narrower. A panel
- * starts with a header: rows of biases and whatever else its format needs for each column. */
+ * starts with a header: rows of biases and whatever else its format needs for each column.
+ * This one is three vectors wide, in the order of memory. A tile reads it once, top to bottom:
+ *
+ *              vector 0   vector 1   vector 2
+ *   header   [ biases   | biases   | biases   ]  and rows of scales or zero points, by format
+ *   word 0   [ weights  | weights  | weights  ]  times word 0 of each of the tile's rows
+ *   word 1   [ weights  | weights  | weights  ]  times word 1, and so on
+ */
 typedef struct {
     int64_t weights;
     convlet_format format;
@@ -122,7 +150,7 @@ typedef struct {
     int32_t row_sums; /* whether the weights have zero points to correct for */
     int32_t task_pixels, task_panels;
     int32_t scaled_pitch; /* with CONVLET_SCALED_I16: `pitch` for the rows at `scaled_at` */
-    int32_t one_scale;    /* whether it measures the whole input, and not what a task sees */
+    int32_t one_scale;    /* whether one scale serves the whole input, not just one task's rows */
     int64_t staged_at, scaled_at, rows_at, outs_at;
     int64_t row_facts_at; /* the sum or the scale of each row */
 } convlet_conv;
@@ -250,8 +278,8 @@ typedef struct {
 /* A number format, as one instruction set multiplies it. */
 typedef struct {
     convlet_element input; /* of the rows that it reads */
-    int32_t input_offset;  /* what it takes off unsigned bytes */
-    int32_t lowest_weight; /* that a byte may be */
+    int32_t input_offset;  /* what it subtracts from unsigned bytes */
+    int32_t lowest_weight; /* the lowest 8-bit weight that it supports */
     int32_t lanes;         /* columns in a vector */
     int32_t tile_rows[8];  /* the tallest tile that is 1 to 8 vectors wide */
     int32_t depth_unit;    /* a row's elements are taken this many at a time */
@@ -272,7 +300,8 @@ typedef struct {
     double *seconds;       /* for each image and layer */
 } convlet_job;
 
-/* Instruction sets are numbered from the slowest. Past the last one, these give NULL. */
+/* The instruction sets in this build are numbered from the slowest, so a set's number depends on
+ * the build. Past the last set or kernel, its name is NULL. */
 const char *convlet_isa_name(int isa);
 const char *convlet_kernel_name(int kernel);
 int convlet_isa_supported(int isa);

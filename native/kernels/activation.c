@@ -15,7 +15,7 @@ vf KERNEL(activate_rare)(vf x, const convlet_activation *activation) {
     case CONVLET_LEAKY_RELU: return v_select(x < 0, x * alpha, x);
     case CONVLET_HARD_SIGMOID: return v_hard_sigmoid(x, alpha, activation->beta);
     case CONVLET_SIGMOID: return v_times_sigmoid(v_splat(1), x);
-    case CONVLET_TANH: /* the series where the subtraction would cancel */
+    case CONVLET_TANH: /* uses the series near zero, where the subtraction would cancel */
         return v_select(v_abs(x) < 0.05f, x - x * x * x * (1.0f / 3),
                         v_times_sigmoid(v_splat(2), x + x) - 1.0f);
     case CONVLET_GELU_TANH: return v_times_sigmoid(x, x * (x * x * 0.0713548163f + 1.59576912f));

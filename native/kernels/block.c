@@ -2,7 +2,16 @@
  *
  * The wide tensor in the middle exists only as a ring of rows in scratch space. The convolution
  * before it, or else a copy, fills the ring one chunk of channels at a time. A thread that gets
- * consecutive strips finds the rows that they share still there. */
+ * consecutive strips finds the rows that they share still there.
+ *
+ * One vector of channels in the ring, for a 3 x 3 kernel and strips of two rows:
+ *
+ *   slot 0   [ pad | input row 4 | pad ]  new    row y is written to slot y % 4
+ *   slot 1   [ pad | input row 5 | pad ]  new
+ *   slot 2   [ pad | input row 2 | pad ]  kept from the strip before
+ *   slot 3   [ pad | input row 3 | pad ]  kept   rows 2 to 5 give two output rows
+ *   slot 4   [ pad | pad         | pad ]  stands for every row above or below the image
+ */
 #include "conv.h"
 #include "depthwise.h"
 
@@ -25,7 +34,7 @@ static row_range rows_needed(const convlet_window *w, int top, int bottom) {
     return (row_range){.first = max(top * w->stride_h - w->pad_top, 0), .end = min(end, w->height)};
 }
 
-/* Later writes never touch the padding, so once in a step is enough. */
+/* Later writes never touch the padding, so it is filled only once in a step. */
 static void pad_ring(const convlet_block *block, char *ring) {
     const convlet_window *w = &block->window;
     vf blank = v_splat(block->combine == CONVLET_LARGEST ? LOWEST_REAL : 0);

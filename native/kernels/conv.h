@@ -1,4 +1,4 @@
-/* The two halves of a GEMM convolution, which fused blocks call too. */
+/* The two stages of a GEMM convolution, staging and multiplying. Fused blocks call them too. */
 #ifndef CONVLET_CONV_H
 #define CONVLET_CONV_H
 

@@ -20,7 +20,7 @@ typedef struct {
     float low, high;
 } sweep;
 
-/* Of `form.abreast` results, the first `count`. `element` is a constant. */
+/* Stores the first `count` of `form.abreast` results. `element` is a constant. */
 INLINE void store_results(window_form form, convlet_element element, vf *results, int count,
                           char *out, const vf *scale, const sweep *s) {
     if (element != REAL || s->clamps)
@@ -117,7 +117,7 @@ typedef struct {
 /* PLAIN promises whole vectors of reals that need no scaling. */
 typedef enum { PLAIN, GENERAL } row_kind;
 
-/* Gives the sum of what it stored. */
+/* Scales, activates and stores one row, and returns the sum of what it stored. */
 INLINE vtotal finish_row(row_kind row_kind, int kind, const convlet_block *block,
                          unfinished_row row) {
     const convlet_activation activation = block->activation;
@@ -152,7 +152,7 @@ INLINE vtotal finish_row(row_kind row_kind, int kind, const convlet_block *block
     return sum;
 }
 
-/* The planes that `direct` describes, from channel `channel` on, by way of the buffer. */
+/* Computes the planes that `direct` describes, from channel `channel` on, through the buffer. */
 static void slide_and_finish(slider *run, const sweep *direct, int channel,
                              const convlet_block *block, const depthwise_strip *strip,
                              const worker *self) {

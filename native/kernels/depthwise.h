@@ -6,7 +6,8 @@
 
 /* The input is padded already, and each vector of channels has a plane of its own, so that
  * neighbouring pixels are neighbours in memory. 8-bit values come as floats, in which their
- * products and sums are exact. */
+ * products and their sums below 2^24 are exact. An FMA is as fast as a widening multiply, so one
+ * kernel serves both types. */
 typedef struct {
     const char *planes;
     const int32_t *rows; /* where each input row is in a plane, from the strip's first on */

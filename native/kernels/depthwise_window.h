@@ -1,5 +1,5 @@
 /* The inner loops of depthwise convolution and pooling: one vector of channels, for seven or eight
- * neighbouring outputs abreast. */
+ * neighbouring outputs at once. */
 #include "kernel.h"
 
 enum { MAX_ABREAST = 8, MAX_KERNEL = 7, MAX_REACH = 2 * MAX_ABREAST + MAX_KERNEL };
@@ -7,7 +7,7 @@ enum { MAX_ABREAST = 8, MAX_KERNEL = 7, MAX_REACH = 2 * MAX_ABREAST + MAX_KERNEL
 /* What a plane's constants start with, one vector each. */
 enum { BIAS, SCALE, FIRST_TAP };
 
-/* All constants, so that each form is a loop of its own. */
+/* Every field is a compile-time constant, so that each form gets a loop of its own. */
 typedef struct {
     convlet_combine combine;
     int size;   /* of a square, undilated kernel; or ANY_WINDOW */

@@ -1,9 +1,9 @@
-/* Between a view's elements and a vector's lanes.
+/* Loads and stores that convert between a view's elements and a vector's lanes.
  *
  * `load_steps` gives reals as they are, and integers as steps from their zero point. `store_steps`
  * is its inverse, for steps that are already clamped. FOR_STEPS expands `call(element)` once for
  * each type of step, so that its loops hold no switch. A `vtotal` adds vectors up in float32. */
-#ifdef WITH_HALF_LANES /* whose kernels meet nothing but float16 */
+#ifdef WITH_HALF_LANES /* these kernels see only float16 */
 
 INLINE vf load_steps(const char *p, int n, convlet_element element, int zero) {
     (void)element, (void)zero;

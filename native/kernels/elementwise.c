@@ -109,7 +109,7 @@ static void look_up(const convlet_elementwise *e, const patch *p, const uint8_t 
     }
 }
 
-/* A copy of bytes has no activation: that would make it a table. */
+/* Whether bytes are only copied. With an activation, the compiler would have made a table. */
 static bool keeps_bytes(const convlet_elementwise *e) {
     return e->op == CONVLET_COPY && e->a.scale == e->out.scale && e->a.zero == e->out.zero;
 }

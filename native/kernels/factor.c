@@ -9,7 +9,7 @@
 typedef struct {
     char *first;
     ptrdiff_t step;
-    int lanes; /* that have a column */
+    int lanes; /* how many lanes hold a column */
 } column_vector;
 
 static column_vector place(const convlet_panels *panels, int vector, const worker *self) {
@@ -59,7 +59,7 @@ static void scale_rows_to_lanes(column_vector to, const char *in, ptrdiff_t stri
     transpose_words(to, work, pitch, ceil_div(depth, 2));
 }
 
-/* Each lane is measured by its largest value first, so that its squares cannot overflow. */
+/* Scales each lane to int16. Its largest value is found first, so its squares cannot overflow. */
 static void scale_lanes(column_vector to, const char *in, ptrdiff_t stride, int depth) {
     vf largest = v_splat(1e-30f), squares = v_splat(0);
     for (ptrdiff_t i = 0; i < depth; i++)

@@ -1,8 +1,11 @@
 /* The transforms of FFT convolution, on square cells whose side is a power of two.
  *
- * Cells overlap in the input and each keeps the outputs that did not wrap around, so no two tasks
- * write the same pixel. Two real rows travel as one complex row, and only columns 0 to size / 2
- * of the spectrum exist. A complex product is three real ones: a frequency a + bi becomes the
+ * Cells overlap in the input and each keeps the outputs that did not wrap around (overlap-save).
+ * The arithmetic equals overlap-add's, but no two tasks write the same pixel, and the activation
+ * can be fused.
+ *
+ * Two real rows are transformed as one complex row, and only columns 0 to size / 2 of the
+ * spectrum exist. A complex product is three real ones: a frequency a + bi becomes the
  * positions a + b, a and b, which meet the weights c, d - c and c + d. */
 #include "activation.h"
 #include "spectral.h"
@@ -62,7 +65,7 @@ void BASE_KERNEL(fft_forward)(const convlet_spectral *layer, int y, int x, char 
                     (complex_vector){load_pixel(w, in, y + i, x + j, lanes),
                                      load_pixel(w, in, y + i + 1, x + j, lanes)};
             fft(line, size, table);
-            for (int j = 0; j <= size / 2; j++) { /* parts the two rows, at twice their size */
+            for (int j = 0; j <= size / 2; j++) { /* separates the two rows, doubled */
                 complex_vector p = line[j], q = line[(size - j) & (size - 1)];
                 columns[j * size + table[i].reversed] = (complex_vector){p.re + q.re, p.im - q.im};
                 columns[j * size + table[i + 1].reversed] =

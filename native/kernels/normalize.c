@@ -37,8 +37,8 @@ INLINE void each_row(row_function *function, const convlet_rowwise *layer, int t
     }
 }
 
-/* Of a row that is padded with `centre`. There are sixteen partial sums whatever the vector
- * width, so that every instruction set agrees. */
+/* The sum, or sum of squares, of a row's differences from `centre`, with which it is padded. There
+ * are sixteen partial sums whatever the vector width, so that every instruction set agrees. */
 INLINE float row_total(const float *row, int count, float centre, bool squares) {
     union {
         vf vectors[ROW_UNIT / LANES];

@@ -75,7 +75,7 @@ INLINE float prepare_scores(vf *row, int keys, float scale, const char *bias) {
     return v_largest(largest);
 }
 
-/* A softmax but for its division, which is cheaper after the second product. Gives the sum. */
+/* A softmax without its division, which is cheaper after the second product. Returns the sum. */
 INLINE float exponentials(vf *row, int vectors, float largest) {
     vf total = v_splat(0);
     int v = 0;

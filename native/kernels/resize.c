@@ -1,4 +1,4 @@
-/* Pillow's antialiased filter, fused with the crop, the turn and the normalisation.
+/* Pillow's antialiased filter, fused with the crop, the rotation and the normalisation.
  *
  * As in Pillow, each of the two passes rounds to whole levels and clips, which matters on sharp
  * edges. Source rows go through four at a time, interleaved so that one weight serves whole
@@ -51,11 +51,11 @@ static void plan_axis(const convlet_resize_axis *axis, int bicubic) {
     }
 }
 
-/* Sums start a hair above zero, so that halves round up as they do in Pillow. */
+/* Sums start just above zero, so that a fraction of 0.5 rounds up as it does in Pillow. */
 INLINE vf empty_sum(void) { return v_splat(1.0f / 8192); }
 
-/* Between the passes, a sum that is all but a half stays as it is. Pillow's fixed point may take it
- * either way, and a whole level of error here could become two in the result. */
+/* Rounds a sum between the passes, unless its fraction is nearly 0.5. Pillow's fixed point may
+ * round that either way, and a whole level of error here could become two in the result. */
 INLINE vf to_level(vf sum) {
     const vf clipped = v_clamp(sum, v_splat(0), v_splat(255));
     const vf level = v_round(clipped), error = clipped - level;
@@ -100,7 +100,7 @@ INLINE uint16_t clipped(int16_t fine) {
 }
 
 /* As in OpenCV, luma below black is black. All of it fits 16 bits, so that compilers vectorise it
- * twice as wide. For that, a blue that would overflow is held back first. */
+ * twice as wide. For that, a blue that would overflow is clamped first. */
 INLINE void convert_pixel(uint16_t out[2], convlet_yuv_matrix m, uint8_t y, uint8_t u, uint8_t v) {
     const uint8_t black = (uint8_t)m.black,
                   above_black = (uint8_t)((y > black ? y : black) - black);

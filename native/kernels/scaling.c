@@ -51,7 +51,7 @@ INLINE vf largest_magnitudes(vf largest, const char *values, ptrdiff_t count) {
     return (vf)bits;
 }
 
-/* For the rare row of huge or tiny values, and the less rare one of zeros. */
+/* The slow path for a row's L2 norm, where its values are huge, tiny or all zero. */
 NOINLINE double careful_length(const char *row, const float *gate, int depth) {
     if (v_largest(largest_magnitudes(v_splat(0), row, depth)) == 0)
         return 0;
@@ -94,8 +94,8 @@ INLINE void convert(char *out, const char *in, const char *gate, int depth, vf f
         v_narrow16(out + 2 * c, v_to_int(load_gated(in, gate, c, (depth - c) % LANES) * factor));
 }
 
-/* A factor takes long to arrive, so many are begun before the first is used: as many as leave
- * their rows in the first-level cache. */
+/* Computing a row's factor has a long latency, so many are started before the first is used: as
+ * many as keep their rows in the first-level cache. */
 INLINE void scale_rows(const rows_to_scale job, const char *gate) {
     enum { MOST_ROWS = 32, CACHED_FLOATS = 4096 };
     int batch = min(max(CACHED_FLOATS / job.depth / ROWS, 1) * ROWS, MOST_ROWS);
@@ -122,7 +122,7 @@ void BASE_KERNEL(scale_rows)(const rows_to_scale *job) {
         scale_rows(*job, NULL);
 }
 
-/* Pixels too narrow to fill a vector are judged by the largest value of any. */
+/* For pixels too narrow to fill a vector, the bound comes from the largest value in any of them. */
 static double longest_narrow_pixel(const convlet_window *w, const char *in, int count) {
     vf largest = v_splat(0);
     if (w->plane)

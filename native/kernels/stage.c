@@ -187,8 +187,8 @@ static void scale_patches(const convlet_conv *conv, const char *patches, int cou
     fill_offsets(rows, count, 0, conv->scaled_pitch);
 }
 
-/* Patches that overlap share a scale, from the longest pixel in any of them. In a block, which
- * patches are staged together depends on the threads, so there it is the longest of all. */
+/* Patches that overlap share a scale, from the pixel with the largest norm in any of them. In a
+ * block, the threads decide which patches are staged together, so there the whole input counts. */
 static void scale_padded_copy(const convlet_conv *conv, const char *in, int first, int count,
                               worker *self) {
     const convlet_window *w = &conv->window;

@@ -110,7 +110,7 @@ INLINE vi unscale(int size, vf bits) {
 INLINE vf requantized(int size, vf bits, vf bias, vf scale) {
     return v_to_float((vi)((vu)unscale(size, bits) + (vu)bias)) * scale;
 }
-#else /* which meets no integers */
+#else /* float16 kernels see no integers */
 #define inverse_line_exact inverse_line
 #define requantized(size, bits, bias, scale) ((void)(scale), bits)
 #endif

@@ -13,7 +13,7 @@
 
 #include "runtime.h"
 
-/* A step has one line for its progress, then one for each thread's share. */
+/* A step has one cache line for its progress, then one for each thread's share. */
 typedef struct {
     alignas(64) atomic_int done;
     atomic_bool overflowed;
@@ -64,8 +64,8 @@ static int claim(_Atomic uint64_t *claims, int first, int end, bool own) {
     return front + back >= end - first ? -1 : own ? first + front : end - 1 - back;
 }
 
-/* ARM notes every overflow in a flag, at no cost. That finds a value beyond float16's range even
- * where a later clamp hides it. Clears the flag. */
+/* Reads and clears ARM's overflow flag, which the CPU sets at no cost. It reveals a value beyond
+ * float16's range even where a later clamp hides it. */
 static bool take_overflow(void) {
 #if defined(__aarch64__)
     enum { OVERFLOW_FLAG = 1 << 2 };

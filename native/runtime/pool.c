@@ -10,7 +10,8 @@
 
 enum { MAX_THREADS = 256, OPEN = 1 << 30 };
 
-/* Long enough to catch the next image of a batch, and too short to keep a board warm. */
+/* How long a thread spins after a run: enough to catch the next image of a batch, and too little to
+ * heat a board. */
 enum { LINGER_NANOSECONDS = 100000 };
 
 typedef struct {
@@ -97,7 +98,7 @@ static void *serve(void *argument) {
 static void start_members(convlet_pool *pool, int count) {
     sigset_t all, before;
     sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before); /* signals are the host program's business */
+    pthread_sigmask(SIG_SETMASK, &all, &before); /* leaves all signals to the program's threads */
     for (; pool->started < count && pool->started < MAX_THREADS; pool->started++) {
         member *next = &pool->members[pool->started];
         *next = (member){.pool = pool, .index = pool->started + 1};

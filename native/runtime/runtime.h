@@ -17,16 +17,16 @@
     X(spectral_outputs)                                                                            \
     X(product) X(elementwise) X(gather) X(reduce) X(softmax) X(layer_norm) X(local_response_norm)
 
-/* Those that are also compiled for float16. */
+/* The kernels that are also compiled for float16. */
 #define CONVLET_HALF_KERNELS(X)                                                                    \
     X(conv) X(block) X(spectral) X(spectra) X(spectral_products) X(spectral_outputs) X(elementwise)
 
-/* One thread's state within one step, for one image. */
+/* One thread's state within one step, for one image. It is unrelated to the server's workers. */
 typedef struct {
     char *spaces[CONVLET_SCRATCH + 1];
     int previous;   /* the task that this thread ran last, or -1 */
     int staged;     /* a kernel's own note of what its scratch space holds, or -1 */
-    double longest; /* of the input's pixels, once it has measured them, or -1 */
+    double longest; /* the largest L2 norm of any input pixel once it is known, or -1 */
     uint64_t ticks[CONVLET_MAX_PHASES]; /* spent in each phase of a fused step */
 } worker;
 
@@ -56,7 +56,7 @@ const instruction_set *convlet_instruction_set(int isa);
 void convlet_pool_run(convlet_pool *pool, int threads, void (*work)(const void *job, int thread),
                       const void *job);
 
-/* One turn of a waiting loop that has already made `*turns`. Gives way if the wait is long. */
+/* One iteration of a spin wait, which `*turns` counts. Yields the CPU if the wait is long. */
 void convlet_relax(int *turns);
 
 static inline int64_t nanoseconds(void) {
@@ -78,7 +78,7 @@ static inline uint64_t ticks(void) {
 #endif
 }
 
-/* Counts the ticks from `since` until now towards a phase, and gives the present. */
+/* Counts the ticks from `since` until now towards a phase, and returns the current tick. */
 static inline uint64_t charge(worker *self, int phase, uint64_t since) {
     uint64_t now = ticks();
     self->ticks[phase] += now > since ? now - since : 0;

@@ -51,7 +51,7 @@ INLINE four v_four_totals(const vf *x) {
     return (quarters){.whole = all}.parts[0];
 }
 
-/* Of a square of LANES vectors. Interleaving its halves log2(LANES) times transposes it. */
+/* Transposes a square of LANES vectors, by interleaving its halves log2(LANES) times. */
 INLINE void v_transpose(vf *square) {
     vi lane = v_lane_numbers(), zip = (lane >> 1) + (lane & 1) * LANES;
     EACH(round, __builtin_ctz(LANES)) {

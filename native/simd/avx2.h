@@ -29,7 +29,7 @@ INLINE vi v_to_int(vf x) { return (vi)_mm256_cvtps_epi32(x); }
 INLINE __m256i first_lanes(int n) { return (__m256i)((vi){0, 1, 2, 3, 4, 5, 6, 7} < n); }
 INLINE vf v_load_part(const void *p, int n) { return _mm256_maskload_ps(p, first_lanes(n)); }
 
-/* In pieces, because a masked store takes dozens of cycles on AMD cores. */
+/* Stores in pieces, because a masked store takes dozens of cycles on AMD cores. */
 INLINE void v_store_part(void *p, vf x, int n) {
     char *out = p;
     __m128 rest = _mm256_castps256_ps128(x);

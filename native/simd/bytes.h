@@ -1,4 +1,4 @@
-/* Between bytes in memory and lanes of 32 bits. */
+/* Loads and stores that convert between bytes in memory and lanes of 32 bits. */
 INLINE vi v_load_int(const void *p) { return (vi)v_load(p); }
 INLINE vf v_to_float(vi x) { return __builtin_convertvector(x, vf); }
 
@@ -79,7 +79,7 @@ INLINE void v_store_whole_byte_row(char *p, const vf *x, int count, int zero) {
 }
 #endif
 
-/* Of the last of `count` vectors, only `last_lanes` lanes. */
+/* Stores `count` vectors, but only `last_lanes` lanes of the last. */
 INLINE void v_store_byte_row(char *p, const vf *x, int count, int last_lanes, int zero) {
     if (last_lanes == LANES) {
         v_store_whole_byte_row(p, x, count, zero);

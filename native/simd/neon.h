@@ -64,8 +64,9 @@ INLINE ptrdiff_t look_up_vectors(uint8_t *out, const uint8_t *in, ptrdiff_t n,
 INLINE vf v_load_halves(const void *p) { return vcvt_f32_f16(vld1_f16(p)); }
 INLINE void v_store_halves(void *p, vf x) { vst1_f16(p, vcvt_f16_f32(x)); }
 
-/* Conversions take two turns of one pipe. Adding 1.5 * 2^23 takes one of either, and leaves a
- * number rounded in the low bits of its lane. These forms of bytes.h's functions rest on that. */
+/* A conversion occupies one vector pipe for two cycles. Adding 1.5 * 2^23 takes one cycle on either
+ * pipe, and leaves the rounded number in the low bits of its lane. These versions of bytes.h's
+ * functions rely on that. */
 #define ROUNDER 12582912.0f
 
 INLINE vf v_round(vf x) { return x + ROUNDER - ROUNDER; } /* callers stay below 2^22 */

@@ -1,7 +1,7 @@
 /* What the GEMM's tiles need of NEON, whatever the lanes hold. */
 #define LANE_MULTIPLY
 
-/* A slice takes some forty cycles, and a line in that time is all that a board's memory gives. */
+/* A slice takes about forty cycles, in which a board's memory delivers only one cache line. */
 #define MOST_PREFETCHES 1
 
 typedef int32x4_t row_slice, row_word;
@@ -9,7 +9,7 @@ INLINE row_slice slice_load(const char *at, ptrdiff_t row) {
     return (row_slice)vld1q_s8((const int8_t *)at + row);
 }
 
-/* It is the multiply that picks the word. */
+/* Returns the whole slice, since the multiply instruction selects the word's lane. */
 INLINE row_word slice_word(row_slice slice, int i) { return (void)i, slice; }
 
 /* Loads `count` vectors and steps past them, in one instruction where there is one. */

@@ -33,7 +33,7 @@
 #define PASTE(a, b, c) a##b##_##c
 #define SUFFIXED(name, isa) PASTE(convlet_, name, isa)
 #define KERNEL(name) SUFFIXED(name, ISA)
-/* For what a set that only adds integer instructions takes from the set that it extends. */
+/* Names a float kernel that a set shares with the set that it extends with integer instructions. */
 #define BASE_KERNEL(name) SUFFIXED(name, BASE_ISA)
 
 #define VECTOR_TYPES                                                                               \
@@ -68,7 +68,7 @@ typedef float real;
 #endif
 enum { VECTOR_BYTES = sizeof(vf), REAL_BYTES = sizeof(real) };
 
-/* In this order x86 keeps a NaN, as NEON does, and a broken model shows itself. */
+/* With the operands in this order x86 keeps a NaN, as NEON does, so a broken model is noticed. */
 INLINE vf v_clamp(vf x, vf low, vf high) { return v_min(high, v_max(low, x)); }
 
 /* The maximum, but a NaN if either is one. On x86, v_max would drop a NaN in `a`. */

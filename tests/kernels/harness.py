@@ -46,7 +46,7 @@ class GuardedContext(Context):
             _libc.free(ctypes.c_void_p(address))
 
 
-def before_a_wall(x):
+def before_guard_page(x):
     """A copy of `x` that ends where an unreadable page begins."""
     size = -(-x.nbytes // mmap.PAGESIZE) * mmap.PAGESIZE
     pages = np.frombuffer(mmap.mmap(-1, size + mmap.PAGESIZE), np.uint8)
@@ -58,7 +58,7 @@ def before_a_wall(x):
 
 def run(plan, x, threads=1):
     context = GuardedContext()
-    y = context.run(plan, before_a_wall(x), threads).outputs[0]
+    y = context.run(plan, before_guard_page(x), threads).outputs[0]
     context.check_and_free(plan, y.nbytes)
     return y
 
@@ -142,7 +142,7 @@ def _integer_conv(node, x):
 def forced(kind, where=lambda schedule: True, **fields):
     """A chooser that takes a schedule of one class where there is one, with fields replaced.
 
-    It passes over those by position, whose other fields cannot be changed.
+    It skips Winograd and FFT by position, whose other fields cannot be changed.
     """
 
     def choose(_, schedules):
@@ -154,7 +154,7 @@ def forced(kind, where=lambda schedule: True, **fields):
 
 
 def as_a_board(monkeypatch, cache):
-    """Compiles for this CPU as if it had so few bytes of cache, and a board's slow memory."""
+    """Compiles for this CPU as if it had `cache` bytes of cache and a board's slow memory."""
     real = targets.current()
     board = replace(real, costs=replace(real.costs, missed_byte=2), l2=cache, l3=0)
     monkeypatch.setattr(targets, "current", lambda: board)

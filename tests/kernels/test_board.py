@@ -25,7 +25,9 @@ each_precision = pytest.mark.parametrize("precision", ["exact", "fast"])
 def board(target, monkeypatch):
     """Every chain that can be is made, and the longest first."""
     as_a_board(monkeypatch, 256 << 10)
-    monkeypatch.setattr(chains._Finder, "saving", lambda _, chain, units: len(chain.members) ** 2)
+    monkeypatch.setattr(
+        chains._ChainFinder, "saving", lambda _, chain, units: len(chain.members) ** 2
+    )
 
 
 @pytest.fixture
@@ -53,7 +55,7 @@ def in_strips(plan):
 @pytest.mark.parametrize(("kernel", "stride"), [(1, 1), (1, 2), (3, 1), (3, 2)])
 @pytest.mark.parametrize("staging", [{}, {"staging": Staging.IM2COL}], ids=["natural", "im2col"])
 def test_a_sum_in_parts(target, precision, tolerance, kernel, stride, staging, monkeypatch):
-    monkeypatch.setattr(chains._Finder, "saving", lambda *_: -1)
+    monkeypatch.setattr(chains._ChainFinder, "saving", lambda *_: -1)
     for parts, kind in ((2, "clamp"), (3, "silu"), (4, "hard_swish")):
         case = Case((1, 3, 9, 5 * parts), precision=precision)
         options = {"stride": (stride, stride), "padding": (kernel // 2,) * 4}

@@ -1,4 +1,4 @@
-"""A Graph in, a plan out, and the running of that plan, for each kind of device."""
+"""The back ends, one for each kind of device. Each compiles a Graph to a plan, and runs plans."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -10,6 +10,6 @@ DEVICES = ("cpu", "gpu")  # each is a package here, with a module `backend`
 
 
 def for_device(device: str) -> "Backend":
-    """Imports the back end, so that no process pays for one that it does not use."""
+    """A device's back end. It is imported only now, so that unused ones cost nothing."""
     backend: Backend = import_module(f"{__name__}.{device}.backend").BACKEND
     return backend

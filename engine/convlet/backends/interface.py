@@ -36,7 +36,7 @@ class TensorInfo:
         return cls(fields["name"], tuple(fields["shape"]), fields["dtype"], quant)
 
     def stored(self, x: Array) -> Array:
-        """The elements as kernels take them: flat, and float32 or uint8."""
+        """Converts an input to the form that kernels take: flat, and float32 or uint8."""
         if x.shape != self.shape:
             raise ConvletError(f"The model takes shape {self.shape}, not {x.shape}.")
         flat = np.asarray(x, self.quant.dtype if self.quant else np.float32).ravel()
@@ -45,7 +45,7 @@ class TensorInfo:
         return flat if flat.flags.aligned else flat.copy()
 
     def restored(self, memory: Array) -> Array:
-        """The inverse, as a copy, from bytes that start with the elements."""
+        """The inverse of `stored`: copies the tensor from the start of some raw bytes."""
         size = math.prod(self.shape)
         if not self.quant:
             return memory[: 4 * size].view(np.float32).reshape(self.shape).astype(self.dtype)
@@ -63,7 +63,7 @@ class Layer:
     shape: Shape  # of the output, NHWC
     flops: int  # as a direct computation counts them: two per multiply-add
     precision: str  # what really runs: "f32", "int16", "fp16" or "int8"
-    multiplies: int = 0  # that the chosen algorithm performs
+    multiplies: int = 0  # the number that the chosen algorithm performs
     schedule: str = ""  # tiles and strips, for people to read
 
     @classmethod
@@ -106,7 +106,7 @@ def unique_names(layers: Sequence[Layer]) -> tuple[Layer, ...]:
 
 @dataclass(frozen=True)
 class Seal:
-    """Proof that a plan's file was whole, which spares other processes hashing it again."""
+    """A record that a plan's file passed its checksum, so other processes need not hash it."""
 
     checksum: str
     stamp: str | None  # the file's identity, size and times; None if a change might not show there

@@ -36,12 +36,12 @@ class Description:
     outputs: tuple[TensorInfo, ...]
     layers: tuple[Layer, ...]
     arena_bytes: int
-    program: dict[str, Any]  # the back end's own
-    extra: dict[str, Any]  # the caller's own
+    program: dict[str, Any]  # data that only the back end reads
+    extra: dict[str, Any]  # data that the compiler's caller stores with the plan
 
 
 def unnamed_file() -> BinaryIO:
-    """In memory, unless this Python was built without `memfd_create`."""
+    """A temporary file. It is in memory, unless this Python was built without `memfd_create`."""
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("convlet-plan"), "w+b")
     return tempfile.TemporaryFile()
@@ -58,14 +58,14 @@ class PlanWriter:
         self.size = file.tell()
 
     def add(self, array: Array) -> int:
-        """Gives the array's offset."""
+        """Writes an array at the next aligned offset, and returns that offset."""
         self._write(bytes(-self.size % ALIGNMENT))
         offset = self.size
         self.append(array)
         return offset
 
     def append(self, array: Array) -> None:
-        """Continues the array before, without a gap."""
+        """Writes an array directly after the previous one, without alignment."""
         self._write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
 
     def finish(self, description: Description) -> None:
@@ -82,7 +82,7 @@ class PlanWriter:
 
 
 class CheckedFile:
-    """A whole plan, mapped read-only so that processes share its pages.
+    """A plan's file with a verified checksum, mapped read-only so that processes share its pages.
 
     It owns its descriptor, whose shared lock keeps `cache.prune` away for as long as it lives.
     """
@@ -106,7 +106,7 @@ class CheckedFile:
             raise DamagedPlan("The plan was compiled for another build of Convlet's library.")
 
     def earlier(self, end: int) -> Self:
-        """The plan that ended the file when that had this size. It lives as long as this one."""
+        """An earlier plan in the same file, which ends at offset `end`. It shares the mapping."""
         other, trailer = copy.copy(self), end - _TRAILER.size
         other.description_at = _TRAILER.unpack(self.memory[trailer:end])[0]
         other.fields = json.loads(self.memory[other.description_at : trailer])
@@ -121,7 +121,7 @@ def _stamp(descriptor: int) -> str | None:
 
 
 class PlanFile:
-    """An open plan, as far as it is the same for every back end."""
+    """The part of an open plan that is the same for every back end."""
 
     def __init__(self, file: CheckedFile) -> None:
         self.file, fields = file, file.fields
@@ -139,7 +139,7 @@ class PlanFile:
     def open(cls, file: Path | int, seal: Seal | None = None) -> Self:
         """Hashes the file, unless `seal` shows that it has not changed since that was last done.
 
-        A descriptor stays the caller's to close.
+        A descriptor is duplicated, so the caller must still close its own.
         """
         try:
             return cls(CheckedFile(file, seal))

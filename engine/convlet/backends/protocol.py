@@ -13,7 +13,7 @@ class Program(Protocol):
 
     @property
     def adapter(self) -> str | None:
-        """The GPU that it runs on."""
+        """The name of the GPU that it runs on, or None on the CPU."""
 
     @property
     def group(self) -> int:
@@ -22,13 +22,13 @@ class Program(Protocol):
     def run(self, x: Array, threads: int = 1, *, outputs: int | None = None) -> Result:
         """Runs one image, in the layout and type of the source model.
 
-        With `outputs`, the result has only the first so many.
+        If `outputs` is given, the result has only that many outputs, counted from the first.
         """
 
     def run_many(
         self, xs: Sequence[Array], threads: int = 1, *, outputs: int | None = None
     ) -> list[Result]:
-        """The same bits as `run` gives for each image, but a group shares the reading of weights.
+        """Runs several images. Each gets the same bits as from `run`, but a group shares weights.
 
         It needs working memory for one group, however many images there are.
         """
@@ -36,7 +36,7 @@ class Program(Protocol):
 
 class Backend(Protocol):
     def fingerprint(self) -> str:
-        """Differs whenever the same graph and choices would compile to another plan."""
+        """A string that changes whenever the same graph and choices would give another plan."""
 
     def compile(
         self, graph: Graph, file: BinaryIO, choices: Mapping[str, Any], extra: dict[str, Any]
@@ -47,4 +47,4 @@ class Backend(Protocol):
         """
 
     def open(self, plan: PlanFile) -> Program:
-        """The program keeps the plan open."""
+        """Makes a plan ready to run. The program keeps the plan's file open."""

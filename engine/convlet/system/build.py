@@ -1,4 +1,4 @@
-"""Tells one build of the engine from another."""
+"""Identifies this build of the engine, so that plans from another build are not reused."""
 
 import functools
 import os
@@ -14,7 +14,7 @@ LIBRARY_HASH = xxhash.xxh3_64_hexdigest(Path(native.LIBRARY).read_bytes())
 
 @functools.cache
 def engine_stamp() -> str:
-    """Any new build or edit of the engine changes this, with or without a new version number."""
+    """A string that changes with any new build or edit of the engine, whatever its version."""
     root = Path(__file__).parents[1]
     files = [*sorted(root.rglob("*.py")), *sorted(root.rglob("*.wgsl"))]
     return str([LIBRARY_HASH, *((s.st_size, s.st_mtime_ns) for s in map(os.stat, files))])

@@ -1,4 +1,4 @@
-"""The cache directory: compiled plans, features of photos, and facts that are slow to find.
+"""The cache directory: compiled plans, features of photos, and small memoised results ("facts").
 
 Anything in it can be rebuilt, so a cache that is missing, damaged or read-only only costs time.
 """
@@ -18,7 +18,7 @@ import xxhash
 
 MAX_IDLE_SECONDS = 30 * 24 * 3600
 MAX_PLAN_BYTES = 1 << 30
-_SECONDS_TO_LOCK = 60  # that a file's writer has between making it and locking it
+_LOCK_GRACE_SECONDS = 60  # the time that a writer has between creating a file and locking it
 CLOCK_TICK_SECONDS = 2  # file times tick this slowly on FAT, so a fresh file can change unseen
 
 
@@ -30,7 +30,7 @@ def directory() -> Path:
 
 
 def user_directory() -> Path:
-    """Where programs keep this user's caches."""
+    """The user's general cache directory, such as ~/.cache."""
     import platformdirs
 
     try:
@@ -40,7 +40,7 @@ def user_directory() -> Path:
 
 
 def digest(*parts: object) -> str:
-    """A name for some JSON-like values."""
+    """A hash of some JSON-like values, to use as a key."""
     return xxhash.xxh3_128_hexdigest(json.dumps(parts, sort_keys=True, default=str).encode())
 
 
@@ -74,7 +74,7 @@ def lock(descriptor: int) -> None:
 
 
 def recall(key: str) -> Any:
-    """What `remember` was given under this key, or None."""
+    """The value that `remember` stored under this key, or None if it is missing or damaged."""
     with suppress(OSError, TypeError, ValueError):
         value, checksum = json.loads(_fact_path(key).read_bytes())
         if checksum == digest(value):
@@ -83,6 +83,7 @@ def recall(key: str) -> Any:
 
 
 def remember(key: str, value: object) -> None:
+    """Stores a JSON value under a key, if the cache can be written."""
     with suppress(OSError), writing(_fact_path(key)) as file:
         file.write(json.dumps([value, digest(value)]).encode())
 
@@ -107,7 +108,7 @@ def content_hash(path: Path) -> str:
 def storing_plan(path: Path, write: Callable[[BinaryIO], None]) -> Iterator[None]:
     """Writes a plan as a read-only file, since processes run straight from its pages.
 
-    It is safe from `prune` within the block, which is where to open it.
+    Open the plan inside the `with` block, where `prune` cannot remove it.
     """
     with ExitStack() as held:
         with writing(path) as file:
@@ -122,15 +123,18 @@ def storing_plan(path: Path, write: Callable[[BinaryIO], None]) -> Iterator[None
 
 
 def mark_used(path: Path) -> None:
-    """Dates it just over a tick ago, so that any write from now on shows in its time."""
+    """Marks a file as recently used, which keeps it from being pruned.
+
+    Its time is set to just over a clock tick ago, so that any later write changes that time.
+    """
     used = time.time() - 2 * CLOCK_TICK_SECONDS - 1  # FAT may also round it up
     with suppress(OSError):
-        os.utime(path)  # all that another user's file allows
+        os.utime(path)  # the only form that is allowed on another user's file
         os.utime(path, (used, used))
 
 
 def prune() -> None:
-    """Removes what has long been idle, and the least recently used plans beyond the budget.
+    """Removes what has long been idle, and the least recently used plans beyond MAX_PLAN_BYTES.
 
     A plan that is open or being written holds a lock, and stays.
     """
@@ -147,7 +151,7 @@ def prune() -> None:
     total = sum(size for _, size, _ in found)
     for idle, size, path in sorted(found, reverse=True):
         if path.suffix == ".partial":
-            unwanted = idle > _SECONDS_TO_LOCK
+            unwanted = idle > _LOCK_GRACE_SECONDS
         else:
             unwanted = idle > MAX_IDLE_SECONDS or (
                 total > MAX_PLAN_BYTES and path.suffix == ".plan"

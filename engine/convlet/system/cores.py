@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 
-class Cores(NamedTuple):
+class CoreCount(NamedTuple):
     number: int
     reason: str  # for the log, as in f"{number} workers: {reason}"
 
@@ -16,7 +16,7 @@ def usable_cores() -> int:
     return choose_cores().number
 
 
-def choose_cores(root: Path = Path("/")) -> Cores:
+def choose_cores(root: Path = Path("/")) -> CoreCount:
     """The cores of the affinity mask, or fewer under a CPU quota.
 
     A fractional quota is rounded down: more busy threads than the quota pays for are all stopped
@@ -26,12 +26,12 @@ def choose_cores(root: Path = Path("/")) -> Cores:
     quota = min(filter(None, map(_quota, cgroup_folders("cpu", root))), default=math.inf)
     if quota < allowed:
         reason = f"the cgroup's quota is {quota:g} of {allowed} CPUs"
-        return Cores(max(1, math.floor(quota)), reason)
-    return Cores(allowed, f"the process may run on {allowed} of {os.cpu_count()} CPUs")
+        return CoreCount(max(1, math.floor(quota)), reason)
+    return CoreCount(allowed, f"the process may run on {allowed} of {os.cpu_count()} CPUs")
 
 
 def cgroup_folders(controller: str, root: Path = Path("/")) -> Iterator[Path]:
-    """Where limits on this process may stand: its cgroups (v1 and v2) and all their ancestors.
+    """The folders that may limit this process: its cgroups (v1 and v2) and all their ancestors.
 
     Some may not exist, since a container sees its own group mounted as the top one.
     """
@@ -44,7 +44,7 @@ def cgroup_folders(controller: str, root: Path = Path("/")) -> Iterator[Path]:
 
 
 def _quota(folder: Path) -> float | None:
-    """In CPUs. Without a limit, v2 says "max" and v1 says -1."""
+    """One cgroup's quota in CPUs, or None. Without a limit, v2 says "max" and v1 says -1."""
     match _read(folder / "cpu.max").split() or [
         _read(folder / name).strip() for name in ("cpu.cfs_quota_us", "cpu.cfs_period_us")
     ]:

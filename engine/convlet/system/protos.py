@@ -1,6 +1,6 @@
 """Message classes from the text of a .proto file, so that nothing needs protoc.
 
-It knows what Convlet's own files use: flat messages, enums within them, and `default`.
+It supports only what Convlet's own files use: flat messages, enums within them, and `default`.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -17,11 +17,11 @@ from convlet.system import cache
 if TYPE_CHECKING:
     from proto_schema_parser import ast
 
-_REVISION = 1  # raise it when the same text comes to give another descriptor
+_REVISION = 1  # part of the cache key: increase it when a change here alters the descriptors
 
 
 def message_classes(text: str) -> dict[str, Any]:
-    """By their names. The parser is slow to import and to run, so its result is kept."""
+    """The classes by name. The parser is slow to import and to run, so its result is cached."""
     key = cache.digest("proto", _REVISION, text)
     if not (described := cache.recall(key)):
         cache.remember(key, described := _file(text).SerializeToString().hex())

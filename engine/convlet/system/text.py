@@ -1,4 +1,4 @@
-"""People's text: reading their manifests, labels and configurations, and showing it safely."""
+"""Reads users' text files, such as manifests and labels, and makes their text safe to print."""
 
 import codecs
 import re
@@ -10,12 +10,12 @@ from convlet.errors import ConvletError
 MAX_BYTES = 64 << 20
 
 # Controls, line separators, marks that reorder a line, and a file name's bytes that are not text.
-# Not all that `str.isprintable` rejects: Persian and emoji need their joiners.
+# `str.isprintable` would reject too much: Persian and emoji need their joiners.
 _UNSAFE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
-    """One line that a terminal shows and does not obey. The rest is escaped as Python would."""
+    """The text as one line, with terminal control characters escaped as Python escapes them."""
     return _UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
@@ -27,7 +27,7 @@ def plain_number(value: float, digits: int) -> str:
 
 
 def read_text(path: Path) -> str:
-    """UTF-8, or UTF-16 with its byte-order mark as Windows writes it. Lines end in "\\n"."""
+    """Reads UTF-8, or UTF-16 with a byte-order mark as Windows writes it. Lines end in "\\n"."""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)

@@ -101,7 +101,7 @@ static void NAMED(multiply)(const gemm *whole, const convlet_panels *panels, con
     }
 }
 
-/* Nothing but independent multiply-adds: the peak that layers are compared with. */
+/* Runs only independent multiply-adds, to measure the peak rate that layers are compared with. */
 static int64_t NAMED(spin)(int rounds) {
     enum { CHAINS = 12 };
     static volatile vsum sink;

@@ -9,8 +9,8 @@ enum { WORD_BYTES = 2, WORD_PRODUCTS = 1 };
 
 #include "tile.h"
 
-/* A GEMV waits for memory anyway, and can afford shorter parts. The layer decides, not the tile:
- * how many rows a tile has can depend on the threads, and a result must not. */
+/* A GEMV waits for memory anyway, and can afford shorter parts. The length depends on the layer and
+ * not on the tile, because a tile's rows can depend on the threads, and a result must not. */
 enum { PART_BYTES = 256 * WORD_BYTES, GEMV_PART_BYTES = 32 * WORD_BYTES };
 
 INLINE void accumulate_in_parts(tile sums, tile_shape shape, const ptrdiff_t *rows, const gemm *job,

@@ -1,5 +1,5 @@
 /* The GEMV on floats, with weights kept as float16. It is for cores that can convert those but not
- * multiply them: a fully connected layer takes as long as its weights take to arrive. */
+ * multiply them: a fully connected layer is limited by the time to read its weights. */
 #include "real_sums.h"
 
 #ifdef WITH_F16_ELEMENTS

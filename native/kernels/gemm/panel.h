@@ -11,7 +11,7 @@ typedef vf real_tile[MAX_ROWS][MAX_VECTORS];
 /* Rows and vectors are constants wherever a tile is compiled, so that its sums become registers. */
 typedef struct {
     int rows, vectors;
-    int last_lanes; /* that exist in memory, of the last vector */
+    int last_lanes; /* how many lanes of the last vector exist in memory */
 } tile_shape;
 
 /* A tile's place in its panel. Tiles also share the work of fetching the next panel from memory,

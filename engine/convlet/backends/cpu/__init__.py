@@ -1,1 +1,1 @@
-"""The CPU back end: Graph in, Plan out, and the Context that runs a Plan."""
+"""The CPU back end: a compiler from a Graph to a Plan, and the Context that runs a Plan."""

@@ -40,12 +40,12 @@ class Scratch:
 class Step(NamedTuple):
     kernel: str
     tasks: int
-    layers: Sequence[int]  # that its phases' times go to
+    layers: Sequence[int]  # for each phase, the layer that its time is counted towards
     arguments: steps.Arguments
     real: Element
     together: bool = False
     backwards: bool = False
-    members: Sequence["Step"] = ()  # of a chain: those of each strip in turn
+    members: Sequence["Step"] = ()  # for a chain: the steps of each strip in turn
 
     def views(self) -> list[View]:
         return [view for step in (self, *self.members) for view in steps.views(step.arguments)]
@@ -103,7 +103,7 @@ class Assembler:
         return self.placement.view(tensor)
 
     def activation(self, node: Node) -> steps.Activation:
-        """Of a convolution or a pooling layer."""
+        """The fused activation of a convolution, or the identity for a pooling layer."""
         op = node.op.activation if isinstance(node.op, ops.Conv) else ops.IDENTITY
         scales = self.target.precision == "fast" and SCALED_I16 in self.target.formats
         rough = scales and not node.inputs[0].quant
@@ -131,12 +131,12 @@ class Assembler:
         scratch: Scratch | None = None,
         real: Element = Element.FLOAT32,
     ) -> None:
-        """`real` is what the kernel computes in."""
+        """Adds a step. `real` is the float type that its kernel computes in."""
         _add_in_place([arguments])
         self._add(Step(kernel, tasks, layers, arguments, real), scratch)
 
     def chain(self, strips: Sequence[Sequence[Step]], scratch: Scratch) -> None:
-        """A step whose tasks each run the steps of one strip."""
+        """Adds a step whose tasks each run the steps of one strip."""
         _add_in_place([member.arguments for member in strips[0]])
         layers = [member.layers[0] for member in strips[0]]
         arguments = steps.Chain(first=0, members=len(layers))  # `finish` places the members
@@ -144,8 +144,11 @@ class Assembler:
         self._add(step._replace(members=[member for strip in strips for member in strip]), scratch)
 
     def _add(self, step: Step, scratch: Scratch | None) -> None:
-        """On a board, a step goes through its largest tensor against the step that last used it.
-        So it starts on rows that are still in the cache. Only a block needs its strips in order."""
+        """Appends a step, and records its use of buffers and scratch space.
+
+        On a board, a step walks its largest tensor in the opposite direction to the step that last
+        used it, so it starts on rows that are still cached. A block needs its strips in order.
+        """
         known = [view.buffer for view in step.views() if view.buffer in self._buffers]
         if self.target.is_board and known and step.kernel != "block":
             before = self._steps[max(known, key=lambda buffer: buffer.size).last]
@@ -160,7 +163,7 @@ class Assembler:
         return len(self._steps)
 
     def share_weights(self, first: int, size: int) -> None:
-        """Lets images go together through the steps from `first` on, which read `size` bytes."""
+        """Lets a group of images share the steps from `first` on, with `size` bytes of weights."""
         self._steps[first:] = [step._replace(together=True) for step in self._steps[first:]]
         self._shared_bytes += size
 

@@ -14,10 +14,11 @@ from convlet.graph import Array, Graph
 
 
 class _IdleContexts(list[Context]):
-    """As many as there have been callers at once. Unlike a list, it can be held weakly."""
+    """The contexts that no thread is using. It is a subclass to allow weak references."""
 
 
-# All programs share them, so that many models need one arena. They go with the last program.
+# All programs share the idle contexts, so that many models need only one arena for each concurrent
+# caller. The contexts are freed with the last program.
 _shared = weakref.WeakValueDictionary[str, _IdleContexts]()
 
 

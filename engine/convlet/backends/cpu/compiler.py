@@ -1,4 +1,4 @@
-"""Graph in, Plan out."""
+"""Compiles a Graph to a Plan: fuses nodes into units, picks their schedules, and lowers them."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -8,8 +8,8 @@ import numpy as np
 
 from convlet.backends.cpu import target as targets
 from convlet.backends.cpu.assembler import Assembler
+from convlet.backends.cpu.float16 import with_float16_tensors
 from convlet.backends.cpu.fusion import Block, Chain, MultiplyAdd, Product, Scheduled, fuse
-from convlet.backends.cpu.halves import with_halves
 from convlet.backends.cpu.lowering.block import lower_block
 from convlet.backends.cpu.lowering.chain import lower_chain
 from convlet.backends.cpu.lowering.elementwise import lower_arithmetic, lower_concat
@@ -20,7 +20,7 @@ from convlet.backends.cpu.lowering.spectral import lower_spectral
 from convlet.backends.cpu.number_formats import F16
 from convlet.backends.cpu.plan import Plan
 from convlet.backends.cpu.scheduling import chains, sizing
-from convlet.backends.cpu.scheduling.budget import Budget
+from convlet.backends.cpu.scheduling.budget import WeightBudget
 from convlet.backends.cpu.scheduling.schedules import (
     BlockSchedule,
     ChainSchedule,
@@ -37,7 +37,7 @@ from convlet.system.native import lib
 
 # Picks one of a unit's schedules, given the unit's signature and the schedules, cheapest first.
 Chooser: TypeAlias = Callable[[str, list[Schedule]], Schedule]
-# Hears which of the plan's layers came of each choice.
+# Is called with each unit's signature, its chosen schedule, and the indices of its layers.
 Observer: TypeAlias = Callable[[str, Schedule, range], None]
 
 
@@ -55,15 +55,16 @@ def compile_plan(
     exact = targets.current()
     target = replace(exact, precision=precision)
     if precision == "fast" and F16 in target.formats:
-        graph = with_halves(graph, target)
-    asm, budget = Assembler(graph, target, file), Budget(target, max_growth)
+        graph = with_float16_tensors(graph, target)
+    asm, budget = Assembler(graph, target, file), WeightBudget(target, max_growth)
     choose = choose or _tuned_choice(targets.read_tuning())
     for unit in chains.with_chains(fuse(graph, asm.placement), graph, asm.placement, target):
         if isinstance(unit, Scheduled):
             signature = f"{precision} {_signature(unit)}"
-            options = budget.exact(_schedules(unit, exact))
+            options = budget.allowed_exact(_schedules(unit, exact))
             if precision == "fast":
-                chosen = choose(signature, budget.fast(_schedules(unit, target), options[0]))
+                allowed = budget.allowed_fast(_schedules(unit, target), options[0])
+                chosen = choose(signature, allowed)
                 budget.spend(chosen, options[0])
             else:
                 chosen = choose(signature, options)
@@ -108,7 +109,7 @@ def _tuned_choice(winners: dict[str, str]) -> Chooser:
 
 
 def _signature(unit: Scheduled | None) -> str:
-    """Equal for units that take equally long, in whichever model."""
+    """The key of a unit's tuning result. Units that take equally long share it, in any model."""
     if unit is None:
         return ""
     if isinstance(unit, Chain):

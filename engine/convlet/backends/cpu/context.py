@@ -19,7 +19,7 @@ _HUGE_PAGE = 2 << 20
 
 
 class Context:
-    """Runs any plan, and grows to fit the largest. For one calling thread at a time."""
+    """Runs any plan, in memory that grows to fit the largest. It is not thread-safe."""
 
     def __init__(self) -> None:
         self._job = ffi.new("convlet_job *")
@@ -89,7 +89,7 @@ class Context:
         if self._pid != (pid := os.getpid()):
             if not (pool := lib.convlet_pool_new()):
                 raise MemoryError
-            # It holds the library itself, which might otherwise be unloaded first as Python exits.
+            # The finaliser holds the library, which Python might otherwise unload first at exit.
             library, getpid = lib, os.getpid
             self._pool = ffi.gc(pool, lambda p: getpid() == pid and library.convlet_pool_free(p))
             self._pid = pid

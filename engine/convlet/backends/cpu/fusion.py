@@ -12,7 +12,7 @@ from convlet.graph import operators as ops
 
 @dataclass(frozen=True)
 class Convolution:
-    """A convolution that is not depthwise, with whatever its staging copy does in passing."""
+    """A convolution that is not depthwise, with any node that is fused into its input's copy."""
 
     node: Node
     op: ops.Conv
@@ -23,6 +23,7 @@ class Convolution:
 
     @property
     def plain(self) -> bool:
+        """Whether it reads its node's own input, with nothing fused before it."""
         return self.source is self.node.inputs[0]
 
     @property
@@ -39,12 +40,12 @@ class Convolution:
 
     @property
     def images(self) -> int:
-        """Each takes a step of its own. A pointwise layer has only pixels."""
+        """The batch size. Each image takes a step, but a pointwise layer sees them all as one."""
         return 1 if self.op.window == ops.Window() else self.node.output.shape[0]
 
     @property
     def pixels(self) -> int:
-        """Of one image."""
+        """The output pixels of one image."""
         return self.node.output.size // self.outputs // self.images
 
     @property
@@ -76,7 +77,7 @@ class Block:
 
 @dataclass(frozen=True)
 class MultiplyAdd:
-    """A normalisation that had no convolution to fold into."""
+    """a * b + c in one step, as for a normalisation that had no convolution to fold into."""
 
     node: Node
     operands: tuple[Tensor, ...]
@@ -105,10 +106,11 @@ class Product:
 
 @dataclass(frozen=True)
 class Chain:
-    """Layers that any strip of rows can go through by itself.
+    """Consecutive layers that can compute any strip of rows independently of the other strips.
 
     They are convolutions that read each other's outputs only pixel by pixel, and at most one max
-    pooling layer. `local` has the tensors that only they use, which all before the pooling are.
+    pooling layer. `local` has the tensors that only they use. Every tensor before the pooling must
+    be local.
     """
 
     members: tuple[Convolution | Block, ...]
@@ -139,7 +141,7 @@ Unit: TypeAlias = Scheduled | MultiplyAdd | Node
 
 
 @dataclass
-class _Units:
+class _UnitBuilder:
     graph: Graph
     placement: Placement
     units: dict[Tensor, Unit] = field(default_factory=dict)  # by output, in running order
@@ -149,12 +151,16 @@ class _Units:
         self.reads = Counter({tensor: len(readers) for tensor, readers in self.readers.items()})
 
     def bypass(self, tensor: Tensor) -> None:
-        """One reader now reads past the producer of `tensor`, which goes if it was the last."""
+        """Records that one reader has absorbed the producer of `tensor`.
+
+        The producer's own unit is dropped when no other reader is left.
+        """
         self.reads[tensor] -= 1
         if not self.reads[tensor]:
             del self.units[tensor]
 
-    def only_for(self, tensor: Tensor) -> Unit | None:
+    def private_producer(self, tensor: Tensor) -> Unit | None:
+        """The unit that makes `tensor`, if the tensor has only one reader."""
         return self.units.get(tensor) if len(self.readers[tensor]) == 1 else None
 
     def convolution(self, node: Node, op: ops.Conv) -> Convolution:
@@ -167,7 +173,7 @@ class _Units:
                 conv = replace(conv, source=before.inputs[0], planar=True)
             case ops.Take(3, picks) if op.pointwise and not self.placement.is_alias(before):
                 conv = replace(conv, source=before.inputs[0], picks=picks)
-            case ops.Binary("mul", ops.IDENTITY) if op.pointwise and self.only_for(x):
+            case ops.Binary("mul", ops.IDENTITY) if op.pointwise and self.private_producer(x):
                 gate, image = sorted(before.inputs, key=lambda tensor: tensor.size)
                 elements = {t.element for t in (x, gate, image, node.output)}
                 floats = not x.quant and len(elements) == 1
@@ -180,7 +186,7 @@ class _Units:
     def block(self, node: Node, window: ops.Window) -> Block:
         if not _one_image(node.output):
             return Block(node, window)
-        expand = self.only_for(node.inputs[0])
+        expand = self.private_producer(node.inputs[0])
         if isinstance(expand, Convolution) and _can_expand(expand):
             self.bypass(node.inputs[0])
         else:
@@ -194,7 +200,7 @@ class _Units:
             return self.block(node, op.window)
         if isinstance(op, ops.Conv):
             conv = self.convolution(node, op)
-            block = self.only_for(node.inputs[0])
+            block = self.private_producer(node.inputs[0])
             if not (isinstance(block, Block) and op.pointwise and conv.plain):
                 return conv
             if block.project or not _one_image(node.output):
@@ -206,7 +212,7 @@ class _Units:
         if isinstance(op, ops.MatMul | ops.Attention):
             return Product.of(node)
         if isinstance(op, ops.Binary) and op.kind == "add" and not node.inputs[0].quant:
-            product = self.only_for(node.inputs[0])
+            product = self.private_producer(node.inputs[0])
             if isinstance(product, Node) and product.op == ops.Binary("mul"):
                 self.bypass(product.output)
                 return MultiplyAdd(node, (*product.inputs, node.inputs[1]))
@@ -232,7 +238,7 @@ def _can_expand(conv: Convolution) -> bool:
 
 def fuse(graph: Graph, placement: Placement) -> list[Unit]:
     """The graph's work in running order. Nodes that are only views of others are left out."""
-    found = _Units(graph, placement)
+    found = _UnitBuilder(graph, placement)
     for node in graph.nodes:
         found.units[node.output] = found.unit(node)
     return [u for u in found.units.values() if not (isinstance(u, Node) and placement.is_alias(u))]

@@ -29,9 +29,9 @@ class Buffer:
     size: int
     space: int = lib.CONVLET_ARENA
     offset: int = 0
-    first: int = -1  # the steps that use it
+    first: int = -1  # the first and the last step that use it
     last: int = -1
-    overwrites: "Buffer | None" = None  # one that its first step can replace, element by element
+    overwrites: "Buffer | None" = None  # a buffer that its first step may overwrite in place
 
     def use(self, step: int) -> None:
         self.first, self.last = step if self.first < 0 else self.first, step
@@ -51,10 +51,11 @@ class View:
         return replace(self, offset=self.offset + offset)
 
     def repeated(self) -> "View":
-        """Its first row, as every row."""
+        """A view in which every row is this one's first row."""
         return replace(self, stride=0)
 
     def below(self, rows: int) -> "View":
+        """A view that starts `rows` rows later."""
         return self.shifted(rows * self.stride)
 
     def strides(self, shape: Shape) -> list[int]:
@@ -135,6 +136,7 @@ class Placement:
         return view
 
     def _nest(self, concat: Node) -> None:
+        """Places the parts of a concatenation inside its output, where they can be."""
         offset = 0
         for part in concat.inputs:
             placed = part in self.views or part in self._parents or part in self._dense
@@ -144,6 +146,7 @@ class Placement:
 
 
 def _needs_dense(node: Node) -> bool:
+    """Whether the node's tensors must have no padding between their rows."""
     if isinstance(node.op, ops.Reduce):
         return node.op.stop != len(node.output.shape) - 1
     return isinstance(node.op, ops.Reshape | ops.Transpose)

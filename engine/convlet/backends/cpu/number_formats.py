@@ -1,11 +1,30 @@
-"""What a GEMM can multiply. Each format describes itself, in native/kernels/gemm."""
+"""The number formats: what a GEMM can multiply. Each has a file in native/kernels/gemm.
+
+Instruction set   8-bit layers                         Float layers in precision "fast"
+portable          I16 (widened)                        F32
+avx2, avx512      I16, since vpmaddubsw saturates      SCALED_I16 (vpmaddwd)
+either with VNNI  I8 (vpdpbusd)                        SCALED_I16 (vpdpwssd)
+neon              I8 (smull, smlal and sadalp), or     F32, and F16_WEIGHTS in fully connected
+                  I16 if weights span all 256 values   layers
+neondot           I8 (sdot)                            F16, and F16_IN_PARTS for deep sums
+neoni8mm          I8 (smmla)                           The same
+
+To add a format, of which F16_WEIGHTS is the smallest example:
+
+1. Write its file in native/kernels/gemm, name it in convlet.h and gemm.h, and give it a conversion
+   in stage.c.
+2. Add it to `_FORMATS` here, offer it in scheduling/sizing.py, and pack it in lowering/gemm.py.
+3. If it has a new element type, add that to graph/tensor.py, convlet.h and elements.h.
+4. If it converts inputs for Winograd and products too, as SCALED_I16 does, also change spectral.c,
+   product.c, factor.c, their lowering and scheduling/cost.py.
+"""
 
 from dataclasses import dataclass
 
 from convlet.graph import Element
 from convlet.system.native import lib
 
-# The library has one type of byte. It takes signed ones as unsigned, 128 higher.
+# The library has one 8-bit type. Signed values are stored as unsigned ones, 128 higher.
 ELEMENT_CODES: dict[Element, int] = {
     Element.FLOAT32: lib.CONVLET_FLOAT32,
     Element.FLOAT16: lib.CONVLET_FLOAT16,
@@ -48,12 +67,12 @@ class NumberFormat:
 
     @property
     def staged(self) -> Element:
-        """Of the copy that staging makes. Floats are scaled only after that."""
+        """The element type of the input's staged copy. SCALED_I16 scales floats after copying."""
         return Element.FLOAT32 if self.code == SCALED_I16 else self.input
 
     @property
     def real(self) -> Element:
-        """What its kernels compute in. A lane and a word are of this size."""
+        """The float type that its kernels compute in. A lane and a word have this size."""
         return Element.FLOAT16 if self.input == Element.FLOAT16 else Element.FLOAT32
 
     def vectors(self, columns: int) -> int:
@@ -69,7 +88,7 @@ class NumberFormat:
 
 
 def formats_of(isa: int) -> dict[int, NumberFormat]:
-    """Those that an instruction set has, by their codes."""
+    """The formats that an instruction set has, by their codes."""
     return {
         code: NumberFormat(
             code=code,

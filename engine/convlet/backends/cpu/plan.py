@@ -20,12 +20,12 @@ class Plan(PlanFile):
         self.steps = native.ffi.cast("convlet_step *", self.constants + self.program["steps_at"])
         self.step_count: int = self.program["step_count"]
         self.scratch_bytes: int = self.program["scratch_bytes"]  # for each thread
-        self.group: int = self.program["group"]  # the images that gain from running together
+        self.group: int = self.program["group"]  # how many images gain from running together
         self._output_offsets: list[int] = self.program["output_offsets"]  # in the arena
         self._output_halves: list[bool] = self.program["output_halves"]
 
     def output(self, index: int, arena: Array) -> Array:
-        """A copy, in the source model's own type."""
+        """Copies one output from the arena, in the source model's own type."""
         info, memory = self.outputs[index], arena[self._output_offsets[index] :]
         if not self._output_halves[index]:
             return info.restored(memory)

@@ -22,8 +22,8 @@ class Activation:
 
     @classmethod
     def of(cls, op: ops.Unary, steps: Quant | None = None, rough: bool = False) -> Self:
-        """With `steps`, a clamp is given in steps of that encoding, and kept within its range.
-        `rough` takes a quicker approximation, where there is one."""
+        """With `steps`, a clamp's limits are in units of that quantisation, and within its range.
+        `rough` takes a faster approximation, where there is one."""
         alpha, beta = limits_in_steps(op, steps)
         name = f"rough_{op.kind}" if rough and op.kind in ("silu", "gelu") else op.kind
         return cls(kind=getattr(lib, f"CONVLET_{name.upper()}"), alpha=alpha, beta=beta)
@@ -290,7 +290,7 @@ def views(struct: object) -> Iterator[View]:
 
 
 def initializer(value: object) -> Any:
-    """What cffi makes the struct from, once every buffer has its place."""
+    """The dictionary from which cffi fills the struct. Buffers must have their offsets."""
     if isinstance(value, View):
         return value.fields()
     if not is_dataclass(value):

@@ -18,7 +18,7 @@ from convlet.errors import ConvletError
 from convlet.graph import Array, Graph, Node, Tensor
 from convlet.graph import operators as ops
 
-_LARGEST = float(np.finfo(np.float32).max)  # shaders need not know infinity
+_LARGEST = float(np.finfo(np.float32).max)  # WGSL does not guarantee infinities
 
 
 def channels(tensor: Tensor) -> int:
@@ -34,13 +34,13 @@ def rows(tensor: Tensor) -> int:
 
 
 def padded(array: Array, *axes: int) -> Array:
-    """With zeros, to whole quads along `axes`."""
+    """Pads with zeros to whole quads along `axes`."""
     return np.pad(array, [(0, -n % 4 * (axis in axes)) for axis, n in enumerate(array.shape)])
 
 
 @dataclass
 class Dispatch:
-    """One run of a shader. Names are those that its text uses.
+    """One run of a shader. The keys of its mappings are the names in the shader's source.
 
     Sizes are parameters and not constants, so that a model needs only a few shaders compiled.
     """

@@ -1,4 +1,4 @@
-"""Graph in, GPU plan out. Compiling needs neither wgpu nor an adapter."""
+"""Compiles a Graph to a GPU plan. That needs neither wgpu nor an adapter."""
 
 import math
 from typing import Any, BinaryIO, get_args
@@ -77,7 +77,7 @@ def _lower(node: Node) -> tuple[str, list[Dispatch]]:
 
 
 def _spread(groups: int) -> tuple[int, int]:
-    """Workgroups over two dimensions, as one holds too few."""
+    """Spreads workgroups over two dimensions, since one dimension holds too few."""
     return min(groups, 1 << 15), -(-groups // (1 << 15))
 
 

@@ -1,4 +1,4 @@
-"""Spells out the operators that have no shader of their own in those that do."""
+"""Rewrites the operators that have no shader of their own in terms of those that do."""
 
 from dataclasses import replace
 
@@ -8,7 +8,7 @@ from convlet.graph import Builder, Graph, Node, Value
 from convlet.graph import operators as ops
 
 _HEADS = (0, 2, 1, 3)  # between (batch, tokens, heads, width) and heads before tokens
-_MASKED = float(np.finfo(np.float32).min)  # shaders need not know infinity
+_MASKED = float(np.finfo(np.float32).min)  # WGSL does not guarantee infinities
 
 
 def expand(graph: Graph) -> Graph:

@@ -1,4 +1,4 @@
-"""A plan on the GPU. Weights go up once, and an image is one submission and one read-back."""
+"""Runs a plan on the GPU. Weights are uploaded once, and each image takes one submission."""
 
 import functools
 import math
@@ -30,7 +30,7 @@ class GpuProgram(PlanFile):
         steps = self.program["steps"]
         self._timed = len(steps) if gpu.timestamps and len(steps) <= _MAX_TIMED_PASSES else 0
         self._step_layers = [step["layer"] for step in steps]
-        with _lock, _reported():
+        with _lock, _convert_gpu_errors():
             self._buffers = [self._buffer(*entry) for entry in self.program["buffers"]]
             self._steps = [self._step(step) for step in steps]
             self._results = [(self._buffers[i], size) for i, size in self.program["outputs"]]
@@ -43,11 +43,11 @@ class GpuProgram(PlanFile):
             self._readback = gpu.device.create_buffer(size=size, usage="MAP_READ|COPY_DST")
 
     def run(self, x: Array, threads: int = 1, *, outputs: int | None = None) -> Result:
-        """`threads` means nothing to a GPU."""
+        """Runs one image, with a single read-back of all outputs. `threads` is ignored."""
         started = time.perf_counter()
         rows = self.input.stored(x).reshape(-1, _channels(self.input))
         quads = np.pad(rows, ((0, 0), (0, -rows.shape[1] % 4))) if rows.shape[1] % 4 else rows
-        with _lock, _reported():
+        with _lock, _convert_gpu_errors():
             self._device.queue.write_buffer(self._buffers[0], 0, quads)
             self._device.queue.submit([self._commands()])
             self._readback.map_sync("READ")
@@ -124,7 +124,7 @@ def _pipeline(source: str, buffers: int) -> tuple[Any, Any]:
 
 
 @contextmanager
-def _reported() -> Iterator[None]:
+def _convert_gpu_errors() -> Iterator[None]:
     import wgpu
 
     try:

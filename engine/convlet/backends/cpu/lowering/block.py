@@ -19,7 +19,7 @@ from convlet.graph import Element, Quant
 from convlet.graph.arithmetic import channel_constants, pixel_factors
 from convlet.system.native import lib
 
-_TOGETHER = 4  # vectors that the kernels activate at once
+_ACTIVATED_TOGETHER = 4  # vectors, as TOGETHER in native/kernels/activation.h
 
 
 def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
@@ -36,7 +36,10 @@ def lower_block(asm: Assembler, schedule: BlockSchedule) -> None:
 def block_arguments(
     asm: Assembler, schedule: BlockSchedule, scratch: Scratch, text: str
 ) -> tuple[steps.Block, list[int]]:
-    """For the first image, with the layers that it registered. `text` describes their schedule."""
+    """The arguments for the first image, and the layers that were registered for them.
+
+    `text` describes the layers' schedule.
+    """
     block, node = schedule.block, schedule.block.node
     x, (_, _, width, channels) = node.inputs[0], node.output.shape
     expand = project = sums = None
@@ -51,7 +54,7 @@ def block_arguments(
     layers.append(asm.layer(node, "direct", text))
     if schedule.project and schedule.fuses_project:
         gemm = _on_strips(schedule.project, schedule.strip * width, asm)
-        out = _handover(gemm, scratch)
+        out = _projection_input(gemm, scratch)
         project = conv_arguments(asm, gemm, scratch, out, asm.view(gemm.conv.node.output))
         layers.append(asm.layer(gemm.conv.node, gemm.algorithm, text, format=gemm.format))
     else:
@@ -63,7 +66,7 @@ def block_arguments(
 
     abreast, vector = _abreast(width), asm.target.vector_bytes
     window = steps.Window.of(block.window, source, (x.shape[1], x.shape[2], channels))
-    # The last outputs of a row are computed a whole number abreast, too.
+    # The kernel always computes `abreast` outputs at once, so it reads past a row's last window.
     reach = (ceil_div(width, abreast) * abreast - 1) * window.stride_w + block.window.span[1]
     window = replace(window, padded_width=max(window.padded_width, reach))
     plane = staggered((schedule.ring_rows + 1) * window.padded_width * vector)
@@ -89,7 +92,7 @@ def block_arguments(
         ring_chunks=schedule.ring_chunks,
         ring_plane=plane,
         ring_at=scratch.take(schedule.ring_chunks * schedule.chunk * plane),
-        buffer_at=scratch.take(schedule.chunk * (width + _TOGETHER) * vector),
+        buffer_at=scratch.take(schedule.chunk * (width + _ACTIVATED_TOGETHER) * vector),
         rows_at=scratch.take(4 * schedule.strip_inputs),
         totals_at=scratch.take(schedule.chunk * schedule.lanes * Element.FLOAT32.bytes),
     )
@@ -102,7 +105,7 @@ def _on_strips(project: GemmSchedule, pixels: int, asm: Assembler) -> GemmSchedu
     return GemmSchedule(conv, format, Staging.DIRECT, vectors, pixels)
 
 
-def _handover(project: GemmSchedule, scratch: Scratch) -> View:
+def _projection_input(project: GemmSchedule, scratch: Scratch) -> View:
     """The strip between the depthwise layer and the projection, in the GEMM's own format."""
     x, format = project.conv.source, project.format
     element = format.staged
@@ -112,5 +115,5 @@ def _handover(project: GemmSchedule, scratch: Scratch) -> View:
 
 
 def _abreast(width: int) -> int:
-    """Seven outputs at a time or eight, whichever wastes fewer."""
+    """How many outputs of a row to compute at once: seven or eight, whichever wastes fewer."""
     return min((8, 7), key=lambda abreast: -width % abreast)

@@ -1,4 +1,8 @@
-"""A chain in strips: each member's own step once for every strip, on that strip's rows."""
+"""Lowers a chain. It has no kernel: each member's ordinary step is listed once for every strip.
+
+A task runs the steps of one strip. Tensors that nothing else reads exist only as one strip, in
+scratch space.
+"""
 
 from dataclasses import replace
 from typing import TypeAlias
@@ -22,7 +26,7 @@ _Arguments: TypeAlias = steps.Conv | steps.Spectral | steps.Block
 def lower_chain(asm: Assembler, schedule: ChainSchedule) -> None:
     chain, common = schedule.chain, Scratch()
     rows = [chain.rows(index, schedule.strip) for index in range(len(chain.members))]
-    local: dict[Buffer, Buffer] = {}  # the strip in scratch space that stands for each
+    local: dict[Buffer, Buffer] = {}  # from an arena buffer to its strip in scratch space
     for member, strips in zip(chain.members, rows, strict=True):
         out, width = asm.view(member.node.output), member.node.output.shape[2]
         if member.node.output in chain.local and out.buffer not in local:
@@ -32,7 +36,9 @@ def lower_chain(asm: Assembler, schedule: ChainSchedule) -> None:
     by_member, largest = [], common
     for member, sized, strips in zip(chain.members, schedule.members, rows, strict=True):
         scratch, width = Scratch(common.size), member.node.output.shape[2]
-        step, whole = _whole(asm, sized, scratch, f"{sized}, in a chain of {schedule.strip} rows")
+        step, whole = _member_step(
+            asm, sized, scratch, f"{sized}, in a chain of {schedule.strip} rows"
+        )
         largest = max(largest, scratch, key=lambda each: each.size)
         by_member.append(
             [step._replace(arguments=_on_rows(whole, r, width, local)) for r in strips]
@@ -40,7 +46,7 @@ def lower_chain(asm: Assembler, schedule: ChainSchedule) -> None:
     asm.chain(list(zip(*by_member, strict=True)), largest)
 
 
-def _whole(
+def _member_step(
     asm: Assembler, member: ConvSchedule | BlockSchedule, scratch: Scratch, text: str
 ) -> tuple[Step, _Arguments]:
     """A step with the tasks of one strip, and its arguments, which are still the whole image's."""

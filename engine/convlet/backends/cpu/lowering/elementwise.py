@@ -19,7 +19,7 @@ _AXES = 6
 
 
 class _Function(NamedTuple):
-    """What becomes of each element. By default it is copied."""
+    """The function that is applied to each element. The default is a copy."""
 
     op: int = lib.CONVLET_COPY
     activation: ops.Unary = ops.IDENTITY
@@ -27,14 +27,14 @@ class _Function(NamedTuple):
 
 
 def lower_arithmetic(asm: Assembler, node: Node, operands: Sequence[Tensor]) -> None:
-    """For Unary, Convert and Binary. Three operands make a * b + c of an addition."""
+    """Lowers Unary, Convert and Binary. An addition with three operands computes a * b + c."""
     op, y = node.op, node.output
     function = _Function()
     if isinstance(op, ops.Binary):
         kind = "mul" if len(operands) == 3 else op.kind
         function = _Function(getattr(lib, f"CONVLET_{kind.upper()}"), op.activation)
     elif (x := operands[0].quant) and y.quant:
-        function = _between_bytes(asm, op, x, y.quant)
+        function = _byte_to_byte_function(asm, op, x, y.quant)
     elif isinstance(op, ops.Unary):
         function = _Function(activation=op)
     layer = asm.layer(node, "direct" if function.table is None else "table")
@@ -42,8 +42,8 @@ def lower_arithmetic(asm: Assembler, node: Node, operands: Sequence[Tensor]) -> 
     _emit(asm, layer, operands, out, out.strides(y.shape), y.shape, function)
 
 
-def _between_bytes(asm: Assembler, op: ops.Operator, x: Quant, y: Quant) -> _Function:
-    """A table, but a copy between uint8 and the same values in int8, which are stored alike."""
+def _byte_to_byte_function(asm: Assembler, op: ops.Operator, x: Quant, y: Quant) -> _Function:
+    """A lookup table, or a copy if uint8 only becomes the same values in int8 (or back)."""
     if isinstance(op, ops.Convert) and (x.scale, x.unsigned_zero) == (y.scale, y.unsigned_zero):
         return _Function()
     every_byte = np.arange(x.limits[0], x.limits[1] + 1).astype(x.dtype)
@@ -104,7 +104,10 @@ def _emit(
 
 
 def _merged(axes: list[tuple[int, Shape]], elements: list[int]) -> list[tuple[int, Shape]]:
-    """Joins axes that every operand walks as one. Along the last, each is dense or repeats."""
+    """Merges axes that are contiguous in every operand.
+
+    Along the last axis of the result, each operand is either dense or broadcast.
+    """
     merged: list[tuple[int, Shape]] = []
     for size, strides in (axis for axis in axes if axis[0] > 1):
         if merged and merged[-1][1] == tuple(stride * size for stride in strides):

@@ -17,7 +17,7 @@ from convlet.graph import operators as ops
 from convlet.graph.arithmetic import as_int8, requantization
 from convlet.system.native import lib
 
-OVERREAD = 8  # bytes past its last element to which a GEMM may read a row
+OVERREAD = 8  # bytes that a GEMM may read past the last element of a row
 
 
 def lower_gemm(asm: Assembler, schedule: GemmSchedule) -> None:
@@ -39,7 +39,7 @@ def lower_gemm(asm: Assembler, schedule: GemmSchedule) -> None:
 def conv_arguments(
     asm: Assembler, schedule: GemmSchedule, scratch: Scratch, source: View, out: View | None
 ) -> steps.Conv:
-    """Without `out`, for the expansion that fills a block's ring."""
+    """The arguments of one convolution. `out` is None if it fills a block's ring."""
     conv, op, format, pixels = (
         schedule.conv,
         schedule.conv.op,
@@ -120,7 +120,7 @@ def conv_arguments(
 
 
 def _as_groups(conv: Convolution, parts: int) -> Convolution:
-    """A grouped layer, whose groups' outputs add up to this one's. The first has the biases."""
+    """A grouped layer whose groups' outputs add up to this layer's. Group 0 has the biases."""
     weights = np.concatenate(np.split(conv.op.weights.values, parts, axis=3))
     bias = pad_axis(conv.op.bias, 0, len(weights))
     return replace(conv, op=replace(conv.op, weights=ops.Weights(weights), bias=bias, groups=parts))
@@ -150,7 +150,7 @@ def _window(conv: Convolution, source: View) -> steps.Window:
 
 
 def _taps(window: ops.Window, width: int, pitch: int, pixel: int) -> Array:
-    """Where a patch's runs start. Pixels that touch in memory make one run."""
+    """The byte offset of each tap in a patch. Pixels that are adjacent in memory make one tap."""
     (kh, kw), (dh, dw) = window.kernel, window.dilation
     columns = np.arange(1 if pitch == pixel and dw == 1 else kw) * dw
     return ((np.arange(kh)[:, None] * dh * width + columns) * pitch).astype(np.int32).reshape(-1)
@@ -170,8 +170,7 @@ def _matrix(conv: Convolution, format: NumberFormat, taps: int) -> tuple[Array, 
     zero = np.zeros(conv.outputs, np.int16)
     if format.code == I8:
         bias -= (x.unsigned_zero - format.input_offset) * matrix.sum(1, dtype=np.int64)
-        matrix, zero = as_int8(
-            matrix, format.lowest_weight
-        )  # the sums of the rows make up for zero points
+        # The kernel corrects for the weights' zero points with the sum of each input row.
+        matrix, zero = as_int8(matrix, format.lowest_weight)
     header = np.stack([bias.astype(np.int32), scale.view(np.int32), zero.astype(np.int32)])
     return matrix, header, bool(zero.any())

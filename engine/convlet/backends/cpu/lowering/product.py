@@ -32,7 +32,7 @@ def lower_product(asm: Assembler, schedule: ProductSchedule) -> None:
     transposed = not isinstance(op, ops.MatMul) or op.transpose_b
 
     def room(columns: int) -> int:
-        """For a task's rows, each an odd number of whole vectors."""
+        """Reserves scratch space for a task's rows, each an odd number of whole vectors."""
         return scratch.take(
             rows * (format.vectors(columns) | 1) * asm.target.vector_bytes + OVERREAD
         )

@@ -59,7 +59,7 @@ def lower_reduce(asm: Assembler, node: Node, op: ops.Reduce) -> None:
     source, out = asm.view(x), asm.view(node.output)
     if op == ops.Reduce("mean", 1, 3) and x in asm.strip_sums:
         source, count = asm.strip_sums[x]
-    elif op.stop != len(x.shape) - 1:  # these are dense, and their rows are everything after
+    elif op.stop != len(x.shape) - 1:  # both are dense, and a row spans all the later axes
         source, out = (replace(v, stride=columns * v.element.bytes) for v in (source, out))
     task_columns = ceil_div(ceil_div(TASK_ELEMENTS, count), 64) * 64
     arguments = steps.Reduce(

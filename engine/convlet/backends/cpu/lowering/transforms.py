@@ -5,7 +5,8 @@ import numpy as np
 from convlet.graph import Array, Element
 from convlet.graph.operators import Pair
 
-# For each tile size: a filter's value at each point, over what the data's transform leaves out.
+# For each cell size: the points at which a filter is evaluated, each with the factor that the
+# input's transform leaves out.
 _POINTS: dict[int, list[tuple[float, float]]] = {
     4: [(0, 1), (1, 1 / 2), (-1, 1 / 2)],
     6: [(0, 1 / 4), (1, -1 / 6), (-1, -1 / 6), (2, 1 / 24), (-2, 1 / 24)],
@@ -19,16 +20,16 @@ _POINTS: dict[int, list[tuple[float, float]]] = {
         (-0.5, 32 / 45),
     ],
 }
-_HALF_POINTS = [
+_FLOAT16_POINTS = [
     (0, 1),
     (0.5**0.5, -2 / 3),
     (-(0.5**0.5), -2 / 3),
     (2**0.5, 1 / 6),
     (-(2**0.5), 1 / 6),
 ]
-_WHOLE_NUMBERS = {4: [2, 2, 2, 2], 6: [24, 24, 24, 24, 24, 6]}  # the kernel undoes these
+_INTEGER_SCALES = {4: [2, 2, 2, 2], 6: [24, 24, 24, 24, 24, 6]}  # the kernel undoes these
 # Three sums of a filter's values at the points, from which winograd_lines.h gets all the others.
-_KEPT = {
+_COMPACT_ROWS = {
     4: np.eye(3, 4),
     6: np.array([[2, 0, 0, 0, 0, 0], [0, 1, -1, 0, 0, 0], [0, 0, 0, 0, 0, 2]]) / 2,
 }
@@ -39,13 +40,13 @@ def winograd_weights(weights: Array, size: int, real: Element, compact: bool = F
 
     `compact` gives nine matrices, from which the kernel makes one for each position.
     """
-    points = _HALF_POINTS if (size, real) == (6, Element.FLOAT16) else _POINTS[size]
+    points = _FLOAT16_POINTS if (size, real) == (6, Element.FLOAT16) else _POINTS[size]
     rows = [[factor * point**power for power in range(3)] for point, factor in points]
     line = np.array([*rows, [0, 0, 1]])
     if weights.dtype == np.int16:
-        line = np.rint(line * np.array(_WHOLE_NUMBERS[size])[:, None])
+        line = np.rint(line * np.array(_INTEGER_SCALES[size])[:, None])
     if compact:
-        line = _KEPT[size] @ line
+        line = _COMPACT_ROWS[size] @ line
     outputs, _, _, inputs = weights.shape
     taps = weights.transpose(2, 1, 0, 3).reshape(9, -1)  # kernels take columns before rows
     tile = np.kron(line, line).astype(np.float32) @ taps.astype(np.float32, copy=False)

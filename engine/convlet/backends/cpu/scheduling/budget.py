@@ -7,21 +7,25 @@ from convlet.backends.cpu.target import Target
 MAX_GROWTH = 64 << 20
 
 
-class Budget:
-    """First come, first served: early layers have the most pixels for each weight."""
+class WeightBudget:
+    """Limits how much Winograd and FFT weights may enlarge a plan.
+
+    Layers draw on it in running order, since early ones have the most pixels for each weight.
+    """
 
     def __init__(self, target: Target, max_growth: int | None) -> None:
         self._room = min(MAX_GROWTH, target.memory // 16) if max_growth is None else max_growth
         self._saved = max_growth or 0
 
-    def exact(self, schedules: list[Schedule]) -> list[Schedule]:
+    def allowed_exact(self, schedules: list[Schedule]) -> list[Schedule]:
+        """The schedules whose growth fits in what is left."""
         return [s for s in schedules if s.growth <= self._room]
 
-    def fast(self, schedules: list[Schedule], exact: Schedule) -> list[Schedule]:
-        """Those that keep a fast plan no larger than the exact one."""
+    def allowed_fast(self, schedules: list[Schedule], exact: Schedule) -> list[Schedule]:
+        """The schedules that keep a fast plan no larger than the exact one."""
         return [s for s in schedules if s.weight_bytes <= exact.weight_bytes + self._saved]
 
     def spend(self, chosen: Schedule, exact: Schedule) -> None:
-        """`exact` is what an exact plan takes for the same unit."""
+        """Records a choice. `exact` is the schedule that an exact plan has for the same unit."""
         self._room -= exact.growth
         self._saved += exact.weight_bytes - chosen.weight_bytes

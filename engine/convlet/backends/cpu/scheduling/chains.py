@@ -1,8 +1,9 @@
-"""Finds the layers that gain from going through the image in strips together.
+"""Finds chains: consecutive layers that gain from going through the image in strips together.
 
-Such are a fire module's expansions with the next squeeze, a bottleneck's last layers with the first
-of the next, and a convolution with its pooling. That pays only on a board: elsewhere their tensors
-stay on the chip anyway.
+Examples are a fire module's expansions with the next squeeze, a bottleneck's last layers with the
+first of the next, and a convolution with its pooling. A chain saves writing and reading the tensors
+between its layers, but computes twice the rows that two pooling windows share. That pays only on a
+board: elsewhere those tensors stay in the cache anyway.
 """
 
 import itertools
@@ -34,7 +35,7 @@ _STRIP_ROWS = (1, 2, 3, 4, 5, 8, 12)
 _POOLED_VECTORS = 4  # in a chunk: a cache line, on NEON
 
 
-class _Way(NamedTuple):
+class _Grouping(NamedTuple):
     saved: float  # cycles
     units: tuple[Unit, ...]
 
@@ -42,26 +43,29 @@ class _Way(NamedTuple):
 def with_chains(
     units: list[Unit], graph: Graph, placement: Placement, target: Target
 ) -> list[Unit]:
-    """The same work, with the set of chains that saves most."""
+    """Replaces runs of units with the set of chains that saves the most cycles."""
     if not target.is_board:
         return units
-    finder = _Finder(graph, placement, target)
+    finder = _ChainFinder(graph, placement, target)
     units = [unit for unit in units if not finder.is_free_concat(unit)]
-    # From the last unit to the first: the best way to run each and all that follow it.
-    best = {len(units): _Way(0, ())}
+    # From the last unit to the first: the best grouping of each and all that follow it.
+    best = {len(units): _Grouping(0, ())}
     for first in reversed(range(len(units))):
         rest = best[first + 1]
-        ways = [_Way(rest.saved, (units[first], *rest.units))]
+        groupings = [_Grouping(rest.saved, (units[first], *rest.units))]
         for count, chain in finder.chains(units[first : first + lib.CONVLET_MAX_PHASES]):
             saved, rest = finder.saving(chain, units[first : first + count]), best[first + count]
-            ways.append(_Way(saved + rest.saved, (chain, *rest.units)))
-        best[first] = max(ways, key=lambda way: way.saved)
+            groupings.append(_Grouping(saved + rest.saved, (chain, *rest.units)))
+        best[first] = max(groupings, key=lambda grouping: grouping.saved)
         best.pop(first + lib.CONVLET_MAX_PHASES, None)
     return list(best[0].units)
 
 
 def schedules(chain: Chain, target: Target) -> list[Schedule]:
-    """Cheapest first. One of them runs the members apart, on plain weights, so it always fits."""
+    """A chain's schedules, cheapest first.
+
+    One of them runs the members separately on untransformed weights, so it fits any weight budget.
+    """
     apart = tuple(
         next(s for s in sizing.schedules(m, target) if isinstance(s, GemmSchedule | BlockSchedule))
         for m in chain.members
@@ -71,7 +75,7 @@ def schedules(chain: Chain, target: Target) -> list[Schedule]:
 
 
 def _in_strips(chain: Chain, target: Target) -> Iterator[ChainSchedule]:
-    """Those that fit the cache, and give every core a task."""
+    """The schedules in strips that fit the cache and give every core a task."""
     for strip in _STRIP_ROWS:
         if ceil_div(chain.node.output.shape[1], strip) < CORES:
             return
@@ -88,7 +92,7 @@ def _in_strips(chain: Chain, target: Target) -> Iterator[ChainSchedule]:
 def _on_strip(
     member: Convolution | Block, rows: int, target: Target
 ) -> Sequence[ConvSchedule | BlockSchedule]:
-    """For so many rows on one thread: the quickest GEMM, and the quickest of each Winograd size."""
+    """For `rows` rows on one thread: the fastest GEMM, and the fastest of each Winograd size."""
     if isinstance(member, Block):
         lanes = target.vector_bytes // member.node.output.real.bytes
         return [BlockSchedule(member, lanes, rows, _POOLED_VECTORS, 1, None, None, False)]
@@ -105,11 +109,11 @@ def _on_strip(
             cells = ceil_div(rows, form.cell[0]) * ceil_div(width, form.cell[1])
             widths = cost.panel_widths(cells, member.outputs, form.format)
             kinds.append([replace(form, vectors=vectors, task_cells=cells) for vectors in widths])
-    return [min(kind, key=lambda s: cost.working(s, target)) for kind in kinds]
+    return [min(kind, key=lambda s: cost.compute_cycles(s, target)) for kind in kinds]
 
 
-class _Finder:
-    """Tells which units can be a chain, by the buffers that their tensors lie in."""
+class _ChainFinder:
+    """Decides which units can form a chain, from the buffers that their tensors lie in."""
 
     def __init__(self, graph: Graph, placement: Placement, target: Target) -> None:
         self._placement, self._target = placement, target
@@ -134,7 +138,7 @@ class _Finder:
         return all(self._placement.is_inside(part, unit.output, at) for part, at in places)
 
     def chains(self, units: list[Unit]) -> Iterator[tuple[int, Chain]]:
-        """Those that start with the first unit, each with the number of units that it takes."""
+        """The chains that start with the first unit, each with its number of units."""
         members: list[Convolution | Block] = []
         for count, unit in enumerate(units, 1):
             if isinstance(unit, Block) and self._can_pool(members, unit):
@@ -150,7 +154,7 @@ class _Finder:
                 yield count, Chain(tuple(members), self._local(members))
 
     def saving(self, chain: Chain, units: list[Unit]) -> float:
-        """In cycles, over running each of its units in its own best way."""
+        """The cycles that a chain saves over running each unit with its own best schedule."""
         convs = (member for member in chain.members if isinstance(member, Convolution))
         weights = sum(conv.depth * conv.outputs for conv in convs)
         if weights * chain.node.output.element.bytes > self._target.cache:

@@ -22,16 +22,17 @@ from convlet.backends.cpu.scheduling.schedules import (
 )
 from convlet.backends.cpu.target import Target
 
-_PER_CYCLE = 2  # vector multiply-adds of floats, and loads
+_PER_CYCLE = 2  # a core issues this many vector multiply-adds of floats, and as many loads
 
 
 def cycles(schedule: Schedule, target: Target) -> float:
-    waiting = traffic.moved(schedule, target) * target.costs.missed_byte if target.is_board else 0
-    return working(schedule, target) + waiting
+    missed = traffic.bytes_moved(schedule, target) if target.is_board else 0
+    waiting = missed * target.costs.missed_byte
+    return compute_cycles(schedule, target) + waiting
 
 
-def working(schedule: Schedule, target: Target) -> float:
-    """All but a board's waiting for memory."""
+def compute_cycles(schedule: Schedule, target: Target) -> float:
+    """A schedule's cycles, without a board's waiting for memory."""
     match schedule:
         case ChainSchedule():
             return _chain(schedule, target)
@@ -45,10 +46,10 @@ def working(schedule: Schedule, target: Target) -> float:
             return _product(schedule, target)
 
 
-def tiles(
+def gemm_cycles(
     rows: int, columns: int, depth: int, vectors: int, format: NumberFormat, target: Target
 ) -> float:
-    """One GEMM's arithmetic, in panels of `vectors` vectors."""
+    """The cycles of one GEMM's arithmetic, in panels of `vectors` vectors."""
     costs, words = target.costs, format.words(depth)
     panels, rest = divmod(format.vectors(columns), vectors)
     storing = 1 + (costs.unscaled_vector if format.code == SCALED_I16 else 0)
@@ -64,11 +65,11 @@ def tiles(
     return total
 
 
-def conv_tiles(
+def conv_gemm_cycles(
     conv: Convolution, pixels: int, vectors: int, format: NumberFormat, target: Target
 ) -> float:
-    """For `pixels` pixels of every group."""
-    return conv.op.groups * tiles(pixels, conv.columns, conv.depth, vectors, format, target)
+    """The cycles of a convolution's GEMMs, for `pixels` pixels of every group."""
+    return conv.op.groups * gemm_cycles(pixels, conv.columns, conv.depth, vectors, format, target)
 
 
 def panel_widths(rows: int, columns: int, format: NumberFormat) -> list[int]:
@@ -83,7 +84,7 @@ def best_panel(
 ) -> tuple[float, int]:
     """The fewest cycles for one GEMM, and the panel width that gives them."""
     widths = panel_widths(rows, columns, format)
-    return min((tiles(rows, columns, depth, width, format, target), width) for width in widths)
+    return min((gemm_cycles(rows, columns, depth, w, format, target), w) for w in widths)
 
 
 def _scaling(rows: float, depth: int, format: NumberFormat, target: Target) -> float:
@@ -114,9 +115,9 @@ def _with_weights(computing: float, size: int, passes: int, target: Target) -> f
 def _gemm(schedule: GemmSchedule, target: Target) -> float:
     conv, format, costs = schedule.conv, schedule.format, target.costs
     window, pixels = conv.op.window, schedule.task_pixels
-    total = conv_tiles(conv, pixels, schedule.vectors, format, target) * conv.pixels / pixels
+    total = conv_gemm_cycles(conv, pixels, schedule.vectors, format, target) * conv.pixels / pixels
     if schedule.parts > 1:  # each further part loads and stores the sums again
-        again = tiles(pixels, conv.columns, 1, schedule.vectors, format, target)
+        again = gemm_cycles(pixels, conv.columns, 1, schedule.vectors, format, target)
         total += (schedule.parts - 1) * again * conv.pixels / pixels
     copies = schedule.panel_splits if schedule.parts > 1 else 1  # a task keeps only its last part
     if schedule.staging == Staging.IM2COL and window.kernel != (1, 1):
@@ -135,14 +136,14 @@ def _gemm(schedule: GemmSchedule, target: Target) -> float:
     return _with_weights(total, plain_weight_bytes(conv, format), schedule.pixel_splits, target)
 
 
-def filling(schedule: BlockSchedule, target: Target) -> float:
-    """A block's ring, by its expansion or else by a copy."""
+def ring_fill_cycles(schedule: BlockSchedule, target: Target) -> float:
+    """The cycles to fill a block's ring, by its expansion or else by a copy."""
     expand, format, strips = schedule.block.expand, schedule.expand_format, schedule.strips
     _, height, width, _ = schedule.block.node.inputs[0].shape
     if not (expand and format):
         return target.costs.ring_copy * schedule.vectors * height * width
     pixels = ceil_div(height, strips) * width
-    computing = strips * conv_tiles(expand, pixels, schedule.chunk, format, target)
+    computing = strips * conv_gemm_cycles(expand, pixels, schedule.chunk, format, target)
     computing += _scaling_input(expand, natural_staging(expand, format), format, target)
     if target.is_board and natural_staging(expand, format) != Staging.DIRECT:
         computing += _restaging(schedule, expand, target)
@@ -157,8 +158,8 @@ def _restaging(schedule: BlockSchedule, expand: Convolution, target: Target) -> 
     return copies * expand.source.size * (1 + shared / height) * target.costs.staged_element
 
 
-def sliding(schedule: BlockSchedule, target: Target) -> float:
-    """A block's depthwise or pooling layer."""
+def window_cycles(schedule: BlockSchedule, target: Target) -> float:
+    """The cycles of a block's depthwise or pooling layer."""
     costs, taps = target.costs, math.prod(schedule.block.window.kernel)
     _, height, width, _ = schedule.block.node.output.shape
     row = width * (taps / _PER_CYCLE + 1) + costs.depthwise_row
@@ -168,8 +169,8 @@ def sliding(schedule: BlockSchedule, target: Target) -> float:
 def _block(schedule: BlockSchedule, target: Target) -> float:
     block, project, strips, costs = schedule.block, schedule.project, schedule.strips, target.costs
     _, in_height, in_width, _ = block.node.inputs[0].shape
-    fill = filling(schedule, target)
-    total = sliding(schedule, target) + fill
+    fill = ring_fill_cycles(schedule, target)
+    total = window_cycles(schedule, target) + fill
     if project and schedule.fuses_project:
         pixels = schedule.strip * block.node.output.shape[2]
         conv, format = project.conv, project.format
@@ -193,19 +194,19 @@ def _block(schedule: BlockSchedule, target: Target) -> float:
     return total + (fill * (shared_rows / in_height) / 2 + total / schedule.tasks / 2)
 
 
-def products(schedule: SpectralSchedule, target: Target) -> float:
-    """The GEMMs between a spectral layer's transforms."""
+def spectral_gemm_cycles(schedule: SpectralSchedule, target: Target) -> float:
+    """The cycles of the GEMMs between a spectral layer's transforms."""
     conv, vectors, format = schedule.conv, schedule.vectors, schedule.format
     whole, rest = divmod(schedule.cells, schedule.task_cells)
     return schedule.positions * sum(
-        count * tiles(rows, conv.outputs, conv.inputs, vectors, format, target)
+        count * gemm_cycles(rows, conv.outputs, conv.inputs, vectors, format, target)
         for count, rows in ((whole, schedule.task_cells), (1 if rest else 0, rest or 1))
     )
 
 
 def _spectral(schedule: SpectralSchedule, target: Target) -> float:
     conv, format, costs = schedule.conv, schedule.format, target.costs
-    total, spectra = products(schedule, target), schedule.spectra_bytes
+    total, spectra = spectral_gemm_cycles(schedule, target), schedule.spectra_bytes
     if spectra + schedule.task_panels * schedule.product_bytes > target.l2 * 3 // 4:
         reread = schedule.cell_splits * (schedule.panel_splits + 1) * spectra
         total += costs.unhidden * reread / costs.shared_cache_bytes
@@ -230,12 +231,12 @@ def _chain(schedule: ChainSchedule, target: Target) -> float:
         height = schedule.chain.members[index].node.output.shape[1]
         strips = schedule.chain.rows(index, schedule.strip) if schedule.strip else [range(height)]
         computed = sum(ceil_div(len(rows), unit) for rows in strips)
-        total += working(member, target) * computed / ceil_div(height, unit)
+        total += compute_cycles(member, target) * computed / ceil_div(height, unit)
     return total
 
 
 def _product(schedule: ProductSchedule, target: Target) -> float:
-    """For one matrix. Its softmax is the same in every schedule."""
+    """The cycles for one matrix. The softmax is left out, as it is the same in every schedule."""
     product, format, rows = schedule.product, schedule.format, schedule.task_rows
     sides = [(product.depth, product.columns)]
     if product.mixed:

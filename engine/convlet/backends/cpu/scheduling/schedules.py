@@ -34,7 +34,7 @@ class Staging(IntEnum):
 
 
 def natural_staging(conv: Convolution, format: NumberFormat) -> Staging:
-    """The one that copies least."""
+    """The staging that copies least."""
     window = conv.op.window
     if conv.gate and format.code == SCALED_I16:
         return Staging.DIRECT  # scaling applies the gate
@@ -46,7 +46,7 @@ def natural_staging(conv: Convolution, format: NumberFormat) -> Staging:
 
 
 def plain_weight_bytes(conv: Convolution, format: NumberFormat) -> int:
-    """Of the weights as they are, with no transform."""
+    """The size of a convolution's packed weights, with no transform."""
     return format.padded_depth(conv.depth) * format.weights.bytes * conv.outputs
 
 
@@ -82,7 +82,7 @@ class GemmSchedule:
 
     @property
     def panels(self) -> int:
-        """Of one group."""
+        """The number of panels in one group."""
         return ceil_div(self.format.vectors(self.conv.columns), self.vectors)
 
     @property
@@ -103,7 +103,7 @@ class GemmSchedule:
 
     @property
     def tensor_bytes(self) -> int:
-        """Of the input and the output."""
+        """The size of the input and the output."""
         return self.conv.source.nbytes + self.conv.node.output.nbytes
 
     @property
@@ -123,7 +123,7 @@ class BlockSchedule:
     chunk: int  # vectors of channels that go through the ring together
     task_chunks: int
     expand_format: NumberFormat | None
-    project: GemmSchedule | None  # as a step of its own. A fused one takes only its format
+    project: GemmSchedule | None  # if it is fused, only its format is used
     fuses_project: bool
     algorithm: ClassVar[str] = "block"
     growth: ClassVar[int] = 0
@@ -159,7 +159,7 @@ class BlockSchedule:
 
     @property
     def weight_bytes(self) -> int:
-        """Of the convolutions around the depthwise layer."""
+        """The size of the weights of the convolutions around the depthwise layer."""
         expand, format = self.block.expand, self.expand_format
         before = plain_weight_bytes(expand, format) if expand and format else 0
         return before + (self.project.weight_bytes if self.project else 0)
@@ -198,8 +198,8 @@ class SpectralSchedule:
     task_cells: int = 1
     task_panels: int = 1
     shared: bool = False  # whether the forward transform is a step of its own
-    by_position: bool = False  # whether the inverse is too, and a task between them one whole GEMM
-    compact: bool = False  # whether the plan has nine values of each, which a task expands
+    by_position: bool = False  # whether the inverse is a step too, with one GEMM a task between
+    compact: bool = False  # whether the plan keeps nine values per filter, which a task expands
 
     @property
     def form(self) -> str:
@@ -247,23 +247,23 @@ class SpectralSchedule:
 
     @property
     def tasks(self) -> int:
-        """Of the step with the GEMMs."""
+        """The number of tasks in the step with the GEMMs."""
         return self.positions if self.by_position else self.cell_splits * self.panel_splits
 
     @property
     def product_bytes(self) -> int:
-        """Of one panel, for a task's cells."""
+        """The size of one panel's products, for a task's cells."""
         vector = self.format.lanes * self.format.real.bytes
         return self.positions * self.task_cells * self.vectors * vector
 
     @property
     def spectra_bytes(self) -> int:
-        """Of a task's cells."""
+        """The size of a task's transformed input cells."""
         return self.positions * self.task_cells * self.conv.inputs * self.format.input.bytes
 
     @property
     def vector_bytes(self) -> int:
-        """Of the weights of one vector of outputs, at one position."""
+        """The size of the weights of one vector of outputs, at one position."""
         format = self.format
         return format.lanes * format.padded_depth(self.conv.inputs) * format.weights.bytes
 

@@ -1,4 +1,4 @@
-"""Where images that run together share the reading of weights."""
+"""Picks the layers in which a group of images shares each task, and so reads its weights once."""
 
 from convlet.backends.cpu.scheduling import traffic
 from convlet.backends.cpu.scheduling.schedules import (
@@ -9,20 +9,20 @@ from convlet.backends.cpu.scheduling.schedules import (
 )
 from convlet.backends.cpu.target import GROUP, Target
 
-# Weights over tensors. Where memory is quick, prefetching hides the reading of fewer weights than
-# this, and on a Zen 3 sharing them made ResNet-50 a few percent slower.
-_MOSTLY_WEIGHTS = 12
+# A layer's bytes of weights over its bytes of tensors. Where memory is fast, prefetching hides the
+# reading of weights below this ratio, and sharing them is a few percent slower (ResNet-50, Zen 3).
+_MIN_WEIGHT_RATIO = 12
 
 
 def shares_weights(schedule: Schedule, target: Target) -> bool:
-    """Taking turns keeps a task's weights in the cache, but may push the images' tensors out."""
+    """Whether sharing pays. It keeps a task's weights cached, but may evict the tensors."""
     if not isinstance(schedule, ConvSchedule | BlockSchedule):
         return False
-    crowding = 1 + traffic.lost(GROUP * schedule.tensor_bytes, target)
-    least = schedule.tensor_bytes * (crowding if target.is_board else _MOSTLY_WEIGHTS)
+    crowding = 1 + traffic.evicted(GROUP * schedule.tensor_bytes, target)
+    least = schedule.tensor_bytes * (crowding if target.is_board else _MIN_WEIGHT_RATIO)
     if schedule.weight_bytes <= max(least, target.l2 // 4):
         return False
-    return traffic.lost(_task_bytes(schedule), target) < 0.5
+    return traffic.evicted(_task_bytes(schedule), target) < 0.5
 
 
 def _task_bytes(schedule: ConvSchedule | BlockSchedule) -> float:

@@ -38,24 +38,24 @@ TASK_CYCLES = 20_000  # less than this is not worth a task of its own
 WANTED_TASKS = 16  # enough for the cores of a board to end a step together
 _LONG_TASK_CYCLES = 12 * TASK_CYCLES
 
-_L2_SHARES = (2, 4, 16)  # a GEMM task's pixels fill one of so many parts of the cache
+_L2_SHARES = (2, 4, 16)  # a GEMM task's pixels fill a half, a quarter or a sixteenth of the L2
 _TASK_PIXELS = range(48, 512 + 1)
 _STRIP_ROWS = (1, 2, 4, 7, 14, 28)
 _ENOUGH_STRIPS = 7  # to share among threads without also splitting the channels
-_TASK_TILES = (2, 4, 9)  # a spectral task's cells fill so many GEMM tiles
+_TASK_TILES = (2, 4, 9)  # how many GEMM tiles a spectral task's cells may fill
 _BOARD_TASK_TILES = (1, 2, 3, 4, 6, 9, 14)
 _FEW_CELL_SPLITS = 4  # below this, several tasks would transform the same cells
 _MAX_SHARED_SPECTRA = 16 << 20
 _PRODUCT_ROWS = (24, 48, 96)
 
 _FFT_SIZES = (8, 16, 32, 64, 128, 256)
-_MAX_SCALED_DEPTH = 1 << 16  # a deeper sum leaves each of its values too few steps
-_SHALLOW_HALVES, _SHALLOW_HALF_GEMV = 512, 64  # deeper float16 sums are taken in parts
-_EXACT_LIMITS = {4: 2**29, 6: 2**25}  # sums that survive the integer transform's scaling
+_MAX_SCALED_DEPTH = 1 << 16  # a deeper sum leaves each of its values too few bits
+_MAX_FLOAT16_DEPTH, _MAX_FLOAT16_GEMV_DEPTH = 512, 64  # deeper sums are taken in parts
+_INTEGER_WINOGRAD_LIMITS = {4: 2**29, 6: 2**25}  # larger sums overflow when the transform scales
 
 
 def schedules(unit: Convolution | Block | Product, target: Target) -> list[Schedule]:
-    """Cheapest first."""
+    """A unit's schedules, cheapest first."""
     found: list[Schedule]
     if isinstance(unit, Convolution):
         found = [*_gemm_schedules(unit, target), *_spectral_schedules(unit, target)]
@@ -86,16 +86,16 @@ def _formats(conv: Convolution, target: Target) -> list[NumberFormat]:
         fits = bytes_ and fits_bytes(conv.op.weights.centred(), bytes_.lowest_weight)
         return [target.formats[I8 if fits else I16]]
     if conv.node.output.element == Element.FLOAT16 and target.precision == "fast":
-        deep = conv.depth > (_SHALLOW_HALF_GEMV if conv.pixels == 1 else _SHALLOW_HALVES)
+        deep = conv.depth > (_MAX_FLOAT16_GEMV_DEPTH if conv.pixels == 1 else _MAX_FLOAT16_DEPTH)
         return [target.formats[F16_IN_PARTS if deep else F16]]
     formats = _float_formats(conv.depth, target)
     streams = target.precision == "fast" and conv.pixels == 1 and conv.op.pointwise
-    if streams and F16_WEIGHTS in target.formats and _fit_halves(conv.op.weights.values):
+    if streams and F16_WEIGHTS in target.formats and _fits_float16(conv.op.weights.values):
         formats.append(target.formats[F16_WEIGHTS])
     return formats
 
 
-def _fit_halves(weights: Array) -> bool:
+def _fits_float16(weights: Array) -> bool:
     return bool(2**-10 <= max(weights.max(), -weights.min()) <= 2**15)
 
 
@@ -108,7 +108,7 @@ def _gemm_schedules(conv: Convolution, target: Target) -> Iterable[GemmSchedule]
 
 
 def gemm_forms(conv: Convolution, target: Target) -> Iterable[GemmSchedule]:
-    """Not yet split into tasks."""
+    """A convolution's GEMM schedules, not yet split into tasks."""
     return (
         GemmSchedule(conv, format, staging, vectors, 1)
         for format in _formats(conv, target)
@@ -121,7 +121,7 @@ def _sized_gemm(form: GemmSchedule, share: int, target: Target) -> GemmSchedule:
     """A task's pixels take 1 / `share` of the second-level cache, and meet every panel."""
     conv, format, groups = form.conv, form.format, form.conv.op.groups
     size = plain_weight_bytes(conv, format)
-    computing = cost.conv_tiles(conv, conv.pixels, form.vectors, format, target)
+    computing = cost.conv_gemm_cycles(conv, conv.pixels, form.vectors, format, target)
     tasks = _wanted_tasks(max(computing, size / 4))
     most = min(target.l2 // share // form.pixel_bytes, _TASK_PIXELS[-1])
     if size < target.l2 // 2:  # weights stay in the cache, so the work is best split by pixels
@@ -167,7 +167,7 @@ def _sized_block(form: BlockSchedule, target: Target) -> BlockSchedule:
     """A projection needs every channel, so a task that fuses one takes them all."""
     if form.fuses_project or form.strips >= _ENOUGH_STRIPS:
         return replace(form, task_chunks=form.chunks)
-    tasks = _wanted_tasks(cost.sliding(form, target) + cost.filling(form, target))
+    tasks = _wanted_tasks(cost.window_cycles(form, target) + cost.ring_fill_cycles(form, target))
     most = form.chunks // ceil_div(tasks, form.strips)
     return replace(form, task_chunks=even_split(form.chunks, most))
 
@@ -188,19 +188,19 @@ def _spectral_schedules(conv: Convolution, target: Target) -> Iterable[SpectralS
 
 
 def spectral_forms(conv: Convolution, target: Target) -> Iterable[SpectralSchedule]:
-    """Not yet split into panels and tasks."""
+    """A convolution's Winograd and FFT schedules, not yet split into panels and tasks."""
     window = conv.op.window
     if not conv.plain or conv.op.groups > 1 or window.stride != (1, 1) or window.kernel == (1, 1):
         return
     formats = [target.formats[I16]] if conv.integer else _formats(conv, target)
     halves = formats[0].real == Element.FLOAT16
-    if halves and conv.inputs <= _SHALLOW_HALVES:  # a position's sums cover the channels only
+    if halves and conv.inputs <= _MAX_FLOAT16_DEPTH:  # a position's sums cover the channels only
         formats = [target.formats[F16]]
     if conv.images > 1 or (halves and conv.source.element != Element.FLOAT16):
         return
     if window.kernel == (3, 3) and window.dilation == (1, 1):
         for format in formats:
-            for size in _exact_sizes(conv) if conv.integer else _winograd_sizes(format):
+            for size in _integer_winograd_sizes(conv) if conv.integer else _winograd_sizes(format):
                 yield SpectralSchedule(conv, format, "winograd", size)
     if not (conv.integer or halves):
         whole = max(window.padded_size(*conv.source.shape[1:3]))
@@ -214,7 +214,7 @@ def _winograd_sizes(format: NumberFormat) -> list[int]:
     return [4, 6, 8] if format.code == F32 else [4, 6]
 
 
-def _exact_sizes(conv: Convolution) -> list[int]:
+def _integer_winograd_sizes(conv: Convolution) -> list[int]:
     """The sizes of integer Winograd on which no input can overflow."""
     x = conv.source.quant
     if not (x and conv.node.output.quant):
@@ -222,12 +222,14 @@ def _exact_sizes(conv: Convolution) -> list[int]:
     weights = np.abs(conv.op.weights.centred())
     largest = max(x.unsigned_zero, 255 - x.unsigned_zero) * weights.sum((1, 2, 3), np.int64).max()
     fits = {4: True, 6: 12 * 12 * int(weights.max()) < 2**15}
-    return [size for size, limit in _EXACT_LIMITS.items() if fits[size] and largest < limit]
+    return [
+        size for size, limit in _INTEGER_WINOGRAD_LIMITS.items() if fits[size] and largest < limit
+    ]
 
 
 def _sized_spectral(form: SpectralSchedule, target: Target) -> SpectralSchedule:
     """The products of a task should stay in the cache until they are transformed back."""
-    tasks = _wanted_tasks(cost.products(form, target))
+    tasks = _wanted_tasks(cost.spectral_gemm_cycles(form, target))
     most = min(
         target.l2 // 4 // form.product_bytes,
         form.panels // ceil_div(tasks, form.cell_splits),

@@ -1,4 +1,13 @@
-"""Further sizes of a schedule, for a board. They move fewer bytes, at some cost in arithmetic."""
+"""Extra schedules for a board, which move fewer bytes at some cost in arithmetic.
+
+Compact Winograd      The plan keeps nine values of each filter, and a task expands its own in the
+                      cache. That reads two to four times fewer bytes of weights, and costs a few
+                      operations for each.
+Winograd by position  Each of the three stages is a step. Weights are not read again for each group
+                      of cells, but the spectra and the products go through memory.
+A sum in parts        A task adds up a few channels at a time. Weights are not read again for each
+                      group of pixels, but the sums are loaded and stored for each part.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,15 +23,15 @@ from convlet.backends.cpu.scheduling.schedules import (
 )
 from convlet.backends.cpu.target import Target
 
-CORES = 4  # few tasks must be a multiple of these, for threads to end a step together
-_ROOM = 3 / 4  # of the cache, that one task plans to fill
+CORES = 4  # a small number of tasks must be a multiple of this, so that threads finish together
+_CACHE_FILL = 3 / 4  # the share of the cache that one task plans to fill
 _PARTS = (2, 4, 8, 16, 32)
-_LEAST_PART = 64  # products in a sum. With fewer, storing the sums would take over
+_MIN_PART_DEPTH = 64  # products in a sum. With fewer, storing the sums would dominate
 
 
 def gemms(sized: GemmSchedule, target: Target) -> Iterator[GemmSchedule]:
     """Weights that outgrow the cache are read again for each task's pixels, so take more pixels."""
-    conv, room = sized.conv, _ROOM * target.cache
+    conv, room = sized.conv, _CACHE_FILL * target.cache
     if conv.pixels == 1 or sized.weight_bytes / conv.op.groups < room / 2:
         return
     for parts in _possible_parts(sized):
@@ -42,11 +51,11 @@ def _possible_parts(schedule: GemmSchedule) -> list[int]:
     reals = not (conv.integer or conv.node.output.quant or schedule.format.code == SCALED_I16)
     if not (reals and conv.plain and conv.op.groups == 1):
         return [1]
-    return [1, *(n for n in _PARTS if conv.inputs % n == 0 and conv.depth // n >= _LEAST_PART)]
+    return [1, *(n for n in _PARTS if conv.inputs % n == 0 and conv.depth // n >= _MIN_PART_DEPTH)]
 
 
 def _fewest_pixel_splits(form: GemmSchedule, room: float) -> int:
-    """With which the patches leave room for a panel."""
+    """The fewest splits of the pixels with which a task's patches leave room for a panel."""
     room -= min(form.weight_bytes / form.conv.op.groups / form.panels / form.parts, room / 2)
     whole = traffic.patch_bytes(replace(form, task_pixels=form.conv.pixels))
     return ceil_div(int(whole), int(room))

@@ -14,7 +14,7 @@ from convlet.system import native
 
 
 def noise(info: TensorInfo) -> Array:
-    """A seeded input. Zeros would flatter a CPU whose clock follows its power."""
+    """A seeded input. Zeros draw less power, which would raise some CPUs' clock rate."""
     random = np.random.default_rng(0)
     if info.quant:
         return random.integers(*info.quant.limits, info.shape).astype(info.dtype)
@@ -29,7 +29,7 @@ def layer_times(
     end = time.perf_counter() + seconds
     while len(runs[0]) < 3 or time.perf_counter() < end:
         for plan, times in zip(plans, runs, strict=True):
-            context.run(plan, x, threads)  # takes the caches back from the other plans
+            context.run(plan, x, threads)  # warms the caches after the other plans
             times.append(context.run(plan, x, threads).layer_seconds)
     return [np.median(times, axis=0) for times in runs]
 

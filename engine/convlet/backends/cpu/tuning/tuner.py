@@ -23,14 +23,14 @@ from convlet.graph import Graph
 from convlet.system import cache
 
 TRIALS = 12
-_HOPELESS = 2.0  # times the cheapest, by the cost model
+_MAX_COST_RATIO = 2.0  # schedules whose estimate is further above the cheapest are not timed
 _MARGIN = 0.98  # a winner must beat the cost model's choice by more than noise does
 
 
 @dataclass(frozen=True)
 class Outcome:
-    kinds: int  # of layer
-    changed: int
+    kinds: int  # distinct kinds of layer that were timed
+    changed: int  # how many of those have a new schedule
     seconds_before: float
     seconds_after: float
 
@@ -67,7 +67,7 @@ def _trial(
     choices: dict[str, tuple[str, list[int]]] = {}
 
     def choose(_: str, schedules: list[Schedule]) -> Schedule:
-        most = _HOPELESS * cycles(schedules[0], target.current())
+        most = _MAX_COST_RATIO * cycles(schedules[0], target.current())
         candidates = _varied([s for s in schedules if cycles(s, target.current()) <= most])
         return candidates[trial % len(candidates)]
 
@@ -78,7 +78,7 @@ def _trial(
 
 
 def _varied(schedules: list[Schedule]) -> list[Schedule]:
-    """The best of each form comes before the second best of any."""
+    """Reorders schedules so that the best of each form comes before the second best of any."""
     seen: defaultdict[str, int] = defaultdict(int)
     ranks = []
     for schedule in schedules:

@@ -20,10 +20,10 @@ HALF, FLOAT = Element.FLOAT16, Element.FLOAT32
 # Float16 has its full precision from 2**-14 to 2**16. These leave room for the rest of a tensor
 # around its typical or largest value.
 _SMALLEST, _LARGEST = 2.0**-8, 2.0**14
-_MOST_POOLED = 49  # taps of an average. A longer sum would lose too much
-# Functions whose results do not fade with their input.
-_ORDER_ONE = ("sigmoid", "hard_sigmoid", "tanh", "erf", "exp", "softplus")
-_GENTLE = (
+_MAX_AVERAGED_TAPS = 49  # a longer float16 sum would lose too much precision
+# Functions whose results stay near 1 when their input is tiny.
+_UNIT_SCALE_ACTIVATIONS = ("sigmoid", "hard_sigmoid", "tanh", "erf", "exp", "softplus")
+_FLOAT16_ACTIVATIONS = (
     "clamp",
     "leaky_relu",
     "hard_sigmoid",
@@ -34,9 +34,9 @@ _GENTLE = (
     "gelu",
     "gelu_tanh",
 )
-_MOVING = ops.Reshape | ops.Transpose | ops.Take | ops.Pad | ops.Concat
-# Their kernels take either type. Any other operator gets inputs of its output's type.
-_CONVERTING = (
+_DATA_MOVEMENT = ops.Reshape | ops.Transpose | ops.Take | ops.Pad | ops.Concat
+# These kernels read float16 or float32. Any other operator gets inputs of its output's type.
+_ACCEPTS_EITHER_TYPE = (
     ops.Unary
     | ops.Binary
     | ops.Convert
@@ -47,25 +47,25 @@ _CONVERTING = (
 )
 
 
-def with_halves(graph: Graph, target: Target) -> Graph:
-    """A new graph. An output may be left in float16, to be converted only if it is asked for."""
-    rewriting = _Rewriting(graph, target)
+def with_float16_tensors(graph: Graph, target: Target) -> Graph:
+    """A rewritten copy. An output may stay in float16, and is converted only when it is read."""
+    rewriter = _Rewriter(graph, target)
     for node in graph.nodes:
-        rewriting.add(node)
-    outputs = tuple(replace(port, tensor=rewriting.made(port.tensor)) for port in graph.outputs)
-    return replace(graph, nodes=rewriting.nodes, outputs=outputs)
+        rewriter.add(node)
+    outputs = tuple(replace(port, tensor=rewriter.made(port.tensor)) for port in graph.outputs)
+    return replace(graph, nodes=rewriter.nodes, outputs=outputs)
 
 
-class _Rewriting:
+class _Rewriter:
     def __init__(self, graph: Graph, target: Target) -> None:
         self.nodes: list[Node] = []
         self._target = target
-        self._typical = _typical_sizes(graph)
-        self._made: dict[Tensor, Tensor] = {}  # as its producer now makes it
+        self._typical = _typical_magnitudes(graph)
+        self._made: dict[Tensor, Tensor] = {}  # from each old tensor to its rewritten form
         self._converted: dict[Tensor, Tensor] = {}
 
     def add(self, node: Node) -> None:
-        half = self._wants_halves(node)
+        half = self._wants_float16(node)
         inputs = tuple(self._input(node, index, half) for index in range(len(node.inputs)))
         output = replace(node.output, real=HALF) if half else node.output
         self._made[node.output] = output
@@ -87,12 +87,12 @@ class _Rewriting:
     def _input(self, node: Node, index: int, half: bool) -> Tensor:
         x, op = node.inputs[index], node.op
         first_layer = isinstance(op, ops.Conv) and not op.depthwise and x.shape[-1] <= 4
-        takes_any = isinstance(op, _CONVERTING)
+        takes_any = isinstance(op, _ACCEPTS_EITHER_TYPE)
         if x.data is None and (takes_any or (half and first_layer and index == 0)):
             return self.made(x)  # its kernel converts as it reads
         return self._as_type(x, HALF if half else FLOAT, node.name)
 
-    def _wants_halves(self, node: Node) -> bool:
+    def _wants_float16(self, node: Node) -> bool:
         tensors = (*node.inputs, node.output)
         if any(t.quant or not _SMALLEST <= self._typical[t] <= _LARGEST for t in tensors):
             return False
@@ -102,9 +102,11 @@ class _Rewriting:
         match op := node.op:
             case ops.Conv():
                 fits = _in_range(op.weights.values, _SMALLEST / 4) and _in_range(op.bias)
-                return fits and _can_activate(op.activation) and self._gains(node, op)
+                return (
+                    fits and _can_activate(op.activation) and self._is_faster_in_float16(node, op)
+                )
             case ops.Pool(kind, window):
-                return follows and (kind == "max" or math.prod(window.kernel) <= _MOST_POOLED)
+                return follows and (kind == "max" or math.prod(window.kernel) <= _MAX_AVERAGED_TAPS)
             case ops.Unary():
                 return follows and _can_activate(op)
             case ops.Binary(kind, activation):
@@ -115,9 +117,9 @@ class _Rewriting:
                 return follows and _in_range(np.array(value))
             case ops.LayerNorm() | ops.LocalResponseNorm():
                 return follows
-        return follows and isinstance(op, _MOVING)
+        return follows and isinstance(op, _DATA_MOVEMENT)
 
-    def _gains(self, node: Node, op: ops.Conv) -> bool:
+    def _is_faster_in_float16(self, node: Node, op: ops.Conv) -> bool:
         """A large kernel may be quicker by the FFT, which needs floats."""
         if max(op.window.kernel) <= 3 or op.depthwise:
             return True
@@ -138,13 +140,13 @@ def _in_range(values: Array, least: float = 0) -> bool:
 def _can_activate(op: ops.Unary) -> bool:
     """A clamp's infinite limits are exact, but a large finite one would overflow."""
     limits = [value for value in (op.alpha, op.beta) if math.isfinite(value)]
-    return op.kind in _GENTLE and all(abs(value) <= _LARGEST for value in limits)
+    return op.kind in _FLOAT16_ACTIVATIONS and all(abs(value) <= _LARGEST for value in limits)
 
 
-def _typical_sizes(graph: Graph) -> dict[Tensor, float]:
+def _typical_magnitudes(graph: Graph) -> dict[Tensor, float]:
     """A guess at each tensor's root mean square, for an input of about one.
 
-    The hardware reports an overflow, but values that fade away have to be foreseen.
+    The hardware reports an overflow, but an underflow has to be predicted.
     """
     sizes = {graph.input.tensor: 1.0}
     for node in graph.nodes:
@@ -157,14 +159,14 @@ def _typical_sizes(graph: Graph) -> dict[Tensor, float]:
                 weights = op.weights.real()
                 gain = _root_mean_square(weights) * math.sqrt(weights[0].size)
                 size = math.hypot(first * gain, _root_mean_square(op.bias), *others)
-                size = 1 if op.activation.kind in _ORDER_ONE else size
+                size = 1 if op.activation.kind in _UNIT_SCALE_ACTIVATIONS else size
             case ops.Binary("mul"):
                 size = first * others[0]
             case ops.Binary("div"):
                 size = first / others[0]
             case ops.LayerNorm() | ops.Softmax():
                 size = 1
-            case ops.Unary(kind) if kind in _ORDER_ONE:
+            case ops.Unary(kind) if kind in _UNIT_SCALE_ACTIVATIONS:
                 size = 1
             case ops.Attention():
                 size = others[1]
