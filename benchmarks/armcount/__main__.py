@@ -10,10 +10,10 @@ MODEL    A file, or a name from benchmarks.models. mobilenet_v2@96 is built in c
          224 x 224 pixels, which is converted for it, or a .param file. The .param files of its
          own benchmark need no weights.
 
-Each case prints a JSON line: the instructions, modelled cycles, bytes moved and predicted times, the
-size of the plan or of the other runtime's file, and the error. That is the largest difference from
-ONNX Runtime on the host (LiteRT for a TFLite file), divided by the largest output. The case's input
-and output stay in build/arm64.
+Each case prints a JSON line: the instructions, modelled cycles, bytes moved and predicted times,
+the size of the plan or of the other runtime's file, and the error. That is the largest difference
+from ONNX Runtime on the host (LiteRT for a TFLite file), divided by the largest output. The case's
+input and output stay in build/arm64.
 
 benchmarks.armcount.tables prints the recorded results beside ncnn's and LiteRT's.
 """

@@ -71,7 +71,8 @@ static void watch(uint64_t id) {
     qemu_plugin_register_vcpu_syscall_cb(id, stop);
 }
 
-/* A reset makes qemu translate all code again, so the model could load without instrumentation. */
+/* Instrumentation starts only here, so that loading the model is not slowed. The reset makes qemu
+ * translate all code again. */
 static void start(uint64_t id, unsigned cpu, int64_t number) {
     if (number == GETPPID)
         qemu_plugin_reset(id, watch);

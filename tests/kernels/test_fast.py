@@ -35,7 +35,7 @@ def format(target):
 
 @pytest.fixture(scope="module")
 def tolerance(format):
-    """Of the largest output. Float16 rounds every sum, and the integers only their operands."""
+    """Relative to the largest output. Float16 rounds every sum, and int16 only the operands."""
     return {"fp16": 8e-3, "int16": 1e-3, "f32": 2e-5}[format.arithmetic]
 
 
@@ -85,7 +85,7 @@ def test_a_fully_connected_layer_keeps_16_bit_weights(target, format, tolerance)
 
 if "avx2" in available_isas():
 
-    def test_on_avx2_a_layer_too_shallow_to_repay_its_scaling_stays_in_f32(monkeypatch):
+    def test_on_avx2_a_layer_too_shallow_to_gain_from_int16_stays_in_f32(monkeypatch):
         def chosen(depth):
             case = fast((1, 28, 28, depth))
             graph = optimize(case.finish({"y": case.random_conv(case.x, 96)}))
@@ -270,7 +270,7 @@ def test_scaled_weights_leave_room_for_any_input(depth, seed, power):
 
 
 @pytest.mark.parametrize("kernel", [(1, 1), (3, 3)])
-def test_not_a_number_is_not_lost(format, kernel):
+def test_a_nan_reaches_the_output(format, kernel):
     case = fast((1, 3, 3, 20))
     graph = optimize(case.finish({"y": case.clamp(case.random_conv(case.x, 9, kernel), 0, 6)}))
     case.values[0, 0, 0, 2] = np.nan
@@ -293,7 +293,7 @@ def test_an_overflow_that_a_clamp_hides_is_still_refused(format):
 
 
 @pytest.mark.parametrize("factors", [(1e-7, 1e7), (1e6, 1e-6), (0.03, 0.03, 0.03, 0.03, 1e3, 1e3)])
-def test_values_that_would_fade_or_swell_stay_in_floats(tolerance, factors):
+def test_values_that_would_underflow_or_overflow_stay_in_float32(tolerance, factors):
     case = fast((1, 4, 4, 16))
     y = case.x
     for factor in factors:
@@ -305,7 +305,7 @@ def test_values_that_would_fade_or_swell_stay_in_floats(tolerance, factors):
 
 @pytest.mark.parametrize("staging", [Staging.DIRECT, Staging.IM2COL])
 @pytest.mark.parametrize("factor", [1e2, 1e5, 1e9])
-def test_a_huge_input_with_tiny_weights_does_not_drown_the_others(
+def test_a_huge_input_with_tiny_weights_leaves_the_others_accurate(
     format, tolerance, factor, staging
 ):
     case = fast((1, 3, 3, 50))
@@ -333,7 +333,7 @@ def test_a_deep_expansion_does_not_depend_on_the_threads(format, tolerance):
     assert all(np.array_equal(first, other) for other in others)
 
 
-def test_an_overflow_in_floats_is_not_blamed_on_halves():
+def test_a_float32_overflow_is_not_reported_as_a_float16_one():
     case = fast((1, 2, 2, 8))
     lowest = np.full(8, np.finfo(np.float32).min)
     masked = case.binary("add", case.binary("min", case.x, lowest), lowest)

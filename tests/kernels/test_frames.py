@@ -135,7 +135,7 @@ def test_bad_strides_and_colours(text, beside, words):
         RawFrame.of(text, **beside)
 
 
-def test_padded_rows_are_told_their_stride():
+def test_the_error_for_padded_rows_suggests_their_stride():
     with pytest.raises(BadFrame, match="give stride=128"):
         RawFrame.of("100x10:i420").view(bytes(128 * 15))
 

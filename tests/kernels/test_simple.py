@@ -149,7 +149,7 @@ def test_every_listed_kernel_runs_in_one_graph():
     assert used == set(native.KERNELS)
 
 
-def test_not_a_number_is_not_clamped_away():
+def test_a_nan_is_not_clamped_away():
     case = Case((1, 3, 3, 5))
     y = case.clamp(case.random_conv(case.random_conv(case.x, 4), 4, groups=4), 0, 6)
     case.values[0, 1, 1, 2] = np.nan
@@ -168,7 +168,7 @@ def test_not_a_number_is_not_clamped_away():
         lambda c: c.binary("min", c.x, c.take(c.x, 2, range(5)[::-1])),
     ],
 )
-def test_a_maximum_keeps_not_a_number_wherever_it_stands(largest):
+def test_a_maximum_keeps_a_nan_at_any_position(largest):
     case = Case((1, 3, 5, 4))
     graph = case.finish({"y": largest(case)})
     plan = compile_in_memory(graph)

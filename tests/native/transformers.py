@@ -1,4 +1,4 @@
-"""Holds transformers to ONNX Runtime's answers on a machine that lacks it, such as qemu.
+"""Compares transformers with ONNX Runtime's answers on a machine that lacks it, such as qemu.
 
     python -m tests.native.transformers record FOLDER    # with ONNX Runtime
     python -m tests.native.transformers check FOLDER     # without
