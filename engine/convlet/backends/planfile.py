@@ -11,7 +11,7 @@ import struct
 import tempfile
 import time
 import weakref
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -70,7 +70,8 @@ class PlanWriter:
 
     def finish(self, description: Description) -> None:
         description_at = self.size
-        self._write(json.dumps(asdict(description) | {"library": LIBRARY_HASH}).encode())
+        fields = vars(description) | {"library": LIBRARY_HASH}
+        self._write(json.dumps(fields, default=vars).encode())  # `asdict` would copy everything
         self._write(_TRAILER.pack(description_at, _MAGIC, 0)[:-8])
         self._file.write(self._hash.intdigest().to_bytes(8, "little"))
         self._file.flush()

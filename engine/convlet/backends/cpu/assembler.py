@@ -149,11 +149,12 @@ class Assembler:
         On a board, a step walks its largest tensor in the opposite direction to the step that last
         used it, so it starts on rows that are still cached. A block needs its strips in order.
         """
-        known = [view.buffer for view in step.views() if view.buffer in self._buffers]
+        views = step.views()
+        known = [view.buffer for view in views if view.buffer in self._buffers]
         if self.target.is_board and known and step.kernel != "block":
             before = self._steps[max(known, key=lambda buffer: buffer.size).last]
             step = step._replace(backwards=not before.backwards)
-        for view in step.views():
+        for view in views:
             self._use(view)
         self._scratch_bytes = max(self._scratch_bytes, scratch.size if scratch else 0)
         self._steps.append(step)

@@ -9,6 +9,8 @@ from convlet.backends.cpu.memory import Placement
 from convlet.graph import Graph, Node, Tensor
 from convlet.graph import operators as ops
 
+_ONE_PIXEL = ops.Window()
+
 
 @dataclass(frozen=True)
 class Convolution:
@@ -41,7 +43,7 @@ class Convolution:
     @property
     def images(self) -> int:
         """The batch size. Each image takes a step, but a pointwise layer sees them all as one."""
-        return 1 if self.op.window == ops.Window() else self.node.output.shape[0]
+        return 1 if self.op.window == _ONE_PIXEL else self.node.output.shape[0]
 
     @property
     def pixels(self) -> int:

@@ -283,6 +283,8 @@ Arguments: TypeAlias = (
 
 def views(struct: object) -> Iterator[View]:
     for value in vars(struct).values():
+        if isinstance(value, int):  # most fields, and much faster to rule out than a dataclass
+            continue
         if isinstance(value, View):
             yield value
         elif is_dataclass(value):
@@ -293,7 +295,7 @@ def initializer(value: object) -> Any:
     """The dictionary from which cffi fills the struct. Buffers must have their offsets."""
     if isinstance(value, View):
         return value.fields()
-    if not is_dataclass(value):
+    if isinstance(value, int) or not is_dataclass(value):
         return value
     fields = vars(value).items()
     return {name.rstrip("_"): initializer(item) for name, item in fields if item is not None}

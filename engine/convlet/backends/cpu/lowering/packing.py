@@ -7,11 +7,12 @@ from convlet.graph import Array
 
 
 def pad_axis(array: Array, axis: int, size: int) -> Array:
+    """Appends zeros along one axis, up to `size`."""
     if array.shape[axis] == size:
         return array
-    widths = [(0, 0)] * array.ndim
-    widths[axis] = (0, size - array.shape[axis])
-    return np.pad(array, widths)
+    padded = np.zeros((*array.shape[:axis], size, *array.shape[axis + 1 :]), array.dtype)
+    padded[tuple(map(slice, array.shape))] = array
+    return padded
 
 
 def pack_panels(matrix: Array, header: Array | None, format: NumberFormat, vectors: int) -> Array:

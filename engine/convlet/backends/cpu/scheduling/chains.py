@@ -67,8 +67,12 @@ def schedules(chain: Chain, target: Target) -> list[Schedule]:
     One of them runs the members separately on untransformed weights, so it fits any weight budget.
     """
     apart = tuple(
-        next(s for s in sizing.schedules(m, target) if isinstance(s, GemmSchedule | BlockSchedule))
-        for m in chain.members
+        next(
+            schedule
+            for schedule in sizing.schedules(member, target, spectral=False)
+            if isinstance(schedule, GemmSchedule | BlockSchedule)
+        )
+        for member in chain.members
     )
     found = [ChainSchedule(chain, apart, 0), *_in_strips(chain, target)]
     return sorted(found, key=lambda schedule: cost.cycles(schedule, target))

@@ -54,11 +54,14 @@ _MAX_FLOAT16_DEPTH, _MAX_FLOAT16_GEMV_DEPTH = 512, 64  # deeper sums are taken i
 _INTEGER_WINOGRAD_LIMITS = {4: 2**29, 6: 2**25}  # larger sums overflow when the transform scales
 
 
-def schedules(unit: Convolution | Block | Product, target: Target) -> list[Schedule]:
-    """A unit's schedules, cheapest first."""
+def schedules(
+    unit: Convolution | Block | Product, target: Target, spectral: bool = True
+) -> list[Schedule]:
+    """A unit's schedules, cheapest first. `spectral` includes Winograd and the FFT."""
     found: list[Schedule]
     if isinstance(unit, Convolution):
-        found = [*_gemm_schedules(unit, target), *_spectral_schedules(unit, target)]
+        found = [*_gemm_schedules(unit, target)]
+        found += _spectral_schedules(unit, target) if spectral else ()
     elif isinstance(unit, Product):
         found = [*_product_schedules(unit, target)]
     else:
@@ -101,7 +104,7 @@ def _fits_float16(weights: Array) -> bool:
 
 def _gemm_schedules(conv: Convolution, target: Target) -> Iterable[GemmSchedule]:
     for form in gemm_forms(conv, target):
-        sized = [_sized_gemm(form, share, target) for share in _L2_SHARES]
+        sized = _sized_gemms(form, target)
         yield from sized
         if target.is_board:
             yield from small_cache.gemms(sized[0], target)
@@ -117,21 +120,24 @@ def gemm_forms(conv: Convolution, target: Target) -> Iterable[GemmSchedule]:
     )
 
 
-def _sized_gemm(form: GemmSchedule, share: int, target: Target) -> GemmSchedule:
-    """A task's pixels take 1 / `share` of the second-level cache, and meet every panel."""
+def _sized_gemms(form: GemmSchedule, target: Target) -> list[GemmSchedule]:
+    """The distinct sizes at which a task's pixels take each of `_L2_SHARES` of the L2 cache."""
     conv, format, groups = form.conv, form.format, form.conv.op.groups
-    size = plain_weight_bytes(conv, format)
-    computing = cost.conv_gemm_cycles(conv, conv.pixels, form.vectors, format, target)
-    tasks = _wanted_tasks(max(computing, size / 4))
-    most = min(target.l2 // share // form.pixel_bytes, _TASK_PIXELS[-1])
+    size, all_pixels, panels = plain_weight_bytes(conv, format), conv.pixels, form.panels
+    computing = cost.conv_gemm_cycles(conv, all_pixels, form.vectors, format, target)
+    tasks, most = _wanted_tasks(max(computing, size / 4)), _TASK_PIXELS[-1]
     if size < target.l2 // 2:  # weights stay in the cache, so the work is best split by pixels
-        most = min(most, max(ceil_div(conv.pixels * groups, tasks), _TASK_PIXELS[0]))
-    pixels = even_split(conv.pixels, most, format.tile_rows[form.vectors - 1])
-    panel_splits = ceil_div(tasks, ceil_div(conv.pixels, pixels) * groups)
-    if target.is_board:  # so that images that run together find a task's weights in the cache
-        panel_splits = max(panel_splits, ceil_div(4 * size // groups, target.cache))
-    task_panels = even_split(form.panels, form.panels // panel_splits)
-    return replace(form, task_pixels=pixels, task_panels=task_panels)
+        most = min(most, max(ceil_div(all_pixels * groups, tasks), _TASK_PIXELS[0]))
+    pixel_bytes, tile_rows = form.pixel_bytes, format.tile_rows[form.vectors - 1]
+    limits = (min(target.l2 // share // pixel_bytes, most) for share in _L2_SHARES)
+    sized = []
+    for pixels in dict.fromkeys(even_split(all_pixels, limit, tile_rows) for limit in limits):
+        panel_splits = ceil_div(tasks, ceil_div(all_pixels, pixels) * groups)
+        if target.is_board:  # so that images that run together find a task's weights in the cache
+            panel_splits = max(panel_splits, ceil_div(4 * size // groups, target.cache))
+        task_panels = even_split(panels, panels // panel_splits)
+        sized.append(replace(form, task_pixels=pixels, task_panels=task_panels))
+    return sized
 
 
 def _cheapest_by_format(conv: Convolution, target: Target) -> list[GemmSchedule]:

@@ -23,6 +23,7 @@ from convlet.graph import Graph
 from convlet.system import cache
 
 TRIALS = 12
+TRIAL_SECONDS, FINAL_SECONDS = 0.6, 1.0  # of timing for each trial, and for the reported outcome
 _MAX_COST_RATIO = 2.0  # schedules whose estimate is further above the cheapest are not timed
 _MARGIN = 0.98  # a winner must beat the cost model's choice by more than noise does
 
@@ -44,7 +45,7 @@ def tune(
     base, base_choices = _trial(graph, 0, precision)
     for trial in range(1, TRIALS + 1):
         plan, choices = _trial(graph, trial, precision)
-        before, after = layer_times(context, [base, plan], threads, seconds=0.6)
+        before, after = layer_times(context, [base, plan], threads, TRIAL_SECONDS)
         for signature, (schedule, layers) in choices.items():
             default, default_layers = base_choices[signature]
             ratio = after[layers].sum() / max(before[default_layers].sum(), 1e-9)
@@ -53,9 +54,8 @@ def tune(
         advance()
     winners = {key: min(timed, key=timed.__getitem__) for key, timed in ratios.items()}
     _save(target.read_tuning() | winners)
-    times = layer_times(
-        context, [base, compile_in_memory(graph, precision=precision)], threads, seconds=1
-    )
+    tuned = compile_in_memory(graph, precision=precision)
+    times = layer_times(context, [base, tuned], threads, FINAL_SECONDS)
     changed = sum(winners[key] != base_choices[key][0] for key in winners)
     return Outcome(len(winners), changed, *(float(np.sum(each)) for each in times))
 
