@@ -17,6 +17,7 @@ from convlet.backends.cpu.tuning import tuner
 from convlet.errors import DamagedPlan
 from convlet.loading.prepare import prepare
 from convlet.passes import optimize
+from convlet.system import native
 from tests.data import assert_close
 from tests.kernels.harness import Case
 
@@ -29,6 +30,15 @@ def small_network():
         y = g.clamp(g.random_conv(y, 32, (kernel, kernel), groups=groups), 0)
     g.layer = "d"
     return optimize(g.finish({"y": g.softmax(y)})), g.values
+
+
+@pytest.fixture
+def quick_tuner(tmp_path, monkeypatch):
+    """Tunes into an empty cache, and times each plan only the minimum of three times."""
+    monkeypatch.setenv("CONVLET_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(tuner, "TRIALS", 2)
+    monkeypatch.setattr(tuner, "TRIAL_SECONDS", 0)
+    monkeypatch.setattr(tuner, "FINAL_SECONDS", 0)
 
 
 def test_any_damage_to_a_plan_is_noticed(tmp_path):
@@ -72,9 +82,11 @@ def test_a_forked_child_can_use_the_context():
     assert os.waitpid(child, 0)[1] == 0
 
 
-def test_an_unknown_instruction_set_names_the_known_ones(monkeypatch):
-    monkeypatch.setenv("CONVLET_ISA", "mmx")
-    with pytest.raises(ConvletError, match=r"'mmx'.*portable"):
+@pytest.mark.parametrize("name", ["mmx", "avx2" if "neon" in native.ISAS else "neon"])
+def test_an_instruction_set_that_is_not_in_the_build_names_the_choices(monkeypatch, name):
+    monkeypatch.setenv("CONVLET_ISA", name)
+    choices = ", ".join(native.available_isas())
+    with pytest.raises(ConvletError, match=f"'{name}'.*this CPU and this build.* {choices}[.]"):
         target.current()
 
 
@@ -85,9 +97,7 @@ def test_resnet50_keeps_to_its_memory(zoo):
     assert plan.weight_bytes < path.stat().st_size * 1.01 + MAX_GROWTH
 
 
-def test_tuning_results_are_kept_and_obeyed(tmp_path, monkeypatch):
-    monkeypatch.setenv("CONVLET_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(tuner, "TRIALS", 2)
+def test_tuning_results_are_kept_and_obeyed(quick_tuner):
     graph, x = small_network()
     untuned, before = compile_in_memory(graph), target.fingerprint()
     assert tuner.tune(graph, 1).kinds == len(target.read_tuning()) == 2
@@ -136,9 +146,7 @@ def test_a_fast_plan_is_close_to_the_exact_one_and_no_larger(zoo, name):
     assert sorted(weighted[0]) == sorted(weighted[1])
 
 
-def test_each_precision_is_tuned_by_itself(tmp_path, monkeypatch):
-    monkeypatch.setenv("CONVLET_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(tuner, "TRIALS", 1)
+def test_each_precision_is_tuned_by_itself(quick_tuner):
     tuner.tune(small_network()[0], 1, precision="fast")
     assert [signature.split()[0] for signature in target.read_tuning()] == ["fast", "fast"]
 

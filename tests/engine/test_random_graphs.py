@@ -5,10 +5,8 @@ import pytest
 
 from convlet.backends.cpu.compiler import compile_in_memory
 from convlet.graph import operators as ops
-from convlet.graph import reference
-from convlet.passes import optimize
 from tests.data import assert_close
-from tests.kernels.harness import INT8, UINT8, Case, GuardedContext, as_a_board
+from tests.kernels.harness import INT8, UINT8, Case, GuardedContext, as_a_board, prepared
 
 
 def grow(g, values):
@@ -67,9 +65,9 @@ def test_a_random_graph_with_random_schedules(seed, precision, monkeypatch):
         if (value := grow(g, values)).shape[3] <= 300:
             values.append(value)
     graph = g.finish({"a": values[-1], "b": values[-2], "c": values[seed % 12]})
-    expected = reference.run(graph, g.values)
+    graph, expected, _ = prepared(graph, g.values)
     plan = compile_in_memory(
-        optimize(graph),
+        graph,
         lambda _, schedules: schedules[g.random.integers(min(len(schedules), 30))],
         precision=precision,
     )

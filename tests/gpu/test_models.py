@@ -14,8 +14,9 @@ from convlet.backends.cpu.tuning.measure import noise
 from convlet.backends.gpu import adapter
 from convlet.graph import Graph, Port
 from convlet.passes import optimize
+from convlet_cli import main
 from tests import tiny
-from tests.data import assert_close
+from tests.data import ZEBRA, assert_close
 from tests.gpu.test_shaders import on_gpu
 from tests.service.harness import Server
 
@@ -64,8 +65,8 @@ def test_an_adapter_without_timestamps_still_runs(gpu, tmp_path, monkeypatch):
 def test_serving_a_gpu_model_beside_a_cpu_model(gpu, tmp_path):
     tiny.write_folder(tmp_path / "models" / "plain", shift=1)
     source = tiny.write_folder(tmp_path / "tiny")
-    command = [sys.executable, "-m", "convlet_service", "add", source, "--device", "gpu"]
-    subprocess.run([*command, "--models", tmp_path / "models"], check=True, capture_output=True)
+    with pytest.raises(SystemExit, match=r"^0$"):
+        main(["add", str(source), "--device", "gpu", "--models", str(tmp_path / "models")])
     assert 'device = "gpu"' in (tmp_path / "models" / "tiny" / "model.toml").read_text()
     with Server("--models", tmp_path / "models", workers=2) as server:
         for model, label in (("tiny", "red"), ("plain", "green")) * 3:
@@ -80,21 +81,26 @@ def test_serving_a_gpu_model_beside_a_cpu_model(gpu, tmp_path):
             assert series in server.client.get("/metrics").text
 
 
-@pytest.mark.parametrize(
-    ("before", "variables", "message"),
-    [
-        ("sys.modules['wgpu'] = None", {}, "needs the gpu extra"),
-        (
-            "from wgpu.backends.wgpu_native import extras; extras.set_instance_extras(['Vulkan'])",
-            {"VK_ICD_FILENAMES": "/nonexistent", "VK_DRIVER_FILES": "/nonexistent"},
-            "no GPU adapter was found",
-        ),
-    ],
-)
-def test_nothing_falls_back_to_the_cpu(tmp_path, before, variables, message):
-    script = f"import sys; {before}; from convlet_cli import main; main()"
+def test_without_the_extra_nothing_falls_back_to_the_cpu(tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "wgpu", None)
+    monkeypatch.setattr(adapter, "find", adapter.find.__wrapped__)  # without its cached result
+    model = tiny.write_folder(tmp_path / "t")
+    with pytest.raises(SystemExit, match=r"^1$"):
+        main(["classify", str(ZEBRA), "--device", "gpu", "--model", str(model)])
+    out, err = capsys.readouterr()
+    assert out == ""
+    assert "needs the gpu extra" in err.splitlines()[-1]
+
+
+def test_without_a_driver_nothing_falls_back_to_the_cpu(tmp_path):
+    """It needs a new process, because wgpu looks for drivers only once."""
+    script = (
+        "from wgpu.backends.wgpu_native import extras; extras.set_instance_extras(['Vulkan']); "
+        "from convlet_cli import main; main()"
+    )
+    variables = {"VK_ICD_FILENAMES": "/nonexistent", "VK_DRIVER_FILES": "/nonexistent"}
     arguments = ["classify", "-", "--device", "gpu", "--model", tiny.write_folder(tmp_path / "t")]
     command, environment = [sys.executable, "-c", script, *arguments], os.environ | variables
     done = subprocess.run(command, input=tiny.picture(), env=environment, capture_output=True)
     assert (done.returncode, done.stdout) == (1, b"")
-    assert message in done.stderr.decode().splitlines()[-1]
+    assert "no GPU adapter was found" in done.stderr.decode().splitlines()[-1]

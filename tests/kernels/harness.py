@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import os
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -23,12 +24,19 @@ _libc = ctypes.CDLL(None)
 _libc.memalign.restype = ctypes.c_void_p
 
 
+_threads = Context()  # only its thread pool is used, since starting one for each run is slow
+_prepared = {}
+
+
 class GuardedContext(Context):
     """Memory of the exact size, poisoned, between guard bytes."""
 
     def __init__(self):
         super().__init__()
         self.blocks = []
+
+    def _own_pool(self):
+        return _threads._own_pool()
 
     def allocate(self, size):
         address = _libc.memalign(64, size + 2 * GUARD)
@@ -102,18 +110,31 @@ class Case(Builder):
     def check(self, y, choose=None, threads=2, tolerance=2e-5):
         """Floats are close to the reference. Bytes are within a step of it, layer by layer, and
         equal to the integer arithmetic that every instruction set must share."""
-        graph = self.finish({"y": y})
-        (expected,) = reference.run(graph, self.values)
-        graph = optimize(graph)
+        graph, (expected,), integers = prepared(self.finish({"y": y}), self.values)
         plan, actual = self.execute(graph, choose, threads)
         assert actual.dtype == expected.dtype
         if actual.dtype == np.float32:
             assert_close(actual, expected, tolerance)
-        elif any(isinstance(node.op, ops.Conv) for node in graph.nodes):
-            np.testing.assert_array_equal(actual, _in_integers(graph, self.values))
+        elif integers is not None:
+            np.testing.assert_array_equal(actual, integers)
         else:
             assert np.abs(actual.astype(int) - expected).max() <= 1
         return plan
+
+
+def prepared(graph, x):
+    """The optimised graph, the reference's outputs, and the exact result of an 8-bit convolution.
+
+    None of them depends on the instruction set or the precision, so equal cases share them.
+    """
+    key = pickle.dumps((graph, x))
+    if key not in _prepared:
+        expected = reference.run(graph, x)
+        graph = optimize(graph)
+        convolves = any(isinstance(node.op, ops.Conv) for node in graph.nodes)
+        integers = _in_integers(graph, x) if convolves and expected[0].dtype != np.float32 else None
+        _prepared[key] = graph, expected, integers
+    return _prepared[key]
 
 
 def _in_integers(graph, x):

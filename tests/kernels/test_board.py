@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from convlet.backends.cpu import target as targets
 from convlet.backends.cpu.number_formats import F16, SCALED_I16
-from convlet.backends.cpu.scheduling import chains
+from convlet.backends.cpu.scheduling import chains, sizing
 from convlet.backends.cpu.scheduling.schedules import (
     ChainSchedule,
     GemmSchedule,
@@ -15,10 +16,16 @@ from convlet.graph import operators as ops
 from tests.kernels.harness import INT8, UINT8, Case, as_a_board, forced, run
 
 SAME = (1, 1, 1, 1)
-each_kind = pytest.mark.parametrize(
-    ("precision", "quant"), [("exact", None), ("fast", None), ("exact", INT8)], ids=str
-)
-each_precision = pytest.mark.parametrize("precision", ["exact", "fast"])
+PRECISIONS = ["exact", "fast"]
+# Without float16, a chain compiles to the same bytes in both precisions. A test below checks it.
+CHAIN_PRECISIONS = PRECISIONS if F16 in targets.current().formats else ["exact"]
+each_precision = pytest.mark.parametrize("precision", PRECISIONS)
+
+
+def each_kind(precisions):
+    """Floats in each of these precisions, and int8."""
+    kinds = [*((precision, None) for precision in precisions), ("exact", INT8)]
+    return pytest.mark.parametrize(("precision", "quant"), kinds, ids=str)
 
 
 @pytest.fixture(autouse=True)
@@ -56,6 +63,7 @@ def in_strips(plan):
 @pytest.mark.parametrize("staging", [{}, {"staging": Staging.IM2COL}], ids=["natural", "im2col"])
 def test_a_sum_in_parts(target, precision, tolerance, kernel, stride, staging, monkeypatch):
     monkeypatch.setattr(chains._ChainFinder, "saving", lambda *_: -1)
+    monkeypatch.setattr(sizing, "spectral_forms", lambda *_: ())  # slow to list, and never chosen
     for parts, kind in ((2, "clamp"), (3, "silu"), (4, "hard_swish")):
         case = Case((1, 3, 9, 5 * parts), precision=precision)
         options = {"stride": (stride, stride), "padding": (kernel // 2,) * 4}
@@ -68,7 +76,7 @@ def test_a_sum_in_parts(target, precision, tolerance, kernel, stride, staging, m
         assert sum(f"in {parts} parts" in layer.schedule for layer in plan.layers) == 3
 
 
-@each_kind
+@each_kind(PRECISIONS)
 @pytest.mark.parametrize("form", ["F(2,3)", "F(4,3)", "fft 8x8"])
 def test_a_spectral_layer_by_position(target, precision, quant, tolerance, form):
     case = Case((1, 7, 9, target.lanes + 3), quant, precision=precision)
@@ -95,7 +103,20 @@ def test_winograd_expands_compact_weights_as_it_runs(target, precision, toleranc
         assert "compact" in case.check(y, choose, 3, tolerance).layers[-1].schedule
 
 
-@each_kind
+@pytest.mark.parametrize("algorithm", ["indirect", "winograd"])
+def test_precision_changes_a_chain_only_where_there_is_float16(target, algorithm):
+    plans = []
+    for precision in PRECISIONS:
+        case = Case((1, 17, 6, 40), precision=precision)
+        y = case.random_conv(case.unary(case.x, "abs"), 35, (3, 3), padding=SAME)
+        tolerance = 8e-3 if precision == "fast" and F16 in target.formats else 2e-5
+        plans.append(case.check(case.random_conv(y, 5), strips(2, algorithm), 3, tolerance))
+    exact, fast = plans
+    assert in_strips(exact) == in_strips(fast) == 2
+    assert (exact.memory[:] == fast.memory[:]) == (F16 not in target.formats)
+
+
+@each_kind(CHAIN_PRECISIONS)
 @pytest.mark.parametrize(("rows", "algorithm"), [(1, None), (2, "indirect"), (4, "winograd")])
 def test_a_fire_module_keeps_its_wide_tensor_in_strips(
     precision, quant, tolerance, rows, algorithm
@@ -113,7 +134,7 @@ def test_a_fire_module_keeps_its_wide_tensor_in_strips(
     assert plan.arena_bytes < wide.tensor.size * (1 if quant else 2)
 
 
-@each_precision
+@pytest.mark.parametrize("precision", CHAIN_PRECISIONS)
 @pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("rows", [1, 4])
 def test_bottlenecks_in_strips_on_any_number_of_threads(precision, tolerance, stride, rows):
@@ -130,7 +151,7 @@ def test_bottlenecks_in_strips_on_any_number_of_threads(precision, tolerance, st
     np.testing.assert_array_equal(run(plan, case.values, 1), run(plan, case.values, 3))
 
 
-@each_kind
+@each_kind(CHAIN_PRECISIONS)
 @pytest.mark.parametrize(("rows", "algorithm"), [(1, None), (2, "winograd"), (3, "indirect")])
 @pytest.mark.parametrize(
     "window",
