@@ -1,5 +1,7 @@
 """Whole convolutional networks in precision "fast", against ONNX Runtime, with no test data."""
 
+import functools
+
 import numpy as np
 import onnxruntime
 import pytest
@@ -35,17 +37,30 @@ def images():
     return np.stack([pixels, noise]).astype(np.float32)
 
 
+@pytest.fixture(scope="module")
+def network(tmp_path_factory, images):
+    """A function from an architecture to its file, and ONNX Runtime's logits for each image."""
+
+    @functools.cache
+    def build(architecture):
+        path = networks.write(architecture, tmp_path_factory.mktemp("network") / "m.onnx", SIZE)
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(path, options)
+        return path, [session.run(None, {"image": image[None]})[0][0] for image in images]
+
+    return build
+
+
 @pytest.mark.parametrize(("architecture", "isa"), CASES)
-def test_a_network_is_close_to_onnx_runtime(tmp_path, monkeypatch, images, architecture, isa):
+def test_a_network_is_close_to_onnx_runtime(monkeypatch, network, images, architecture, isa):
     monkeypatch.setenv("CONVLET_ISA", isa)
-    path = networks.write(architecture, tmp_path / "model.onnx", SIZE)
-    model = convlet.load(path, precision="fast")
+    path, expected = network(architecture)
     formats = target.current().formats
     arithmetic = "fp16" if F16 in formats else "int16" if SCALED_I16 in formats else "f32"
     layers = prepare(path, LoadOptions(precision="fast")).layers
     assert arithmetic in {layer.precision for layer in layers}
 
-    session = onnxruntime.InferenceSession(path)
-    for image, logits in zip(images, model.run(images), strict=True):
-        (expected,) = session.run(None, {"image": image[None]})[0]
-        assert_close(logits, expected, TOLERANCES[arithmetic])
+    actual = convlet.load(path, precision="fast").run(images)
+    for logits, wanted in zip(actual, expected, strict=True):
+        assert_close(logits, wanted, TOLERANCES[arithmetic])

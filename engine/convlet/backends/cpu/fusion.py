@@ -1,4 +1,9 @@
-"""Decides which nodes run together."""
+"""Decides which nodes run together.
+
+These are not fused, and take a step of their own: transposes, padding and conversions that no
+convolution can absorb; shuffled channels that bypass every convolution, as half of ShuffleNet's do;
+an 8-bit squeeze-excite's mean and product; and requantising after an activation other than a clamp.
+"""
 
 import math
 from collections import Counter
