@@ -68,7 +68,8 @@ def test_fused_layers_keep_their_names_and_times():
     graph, x = small_network()
     plan = compile_in_memory(graph)
     assert [layer.name for layer in plan.layers] == ["a", "b", "c", "d", "d:softmax"]
-    assert plan.step_count < 5
+    phases = [list(plan.steps[index].layers) for index in range(plan.step_count)]
+    assert [1, 2] in [layers[:2] for layers in phases], "b and c are not one step"
     assert np.all(Context().run(plan, x).layer_seconds > 0)
 
 
