@@ -20,8 +20,8 @@ from tests.service.harness import Server
 ROUNDS, SECONDS = 9, 2
 WITHOUT = """
 from convlet_cli import main
-from convlet_service.core.pool.worker import Worker
-Worker.send_ahead = lambda *_: False
+from convlet_service.core.pool.worker import WorkerHandle
+WorkerHandle.send_ahead = lambda *_: False
 main()
 """
 

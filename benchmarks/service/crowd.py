@@ -116,7 +116,7 @@ def keyless_clients(server: Server) -> None:
             time.sleep(2)
             status = server.client.post("/classify?model=small", content=tiny.picture()).status_code
         rise = (max(memory) - at_rest) / MIB
-        print(f"{name}: the front rose {rise:.0f} MiB at most; a keyed request got {status}")
+        print(f"{name}: the HTTP process rose {rise:.0f} MiB at most; a keyed request got {status}")
 
 
 def scrapes(server: Server, seconds: float) -> None:

@@ -29,7 +29,7 @@ SAMPLED = (0.01, 1.0)
 
 class Turn(NamedTuple):
     rate: float  # requests a second
-    front: float  # CPU seconds for each request
+    front: float  # the HTTP process's CPU seconds for each request
     total: float
 
 
@@ -70,7 +70,9 @@ def main() -> None:
     parser.add_argument("--requests", type=int, default=300, help="in each turn")
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    print("| Model | Case | Requests a second | Of /classify | Front's CPU, ms | All CPU, ms |")
+    print(
+        "| Model | Case | Requests a second | Of /classify | HTTP process's CPU, ms | All CPU, ms |"
+    )
     print("|---" * 6 + "|")
     for name in options.models:
         with ExitStack() as stack:

@@ -37,22 +37,22 @@ STATUS = {
 UNEXPECTED = "The server failed. Its log has the cause."
 
 
-class Refusal(ConvletError):
-    """A stable word for programs and a sentence for people."""
+class RequestError(ConvletError):
+    """An error that is sent to the client: a stable code for programs, and a message for people."""
 
-    def __init__(self, code: str, sentence: str) -> None:
-        super().__init__(code, sentence)
-        self.code, self.sentence, self.status = code, sentence, STATUS[code]
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code, self.message, self.status = code, message, STATUS[code]
 
     def __str__(self) -> str:
-        return self.sentence
+        return self.message
 
     def body(self) -> dict[str, str]:
-        return {"error": self.sentence, "code": self.code}
+        return {"error": self.message, "code": self.code}
 
 
 def quote(value: object) -> str:
-    """A client's value, made safe and short enough to repeat in a sentence."""
+    """A client's value, made safe and short enough to repeat in a message."""
     return _SHORT.repr(value)
 
 

@@ -15,7 +15,7 @@ log = logging.getLogger("convlet")
 
 
 def fields(**values: object) -> dict[str, Any]:
-    """For `extra=`: values that get keys of their own in the line."""
+    """A value for logging's `extra=`. Each keyword becomes a key of the log line."""
     return {"fields": values}
 
 
@@ -39,7 +39,7 @@ def _text_line(when: float, level: str, message: str, values: dict[str, Any], tr
     words = [time.strftime("%H:%M:%S", time.localtime(when))]
     words += [message] if level == "info" else [f"{level}:", message]
     line = " ".join([*words, *(f"{key}={value}" for key, value in values.items())])
-    # A name from a client or a file must not start a line or steer the terminal.
+    # A name from a client or a file must not start a line or control the terminal.
     line = line if line.isprintable() else line.encode("unicode_escape").decode()
     return f"{line}\n{trace}" if trace else line
 
@@ -56,7 +56,7 @@ class _Handler(logging.Handler):
         self.write(record.levelname.lower(), record.getMessage(), values, trace)
 
     def write(self, level: str, message: str, values: dict[str, Any], trace: str = "") -> None:
-        """A full pipe drops lines, since waiting for it would stop every request."""
+        """Drops the line if the pipe is full, since waiting would stop every request."""
         line = self.line(time.time(), level, message, values, trace)
         with suppress(OSError):
             if has_room():
@@ -67,7 +67,7 @@ _handler = _Handler()
 
 
 def log_request(values: dict[str, Any]) -> None:
-    """Passes `logging` by, whose records are a tenth of the front's work for a request."""
+    """Bypasses `logging`, whose records would be a tenth of the front end's work per request."""
     _handler.write("info", "request", values)
 
 
@@ -76,5 +76,5 @@ def configure(style: str) -> None:
         _handler.line = _text_line
     logging.basicConfig(handlers=[_handler], level=logging.WARNING, force=True)
     logging.captureWarnings(True)
-    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the client is told
+    logging.getLogger("python_multipart").setLevel(logging.CRITICAL)  # the client gets these
     log.setLevel(logging.INFO)

@@ -1,4 +1,4 @@
-"""Starts the front process and runs it until it is told to stop."""
+"""Starts the front end (the HTTP process), and runs it until it is told to stop."""
 
 import asyncio
 import gc
@@ -28,7 +28,8 @@ def serve(settings: Settings) -> None:
     if settings.grpc_port is not None:
         _prepare_for_grpc()
     system.return_freed_memory()
-    # A bad photo may take over a worker. With nothing to hide, profilers and `lsof` still work.
+    # A malicious image could take over a worker, which must not be able to read our secrets.
+    # Hiding also locks out profilers and `lsof`, so it is done only if there is a secret.
     if settings.api_key or settings.tls_cert or os.environ.keys() & _SECRETS:
         system.hide_from_other_processes()
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -42,7 +43,7 @@ def serve(settings: Settings) -> None:
 def _prepare_for_grpc() -> None:
     if not find_spec("grpc"):
         raise ConvletError(f"gRPC needs the grpc extra. Run: {install_command('convlet[grpc]')}")
-    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # children are forked only to be replaced at once
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"  # every fork is followed by an exec
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its lines are not in the log's format
 
 
@@ -70,7 +71,7 @@ async def _serve(settings: Settings, listening: socket.socket) -> None:
             from convlet_service.grpc.listener import start
 
             listener.others.append((await start(service)).stop)
-        gc.freeze()  # collections then skip the framework's objects
+        gc.freeze()  # garbage collections then skip the framework's objects
         serving = asyncio.create_task(listener.serve([listening]))
         host, port = listening.getsockname()[:2]
         url = f"http{'s' * bool(settings.tls_cert)}://{f'[{host}]' if ':' in host else host}:{port}"

@@ -1,4 +1,4 @@
-"""Every setting of the server. Each is also a `CONVLET_*` variable."""
+"""Every setting of the server. Each is also a `CONVLET_*` variable: see docs/serving.md."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
@@ -75,7 +75,7 @@ class Settings(_LoadSettings):
 
     @classmethod
     def read(cls, **options: Any) -> Self:
-        """The options that were given, over the environment, over the defaults."""
+        """Reads the settings. `options` override the environment, unless they are None."""
         try:
             return cls(**{name: value for name, value in options.items() if value is not None})
         except ValidationError as error:

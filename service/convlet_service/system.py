@@ -1,4 +1,4 @@
-"""What Linux says about this machine and our processes."""
+"""Linux calls that measure and configure the server's processes."""
 
 import ctypes
 import os
@@ -20,7 +20,7 @@ def proportional_memory(pid: int) -> int:
 
 
 def empty_file() -> int:
-    """A descriptor, of a file in memory unless this Python was built without `memfd_create`."""
+    """Opens an anonymous file, in memory if Python has `memfd_create`. Returns its descriptor."""
     if hasattr(os, "memfd_create"):
         return os.memfd_create("convlet")
     with tempfile.TemporaryFile() as file:
@@ -39,7 +39,7 @@ def return_freed_memory() -> None:
 
 
 def become_expendable() -> None:
-    """Dies with its parent even when stuck, and before its parent when memory runs out."""
+    """Has the kernel kill this process when its parent dies, and first when memory runs out."""
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("1000")
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))

@@ -4,7 +4,7 @@ import asyncio
 from unittest.mock import AsyncMock, Mock
 
 from convlet.loading.options import NO_OPTIONS
-from convlet_service.core.models.entry import Entry
+from convlet_service.core.models.entry import ServedModel
 from tests import tiny
 from tests.service.clients import RED, label, plant
 from tests.service.harness import Server, wait_for
@@ -80,7 +80,7 @@ def test_download_holds_up_no_other_model_and_gets_the_token(models, tmp_path, m
 
 
 def test_unforeseen_failure_is_recorded_and_logged(tmp_path, caplog):
-    entry = Entry(str(tmp_path), NO_OPTIONS, "model")
+    entry = ServedModel(str(tmp_path), NO_OPTIONS, "model")
     compiler = Mock(compile=AsyncMock(side_effect=KeyError("surprise")))
     asyncio.run(entry.load(compiler, Mock(), Mock()))
     assert entry.state == "failed" and "surprise" in entry.error

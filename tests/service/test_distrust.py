@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 
 from convlet_service.ipc.child import Child, ChildLost
-from convlet_service.ipc.messages import Classified, Failed
+from convlet_service.ipc.messages import ClassifyReply, Failed
 from convlet_service.ipc.wire import LENGTHS
 from tests import tiny
 from tests.image.samples import saved, scene
@@ -80,17 +80,17 @@ STAGES = b'"stages": {"decode": %s, "preprocess": 0, "inference": 0}, "timed_ima
     [
         (frame(pickle.dumps(Trap())), "unexpected"),
         (frame(b'Started {"isa": "x"}'), "unexpected"),
-        (frame(b'Failed {"code": "made_up", "sentence": ""}'), "malformed"),
+        (frame(b'Failed {"code": "made_up", "message": ""}'), "malformed"),
         (
             frame(
-                b'Classified {%s, "finding": {"predictions": [], "blank": false}}'
+                b'ClassifyReply {%s, "result": {"predictions": [], "blank": false}}'
                 % (STAGES % b"NaN")
             ),
             "malformed",
         ),
         (
             frame(
-                b'Classified {%s, "finding": {"predictions": [1], "blank": false}}'
+                b'ClassifyReply {%s, "result": {"predictions": [1], "blank": false}}'
                 % (STAGES % b"0")
             ),
             "malformed",
@@ -107,7 +107,7 @@ def test_front_checks_what_a_child_sends(data, cause, tmp_path, monkeypatch):
     async def listen():
         child = Child("rogue", max_payload=1000)
         try:
-            await child.receive(Classified, Failed)
+            await child.receive(ClassifyReply, Failed)
         finally:
             await child.stop()
 

@@ -11,8 +11,8 @@ from prometheus_client import CollectorRegistry
 
 from convlet.system import native
 from convlet_service.metrics import LAYER_BUCKETS
-from convlet_service.metrics.board import Board
-from convlet_service.metrics.histograms import Family, Histogram, Histograms
+from convlet_service.metrics.board import BoardSensors
+from convlet_service.metrics.histograms import Histogram, HistogramFamily, Histograms
 from convlet_service.metrics.scrape import Scrapes
 from tests import tiny
 from tests.service.clients import RED
@@ -77,7 +77,7 @@ def test_gauges_describe_the_server(server):
 
 def test_histograms_print_what_the_client_library_would():
     labels = {"model": 'odd "name" \\ é', "layer": "two\nlines %d"}
-    family, registry = Family("times", "Times.", LAYER_BUCKETS), CollectorRegistry()
+    family, registry = HistogramFamily("times", "Times.", LAYER_BUCKETS), CollectorRegistry()
     one, many = Histogram(family, **labels), Histograms(family, [labels])
     theirs = prometheus_client.Histogram(
         "times", "Times.", labels, registry=registry, buckets=LAYER_BUCKETS
@@ -117,7 +117,9 @@ def test_those_who_wait_share_one_rendering():
 
 def test_board_gives_its_true_clock_and_its_supply(tmp_path):
     def read():
-        return {s.name: s.value for family in Board(tmp_path).collect() for s in family.samples}
+        return {
+            s.name: s.value for family in BoardSensors(tmp_path).collect() for s in family.samples
+        }
 
     policy = "devices/system/cpu/cpufreq/policy0"
     write_files(tmp_path, {f"{policy}/scaling_cur_freq": "2400000", "class/hwmon/hwmon0/name": "x"})

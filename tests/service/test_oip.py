@@ -79,7 +79,7 @@ def test_encoded_images_and_classification(server, client, binary):
         assert found == expected
 
 
-def test_errors_reach_the_client_as_sentences(client):
+def test_errors_reach_the_client_as_messages(client):
     with pytest.raises(InferenceServerException, match=r"model takes \[-1, 3, 16, 16\]"):
         client.infer("tiny", [tensor(X[:, :2])])
     with pytest.raises(InferenceServerException, match="not a supported image"):

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from convlet_service.children.worker.cores import Cores
+from convlet_service.children.worker.cores import CoreLocks
 from convlet_service.ipc.tickets import Claims, Tickets
 from convlet_service.system import empty_file
 from tests import tiny
@@ -92,9 +92,9 @@ def test_each_ticket_goes_to_one_side():
 
 GREEDY_WORKER = """
 import sys
-from convlet_service.children.worker.cores import Cores
+from convlet_service.children.worker.cores import CoreLocks
 locks, slot, wanted = map(int, sys.argv[1:])
-cores = Cores(locks, slot, 4)
+cores = CoreLocks(locks, slot, 4)
 with cores.own():
     with cores.up_to(wanted) as threads:
         print(threads, flush=True)
@@ -122,7 +122,7 @@ def test_threads_never_outnumber_cores():
         )
         first.stdin.write(b"\n")  # its inference ends, and it keeps only its own core
         assert int(second.stdout.readline()) == 2
-        mine = Cores(locks, 2, 4)
+        mine = CoreLocks(locks, 2, 4)
         with mine.own(), mine.up_to(4) as threads:
             assert threads == 1
         second.kill()

@@ -78,5 +78,5 @@ def test_blank_key_does_not_open_the_server(monkeypatch):
 def test_workers_fit_the_memory(monkeypatch):
     monkeypatch.setattr(supervisor, "choose_cores", lambda: (64, "a test"))
     monkeypatch.setattr(supervisor, "usable_memory", lambda: 1 << 30)
-    assert supervisor.Pool(Settings.read()).size == 8
-    assert supervisor.Pool(Settings.read(workers=20)).size == 20
+    assert supervisor.WorkerPool(Settings.read()).size == 8
+    assert supervisor.WorkerPool(Settings.read(workers=20)).size == 20

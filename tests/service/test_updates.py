@@ -86,7 +86,7 @@ def test_odd_entries_of_the_folder(models):
         assert server.models().keys() == {"tiny", *names}
         assert all(label(server.classify(RED, model=name)) == "red" for name in names)
         warnings = [line["message"] for line in server.log() if line["level"] == "warning"]
-        assert [sentence.split()[0] for sentence in warnings] == ["'bell\\x07'", "'loop'"]
+        assert [message.split()[0] for message in warnings] == ["'bell\\x07'", "'loop'"]
 
 
 def test_emptied_folder_shows_an_error_and_serves_on(watching, models):

@@ -1,1 +1,1 @@
-"""The processes that the front starts: workers, and the compiler."""
+"""The processes that the front end starts: workers, and the compiler."""

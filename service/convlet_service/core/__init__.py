@@ -1,1 +1,1 @@
-"""Requests, models and workers, with no knowledge of HTTP."""
+"""The front end's requests, models and workers, independent of HTTP and gRPC."""

@@ -4,16 +4,16 @@ import base64
 import hmac
 from contextlib import suppress
 
-from convlet_service.errors import Refusal
+from convlet_service.errors import RequestError
 
 
 def has_key(authorization: bytes, key: str) -> bool:
-    """Programs send it as a bearer token. A browser cannot, and sends it as a password."""
+    """Checks an Authorization header. Programs send a bearer token, and browsers a password."""
     return hmac.compare_digest(_offered(authorization), key.encode(errors="surrogateescape"))
 
 
-def unauthorized(advice: str = "Send it as 'Authorization: Bearer <key>'.") -> Refusal:
-    return Refusal("unauthorized", f"The API key is missing or wrong. {advice}")
+def unauthorized(advice: str = "Send it as 'Authorization: Bearer <key>'.") -> RequestError:
+    return RequestError("unauthorized", f"The API key is missing or wrong. {advice}")
 
 
 def _offered(authorization: bytes) -> bytes:

@@ -9,16 +9,16 @@ from prometheus_client.metrics_core import CounterMetricFamily, GaugeMetricFamil
 
 from convlet.system.version import convlet_version
 from convlet_service.core.models.registry import Registry
-from convlet_service.core.pool.supervisor import Pool
-from convlet_service.core.request import Budget
+from convlet_service.core.pool.supervisor import WorkerPool
+from convlet_service.core.request import BufferBudget
 from convlet_service.system import proportional_memory
 
 
 @dataclass(eq=False)
 class Gauges:
-    pool: Pool
+    pool: WorkerPool
     models: Registry
-    budget: Budget
+    budget: BufferBudget
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_pool()

@@ -1,6 +1,6 @@
-"""What the Open Inference Protocol's calls mean, whether they come over HTTP or gRPC.
+"""The Open Inference Protocol's calls, whether they come over HTTP or gRPC.
 
-Answers have the protocol's JSON form. A worker reads and writes the tensors.
+Results have the protocol's JSON form. Tensors are parsed and written by a worker, not here.
 """
 
 from itertools import accumulate, pairwise
@@ -9,10 +9,17 @@ from typing import Any
 from convlet.backends.interface import TensorInfo
 from convlet.system.version import convlet_version
 from convlet_service.core.request import Request
-from convlet_service.core.service import Sent, Service
-from convlet_service.core.version import Version
-from convlet_service.errors import Refusal, quote
-from convlet_service.ipc.messages import Done, Infer, InferItem, Inferred, Respond, Split
+from convlet_service.core.service import Buffer, Service
+from convlet_service.core.version import ModelVersion
+from convlet_service.errors import RequestError, quote
+from convlet_service.ipc.messages import (
+    Infer,
+    InferItem,
+    InferReply,
+    Respond,
+    SplitBatch,
+    TaskReply,
+)
 from convlet_service.ipc.tensors import datatype, dims
 from convlet_service.ipc.wire import Payload
 
@@ -22,14 +29,15 @@ _EXTENSIONS = ["binary_tensor_data", "classification", "model_configuration"]
 _STATES = {"ready": "READY", "loading": "LOADING", "failed": "UNAVAILABLE"}
 
 
-def find(service: Service, request: Request, model: str, wanted: str) -> Version:
+def find(service: Service, request: Request, model: str, wanted: str) -> ModelVersion:
+    """The model version that a call names. `wanted` is its version string, which may be empty."""
     entry = service.models.find(model)
     request.model = entry.id
     version = entry.serving()
     # Many clients ask for "1", which is the usual name of an only version.
     if wanted not in ("", "1", current := version.prepared.version):
-        sentence = f"{entry.id} has no version {quote(wanted)}. It serves {current}."
-        raise Refusal("unknown_model", sentence)
+        message = f"{entry.id} has no version {quote(wanted)}. It serves {current}."
+        raise RequestError("unknown_model", message)
     return version
 
 
@@ -46,7 +54,7 @@ def repository_index(service: Service, only_ready: bool) -> list[Object]:
     ]
 
 
-def model_metadata(version: Version) -> Object:
+def model_metadata(version: ModelVersion) -> Object:
     prepared = version.prepared
     inputs, outputs = (
         [{"name": i.name, "datatype": datatype(i), "shape": [-1, *dims(i)]} for i in infos]
@@ -56,7 +64,7 @@ def model_metadata(version: Version) -> Object:
     return {**names, "inputs": inputs, "outputs": outputs}
 
 
-def model_config(service: Service, version: Version) -> Object:
+def model_config(service: Service, version: ModelVersion) -> Object:
     prepared = version.prepared
     layout = prepared.recipe.require_preprocess().layout
     form = f"FORMAT_{layout.upper() if len(prepared.input.shape) == 4 else 'NONE'}"
@@ -71,9 +79,13 @@ def model_config(service: Service, version: Version) -> Object:
 
 
 async def infer(
-    service: Service, request: Request, version: Version, task: Infer, bodies: list[Sent]
-) -> tuple[Inferred, Payload]:
-    """Takes the body out of `bodies`, so that a batch's is freed once it has been split."""
+    service: Service, request: Request, version: ModelVersion, task: Infer, bodies: list[Buffer]
+) -> tuple[InferReply, Payload]:
+    """Runs an inference request, and returns the worker's reply and the response's body.
+
+    `bodies` holds the one request body. It is popped from that list so that the caller keeps no
+    reference, and a batch's body is freed as soon as it has been split.
+    """
     with version.in_use():
         done, response = await service.run(request, version, task, bodies.pop())
         if done.split:
@@ -84,14 +96,14 @@ async def infer(
 async def _spread(
     service: Service,
     request: Request,
-    version: Version,
-    split: Split,
+    version: ModelVersion,
+    split: SplitBatch,
     payload: Payload,
     encoding: str,
-) -> tuple[Inferred, Payload]:
-    """Runs the items of a batch on all workers. The protocol has one status for them all."""
+) -> tuple[InferReply, Payload]:
+    """Runs a batch's items on all workers. One failure fails all: the protocol has one status."""
     if len(split.sizes) > service.settings.max_batch:
-        raise Refusal("internal_error", "A worker split a batch into too many items.")
+        raise RequestError("internal_error", "A worker split a batch into too many items.")
     service.budget.release(request)
     service.budget.hold(request, len(payload))
     ends = [0, *accumulate(split.sizes)]
@@ -99,16 +111,16 @@ async def _spread(
         (InferItem(split.encoded, split.outputs), payload[start:end])
         for start, end in pairwise(ends)
     ]
-    wish = payload[ends[-1] :]
+    request_details = payload[ends[-1] :]
     payload.clear()
 
-    def keep(number: int, outcome: tuple[Done, Payload] | Refusal) -> Payload:
-        if isinstance(outcome, Refusal):
+    def keep(number: int, outcome: tuple[TaskReply, Payload] | RequestError) -> Payload:
+        if isinstance(outcome, RequestError):
             raise outcome
         service.budget.hold(request, len(outcome[1]))
         return outcome[1]
 
-    outputs = b"".join([*await service.run_each(request, version, tasks, keep), wish])
+    outputs = b"".join([*await service.run_each(request, version, tasks, keep), request_details])
     return await service.run(
         request, version, Respond(len(tasks), split.outputs, encoding), outputs
     )

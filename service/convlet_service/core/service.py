@@ -1,4 +1,4 @@
-"""The front's state, and the way of one request through it."""
+"""The front end's state, and the steps that take a request to a worker and back."""
 
 import asyncio
 import time
@@ -8,10 +8,10 @@ from typing import TypeVar
 from convlet_service.core.gauges import Gauges
 from convlet_service.core.models.registry import Registry
 from convlet_service.core.pool.queue import Job
-from convlet_service.core.pool.supervisor import Pool
-from convlet_service.core.request import Budget, Request
-from convlet_service.core.version import Version
-from convlet_service.errors import Refusal
+from convlet_service.core.pool.supervisor import WorkerPool
+from convlet_service.core.request import BufferBudget, Request
+from convlet_service.core.version import ModelVersion
+from convlet_service.errors import RequestError
 from convlet_service.ipc.messages import D, Task
 from convlet_service.ipc.wire import Payload
 from convlet_service.logs import log_request
@@ -20,23 +20,23 @@ from convlet_service.settings import Settings
 from convlet_service.tracing.record import TimedJob, Tracer
 
 T = TypeVar("T")
-Sent = bytes | bytearray | memoryview
+Buffer = bytes | bytearray | memoryview
 _TIMER_SLACK = 0.005  # seconds by which the event loop's timers may be early
 
 
 class Service:
-    """Made inside the event loop. The workers and the first models start at once."""
+    """Create it inside the event loop. It starts the workers and loads the models at once."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.draining = False
         self.tracer: Tracer | None = None
-        self.budget = Budget(settings.queue_bytes)
+        self.budget = BufferBudget(settings.queue_bytes)
         self.metrics = Metrics(settings.sysfs)
-        self.pool = Pool(settings)
+        self.pool = WorkerPool(settings)
         self.models = Registry(settings, self.pool, self.metrics)
         self.metrics.registry.register(Gauges(self.pool, self.models, self.budget))
-        # These end only with an error that the server cannot go on after.
+        # These run for ever. If one raises, the server exits.
         self.tasks = [*self.pool.supervisors(), asyncio.create_task(self.models.watch())]
 
     @property
@@ -45,14 +45,17 @@ class Service:
 
     def check_ready(self) -> None:
         if self.draining:
-            raise Refusal("not_ready", "The server is shutting down.")
+            raise RequestError("not_ready", "The server is shutting down.")
         if not self.models.ready:
-            raise Refusal("not_ready", "No model is ready yet. See /models.")
+            raise RequestError("not_ready", "No model is ready yet. See /models.")
 
     async def run(
-        self, request: Request, version: Version, task: Task[D], payload: Sent
+        self, request: Request, version: ModelVersion, task: Task[D], payload: Buffer
     ) -> tuple[D, Payload]:
-        """A worker's reply and its payload, unless the deadline passes or the client leaves."""
+        """Runs one task on a worker, and returns the reply and its payload.
+
+        Raises a `RequestError` if it fails, the deadline passes or the client disconnects.
+        """
         if not request.stages:  # a request that has begun is not turned away
             self.pool.check_room()
         return await self._run(request, version, task, payload)
@@ -60,13 +63,14 @@ class Service:
     async def run_each(
         self,
         request: Request,
-        version: Version,
-        tasks: Sequence[tuple[Task[D], Sent]],
-        keep: Callable[[int, tuple[D, Payload] | Refusal], T],
+        version: ModelVersion,
+        tasks: Sequence[tuple[Task[D], Buffer]],
+        keep: Callable[[int, tuple[D, Payload] | RequestError], T],
     ) -> list[T]:
-        """Runs a batch on all workers, and gives what `keep` makes of each outcome, in order.
+        """Runs a batch's tasks on all workers, and returns `keep(number, outcome)` for each, in
+        order.
 
-        Only a few of its jobs are in the queue at a time, so other requests take turns with them.
+        Only a few of the batch's jobs are queued at a time, so other requests take turns with them.
         """
         if not request.stages:
             self.pool.check_room()
@@ -77,31 +81,31 @@ class Service:
             for number, (task, payload) in remaining:
                 try:
                     outcome = await self._run(request, version, task, payload)
-                except Refusal as refusal:
+                except RequestError as error:
                     late = request.elapsed() >= self.settings.deadline - _TIMER_SLACK
-                    if late or refusal.code in ("client_gone", "not_ready"):
+                    if late or error.code in ("client_gone", "not_ready"):
                         raise
-                    kept[number] = keep(number, refusal)
+                    kept[number] = keep(number, error)
                 else:
                     kept[number] = keep(number, outcome)
 
-        lanes = [asyncio.create_task(lane()) for _ in tasks[: self.pool.width(version)]]
+        lanes = [asyncio.create_task(lane()) for _ in tasks[: self.pool.max_batch_jobs(version)]]
         try:
             with version.in_use():
                 await asyncio.gather(*lanes)
-        except Refusal as refusal:
-            raise Refusal(refusal.code, refusal.sentence) from None
+        except RequestError as error:
+            raise RequestError(error.code, error.message) from None
         finally:
             for each in lanes:
                 each.cancel()
-            lanes.clear()  # a failed one's traceback holds the upload
+            lanes.clear()  # a failed lane's traceback holds the upload
         request.stages = dict.fromkeys(STAGES, 0.0) | request.stages
         return [kept[number] for number in range(len(tasks))]
 
     async def _run(
-        self, request: Request, version: Version, task: Task[D], payload: Sent
+        self, request: Request, version: ModelVersion, task: Task[D], payload: Buffer
     ) -> tuple[D, Payload]:
-        deadline, made = request.arrival + self.settings.deadline, time.monotonic()
+        deadline, created = request.arrival + self.settings.deadline, time.monotonic()
         request.jobs.add(job := Job(version, task, payload, version.slot, deadline))
         if request.abandoned:
             request.abandon()
@@ -111,9 +115,11 @@ class Service:
             with version.in_use():
                 done, answer = await self.pool.run(job)
         except BaseException:
-            if request.trace:  # a request that timed out in the queue is one that people look up
+            if request.trace:  # people want the traces of requests that timed out in the queue
                 ended = time.monotonic()
-                request.trace.add(TimedJob(made, job.waited or ended - made, ended, {}, (), b""))
+                request.trace.add(
+                    TimedJob(created, job.waited or ended - created, ended, {}, (), b"")
+                )
             raise
         finally:
             timer.cancel()
@@ -122,17 +128,19 @@ class Service:
         times = version.take_layer_times(answer, done.timed_images)
         if request.trace and request.trace.sampled:
             layers, ended = version.prepared.layers, time.monotonic()
-            request.trace.add(TimedJob(made, job.waited, ended, vars(done.stages), layers, times))
-        # A batch's later jobs wait for its own earlier ones, which is no sign of a queue.
+            request.trace.add(
+                TimedJob(created, job.waited, ended, vars(done.stages), layers, times)
+            )
+        # Only the first job's wait counts: a batch's later jobs wait for its own earlier ones.
         request.spend({"queue": 0 if request.stages else job.waited, **vars(done.stages)})
         return done, answer
 
     def record(
         self, request: Request, status: int, client: str, method: str, path: str, counted: bool
     ) -> None:
-        """Logs a request that has its answer. One that runs a model is `counted` and traced too.
+        """Logs a finished request. If it is `counted`, it also goes to the metrics and the tracer.
 
-        `status` is HTTP's number on any transport, so that one set of alerts covers them all.
+        `status` is the HTTP status even for gRPC, so that one set of alerts covers both.
         """
         seconds, trace = request.elapsed(), request.trace
         if counted:
@@ -148,7 +156,7 @@ class Service:
             "status": status,
             "duration_ms": round(seconds * 1000, 3),
             **({"model": request.model} if request.model else {}),
-            **(request.refusal.body() if request.refusal else {}),
+            **(request.error.body() if request.error else {}),
         }
         if self.settings.log_requests:
             log_request(values)
@@ -156,8 +164,8 @@ class Service:
             self.tracer.end(trace, request.arrival, seconds, values)
 
     def _expire(self, job: Job) -> None:
-        sentence = f"There was no answer within the deadline of {self.settings.deadline:g} s."
-        job.finish(Refusal("deadline_exceeded", sentence))
+        message = f"There was no answer within the deadline of {self.settings.deadline:g} s."
+        job.finish(RequestError("deadline_exceeded", message))
 
     async def close(self) -> None:
         tasks = [*self.tasks, *(entry.loading for entry in self.models.entries if entry.loading)]

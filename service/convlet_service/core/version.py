@@ -1,4 +1,4 @@
-"""One compiled version of a model, as the front holds it."""
+"""One compiled version of a model, as the front end holds it."""
 
 import asyncio
 import itertools
@@ -7,15 +7,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from convlet.loading.info import ModelInfo
-from convlet_service.errors import Refusal
+from convlet_service.errors import RequestError
 from convlet_service.metrics import LAYER_TIMES
 from convlet_service.metrics.histograms import Histograms
 
 _keys = itertools.count()
 
 
-class Version:
-    """`plan` is an open descriptor, so new workers can load it even when the file is deleted."""
+class ModelVersion:
+    """`plan` is an open file descriptor, so new workers can load it even if the file is deleted."""
 
     def __init__(self, prepared: ModelInfo, plan: int) -> None:
         self.prepared, self.plan = prepared, plan
@@ -23,8 +23,8 @@ class Version:
         # The first worker owns the GPU, so that weights are uploaded and shaders compiled once.
         self.slot = 0 if prepared.device == "gpu" else None
         self.adapter: str | None = None
-        self.group = 1  # images that gain from running together, once a worker has said
-        self.slow = False  # too slow for several requests to share one time limit
+        self.group = 1  # how many images gain from running together, as a worker reports
+        self.slow = False  # if so, requests are not grouped: they would share one time limit
         self.damage: str | None = None  # why a worker could not load the plan
         labels = (
             {
@@ -42,31 +42,32 @@ class Version:
 
     def labels(self) -> tuple[str, ...]:
         if not (labels := self.prepared.recipe.labels):
-            sentence = f"{self.prepared.recipe.no_labels} As it is, it serves /embed."
-            raise Refusal("no_labels", sentence)
+            message = f"{self.prepared.recipe.no_labels} As it is, it serves /embed."
+            raise RequestError("no_labels", message)
         return labels
 
     def feature_count(self) -> int:
         if reason := self.prepared.extras.no_features:
-            raise Refusal("not_ready", f"The model {self.prepared.id} cannot embed: {reason}")
+            raise RequestError("not_ready", f"The model {self.prepared.id} cannot embed: {reason}")
         return self.prepared.extras.feature_count
 
     def plan_stamp(self) -> tuple[int, int]:
-        """Changes when somebody writes into the plan, which workers must then check again."""
+        """Changes when the plan's file is written to, so that workers verify it again."""
         stat = os.fstat(self.plan)
         return stat.st_size, stat.st_mtime_ns
 
-    def refusal(self) -> Refusal | None:
+    def error(self) -> RequestError | None:
+        """The error for requests while the plan is damaged, or None."""
         if self.damage is None:
             return None
-        sentence = f"The model {self.prepared.id} is being compiled again. {self.damage}"
-        return Refusal("not_ready", sentence)
+        message = f"The model {self.prepared.id} is being compiled again. {self.damage}"
+        return RequestError("not_ready", message)
 
     def take_layer_times(self, payload: bytearray, images: int) -> bytearray:
-        """Counts the times that end a worker's payload, and cuts them off."""
+        """Removes the layer times from the end of a worker's payload, records and returns them."""
         size = 8 * images * len(self.prepared.layers)
         if not 0 <= size <= len(payload):
-            raise Refusal("internal_error", "A worker sent layer times that make no sense.")
+            raise RequestError("internal_error", "A worker sent layer times that make no sense.")
         times = payload[len(payload) - size :]
         del payload[len(payload) - size :]
         self.times.observe(times)
@@ -74,6 +75,7 @@ class Version:
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
+        """Keeps this version from being unloaded during the block."""
         self._users += 1
         self.unused.clear()
         try:

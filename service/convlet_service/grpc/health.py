@@ -7,14 +7,14 @@ from typing import Any
 import grpc
 
 from convlet_service.core.service import Service
-from convlet_service.errors import Refusal, quote
+from convlet_service.errors import RequestError, quote
 from convlet_service.grpc import inference
-from convlet_service.grpc.call import Call, Context, Gate, refuse
+from convlet_service.grpc.call import Context, Gate, GrpcCall, abort
 from convlet_service.ipc.schema import parse
 
 SERVICE = "grpc.health.v1.Health"
 _MOST_WATCHERS = 256
-_LOOK_SECONDS = 0.25
+_POLL_SECONDS = 0.25
 
 
 def handlers(service: Service, gate: Gate) -> dict[str, Any]:
@@ -23,37 +23,41 @@ def handlers(service: Service, gate: Gate) -> dict[str, Any]:
     def status() -> str:
         return "SERVING" if service.ready else "NOT_SERVING"
 
-    async def other_service(call: Call) -> str | None:
-        """Without the key, or under overload, the message is not read and means this server."""
+    async def other_service(call: GrpcCall) -> str | None:
+        """The service that the call asks about, or None if it means this server.
+
+        Without the key, or under overload, the message is not read and is taken to mean this
+        server.
+        """
         name = ""
         if gate.has_key(call) and not gate.others.full:
-            with suppress(Refusal):
+            with suppress(RequestError):
                 name = parse("HealthRequest", await gate.read(call)).service
         service.budget.release(call)
         return None if name in ("", inference.SERVICE) else name
 
-    async def check(call: Call) -> bytes:
+    async def check(call: GrpcCall) -> bytes:
         if name := await other_service(call):
-            raise Refusal("not_found", f"There is no service {quote(name)}.")
-        return inference.written("Health", status=status())
+            raise RequestError("not_found", f"There is no service {quote(name)}.")
+        return inference.serialized("Health", status=status())
 
     async def watch(_: object, context: Context) -> None:
-        """Ends when the server drains, which would otherwise wait for it."""
-        call, sent = Call(context), ""
+        """Streams the status. It ends when the server drains, so as not to hold up the exit."""
+        call, sent = GrpcCall(context), ""
         try:
             if watchers.locked():
-                raise Refusal("overloaded", f"{_MOST_WATCHERS} clients are watching already.")
+                raise RequestError("overloaded", f"{_MOST_WATCHERS} clients are watching already.")
             async with watchers:
                 other = await other_service(call)
                 while True:
                     draining, now = service.draining, "SERVICE_UNKNOWN" if other else status()
                     if now != sent:
-                        await context.write(inference.written("Health", status=(sent := now)))
+                        await context.write(inference.serialized("Health", status=(sent := now)))
                     if draining:
                         return
-                    await asyncio.sleep(_LOOK_SECONDS)
-        except Refusal as refusal:
-            await refuse(call, refusal)
+                    await asyncio.sleep(_POLL_SECONDS)
+        except RequestError as error:
+            await abort(call, error)
 
     return {
         "Check": gate.handler(f"/{SERVICE}/Check", check, probe=True),

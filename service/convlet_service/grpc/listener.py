@@ -11,12 +11,12 @@ from convlet_service.settings import Settings
 
 _MOST_CONNECTIONS = 512
 _MOST_PENDING = 512  # calls that have arrived and have not yet been looked at
-_WINDOW = 64 * 1024  # bytes of a call that can arrive before it has been let in
+_WINDOW = 64 * 1024  # bytes of a call that can arrive before it has been admitted
 
 
 def _options(settings: Settings) -> dict[str, int]:
     return {
-        "grpc.so_reuseport": 0,  # or a second server would share the port without a word
+        "grpc.so_reuseport": 0,  # or a second server would silently share the port
         "grpc.max_receive_message_length": min(settings.max_body, 2**31 - 1),
         "grpc.max_allowed_incoming_connections": min(settings.max_connections, _MOST_CONNECTIONS),
         "grpc.max_concurrent_streams": 256,

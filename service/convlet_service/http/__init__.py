@@ -1,1 +1,1 @@
-"""The HTTP side of the front process."""
+"""The HTTP side of the front-end process."""

@@ -1,4 +1,4 @@
-"""Makes responses: refusals, and answers that count against the budget until they are read."""
+"""Builds responses. A large one counts against the buffer budget until the client reads it."""
 
 import asyncio
 from collections.abc import Iterable, Iterator
@@ -7,49 +7,49 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
 from convlet_service.core.service import Service
-from convlet_service.errors import Refusal
-from convlet_service.http.call import Call
+from convlet_service.errors import RequestError
+from convlet_service.http.call import HttpCall
 
 PIECE = 32 * 1024
 
 
-def refuse(call: Call, refusal: Refusal) -> Response:
-    # Their frames hold the upload, which no longer counts against the budget.
-    refusal.__traceback__ = refusal.__context__ = None
-    call.refusal = refusal
-    headers = {"retry-after": "1"} if refusal.status == 503 else None
-    return JSONResponse(refusal.body(), refusal.status, headers)
+def error_response(call: HttpCall, error: RequestError) -> Response:
+    # The traceback's frames hold the upload, which no longer counts against the budget.
+    error.__traceback__ = error.__context__ = None
+    call.error = error
+    headers = {"retry-after": "1"} if error.status == 503 else None
+    return JSONResponse(error.body(), error.status, headers)
 
 
 def answer(
     service: Service,
-    call: Call,
+    call: HttpCall,
     body: bytes | bytearray,
     kind: str,
     headers: dict[str, str] | None = None,
 ) -> Response:
-    """The answer takes its upload's place in the budget."""
+    """A successful response. It takes the place of the request's upload in the budget."""
     service.budget.release(call)
     if len(body) <= PIECE:
         return Response(bytes(body), headers=headers, media_type=kind)
     service.budget.hold(call, len(body))
-    return InPieces(pieces(body), len(body), {"content-type": kind, **(headers or {})})
+    return PacedResponse(pieces(body), len(body), {"content-type": kind, **(headers or {})})
 
 
 def pieces(body: bytes | bytearray) -> Iterator[bytes]:
-    """Copies, because a view left in a socket's buffer would keep the whole in memory."""
+    """Yields copies, because a view left in a socket's buffer would keep the whole body alive."""
     return (bytes(body[at : at + PIECE]) for at in range(0, len(body), PIECE))
 
 
-class InPieces(Response):
-    """Is sent only as fast as the client reads, so the sender knows how long it is held."""
+class PacedResponse(Response):
+    """Is sent only as fast as the client reads, so that we know how long its body is held."""
 
     def __init__(self, body: Iterable[bytes], length: int, headers: dict[str, str]) -> None:
         super().__init__(headers={**headers, "content-length": str(length)})
         self._pieces = body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        call = Call.of(scope)
+        call = HttpCall.of(scope)
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
         for piece in () if call.method == "HEAD" else self._pieces:
             await send({"type": "http.response.body", "body": piece, "more_body": True})

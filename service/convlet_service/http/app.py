@@ -14,10 +14,10 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from convlet.system.version import convlet_version
 from convlet_service.core.service import Service
-from convlet_service.errors import UNEXPECTED, Refusal, quote
+from convlet_service.errors import UNEXPECTED, RequestError, quote
 from convlet_service.http import classify, explain, oip, status
-from convlet_service.http.answers import refuse
-from convlet_service.http.call import Call
+from convlet_service.http.answers import error_response
+from convlet_service.http.call import HttpCall
 from convlet_service.http.middleware import Accounting, RequireKey
 
 _PAGE = Path(__file__).with_name("page")
@@ -59,7 +59,7 @@ def _routes(service: Service) -> ASGIApp:
         docs_url=None,
         redoc_url=None,
         servers=[{"url": "."}],  # like every link here, relative: a proxy may add a prefix
-        exception_handlers=dict.fromkeys((Refusal, HTTPException, Exception), _answer_error),
+        exception_handlers=dict.fromkeys((RequestError, HTTPException, Exception), _answer_error),
     )
     # Only for the reference's Authorize button: `RequireKey` does the checking.
     key = HTTPBearer(scheme_name="key", description="CONVLET_API_KEY", auto_error=False)
@@ -89,30 +89,32 @@ def _routes(service: Service) -> ASGIApp:
 
 
 def _with_shortcut(routes: ASGIApp, service: Service) -> ASGIApp:
-    """POST /classify passes FastAPI by, whose routing is a third of the front's work for it."""
+    """Lets POST /classify bypass FastAPI, whose routing would be a third of the front end's work."""
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if (scope["method"], scope["path"]) != ("POST", "/classify"):
             return await routes(scope, receive, send)
         try:
             response = await classify.classify(service, scope)
-        except Refusal as refusal:
-            response = refuse(Call.of(scope), refusal)
+        except RequestError as error:
+            response = error_response(HttpCall.of(scope), error)
         await response(scope, receive, send)
 
     return app
 
 
 async def _answer_error(request: Request, error: Exception) -> Response:
-    call, path = Call.of(request.scope), quote(request.scope["path"])
+    call, path = HttpCall.of(request.scope), quote(request.scope["path"])
     match error:
-        case Refusal():
-            return refuse(call, error)
+        case RequestError():
+            return error_response(call, error)
         case HTTPException(status_code=405):
-            sentence = f"{path} does not take {call.method}. See /docs."
-            response = refuse(call, Refusal("method_not_allowed", sentence))
+            message = f"{path} does not take {call.method}. See /docs."
+            response = error_response(call, RequestError("method_not_allowed", message))
             response.headers.update(error.headers or {})
             return response
         case HTTPException():
-            return refuse(call, Refusal("not_found", f"There is nothing at {path}. See /docs."))
-    return refuse(call, Refusal("internal_error", UNEXPECTED))
+            return error_response(
+                call, RequestError("not_found", f"There is nothing at {path}. See /docs.")
+            )
+    return error_response(call, RequestError("internal_error", UNEXPECTED))

@@ -10,7 +10,7 @@ from convlet_service.http.protocol import BoundedProtocol, body_length
 _ZERO = re.compile(r"0(\.0*)?")
 
 
-class Call(Request):
+class HttpCall(Request):
     def __init__(self, scope: Scope, receive: Receive) -> None:
         self._headers: dict[bytes, bytes] = dict(scope["headers"])
         super().__init__(self.header(b"x-request-id"))
@@ -24,8 +24,8 @@ class Call(Request):
         self.status = 0  # until the answer starts
 
     @staticmethod
-    def of(scope: Scope) -> "Call":
-        call: Call = scope["convlet.call"]
+    def of(scope: Scope) -> "HttpCall":
+        call: HttpCall = scope["convlet.call"]
         return call
 
     def header(self, name: bytes) -> str:

@@ -9,8 +9,8 @@ from pydantic_core import to_json
 from starlette.responses import Response
 from starlette.types import Scope
 
-from convlet_service.core.service import Sent, Service
-from convlet_service.errors import Refusal
+from convlet_service.core.service import Buffer, Service
+from convlet_service.errors import RequestError
 from convlet_service.http.answers import answer
 from convlet_service.http.parameters import ClassifyParameters, EmbedParameters, openapi
 from convlet_service.http.schemas import (
@@ -22,18 +22,18 @@ from convlet_service.http.schemas import (
 )
 from convlet_service.http.upload import Upload, read_upload
 from convlet_service.ipc.messages import (
-    Classified,
     Classify,
-    ClassifyEach,
-    EachClassified,
+    ClassifyRegions,
+    ClassifyReply,
     Failed,
-    Finding,
+    ImageResult,
+    RegionsReply,
+    ResultOptions,
     Task,
-    Wanted,
 )
 from convlet_service.ipc.wire import Payload
 
-_REGIONS_PER_JOB = 16  # they share one decoding, and keep a worker from others for that long
+_REGIONS_PER_JOB = 16  # more would share a decoding, but keep a worker from other requests
 _MOST_PREDICTIONS = 65_536  # in one answer
 _MOST_FEATURES = 1 << 20
 
@@ -90,36 +90,38 @@ async def classify(service: Service, scope: Scope) -> Response:
 
 
 async def _answer_one(service: Service, upload: Upload[Any]) -> Response:
-    task = Classify(_wanted(upload, items=1), upload.reading)
+    task = Classify(_wanted(upload, items=1), upload.spec)
     done, vectors = await service.run(upload.call, upload.version, task, upload.images[0])
-    [result] = _results(service, upload, task.wanted, [done.finding], vectors)
+    [result] = _results(service, upload, task.wanted, [done.result], vectors)
     return upload.answer(service, **result)
 
 
 async def _answer_each(service: Service, upload: Upload[Any]) -> Response:
-    reading, crops = upload.reading, upload.reading.crops
+    spec, crops = upload.spec, upload.spec.crops
     upload.call.images = max(len(upload.images), len(crops))
     wanted = _wanted(upload, upload.call.images)
-    tasks: list[tuple[Task[Any], Sent]]
+    tasks: list[tuple[Task[Any], Buffer]]
     if len(crops) > 1:
         parts = [crops[at : at + _REGIONS_PER_JOB] for at in range(0, len(crops), _REGIONS_PER_JOB)]
         [photo] = upload.images
-        tasks = [(ClassifyEach(wanted, reading._replace(crops=part)), photo) for part in parts]
+        tasks = [(ClassifyRegions(wanted, spec._replace(crops=part)), photo) for part in parts]
         counts = list(map(len, parts))
     else:
-        tasks = [(Classify(wanted, reading), image) for image in upload.images]
+        tasks = [(Classify(wanted, spec), image) for image in upload.images]
         counts = [1] * len(tasks)
 
-    def keep(number: int, outcome: tuple[Classified | EachClassified, Payload] | Refusal) -> bytes:
-        """As JSON, which is a fraction of the results' size as objects, and can be counted."""
-        if isinstance(outcome, Refusal):
+    def keep(
+        number: int, outcome: tuple[ClassifyReply | RegionsReply, Payload] | RequestError
+    ) -> bytes:
+        """Keeps results as JSON, which is much smaller than objects and has a known size."""
+        if isinstance(outcome, RequestError):
             results: list[Any] = [outcome.body()] * counts[number]
         else:
             done, vectors = outcome
-            found = [done.finding] if isinstance(done, Classified) else done.results
+            found = [done.result] if isinstance(done, ClassifyReply) else done.results
             results = list(_results(service, upload, wanted, found, vectors))
         if len(results) != counts[number]:
-            raise Refusal("internal_error", "A worker gave the wrong number of results.")
+            raise RequestError("internal_error", "A worker gave the wrong number of results.")
         service.budget.hold(upload.call, len(text := to_json(results)))
         return text[1:-1]
 
@@ -129,36 +131,36 @@ async def _answer_each(service: Service, upload: Upload[Any]) -> Response:
     return answer(service, upload.call, body, "application/json")
 
 
-def _wanted(upload: Upload[ClassifyParameters | EmbedParameters], items: int) -> Wanted:
-    """Refuses what the model cannot give, and an answer that would be too long."""
+def _wanted(upload: Upload[ClassifyParameters | EmbedParameters], items: int) -> ResultOptions:
+    """What to ask the worker for. Raises if the model cannot give it, or if it is too much."""
     options, version = upload.options, upload.version
     if isinstance(options, EmbedParameters):
-        wanted = Wanted(embedding=True, normalize=options.normalize)
+        wanted = ResultOptions(embedding=True, normalize=options.normalize)
     else:
-        wanted = Wanted(options.top_k, options.threshold, options.embedding)
+        wanted = ResultOptions(options.top_k, options.threshold, options.embedding)
         asked = items * min(options.top_k, len(version.labels()))
         if items > 1 and asked > _MOST_PREDICTIONS:
-            sentence = f"The answer would have {asked} predictions, over the limit of "
-            raise Refusal("bad_request", f"{sentence}{_MOST_PREDICTIONS}. Lower top_k.")
+            message = f"The answer would have {asked} predictions, over the limit of "
+            raise RequestError("bad_request", f"{message}{_MOST_PREDICTIONS}. Lower top_k.")
     if wanted.embedding and (asked := items * version.feature_count()) > _MOST_FEATURES:
-        sentence = f"The embeddings would have {asked} numbers, over the limit of {_MOST_FEATURES}."
-        raise Refusal("bad_request", f"{sentence} Send fewer images, or choose other features.")
+        message = f"The embeddings would have {asked} numbers, over the limit of {_MOST_FEATURES}."
+        raise RequestError("bad_request", f"{message} Send fewer images, or choose other features.")
     return wanted
 
 
 def _results(
     service: Service,
     upload: Upload[Any],
-    wanted: Wanted,
-    found: Sequence[Finding | Failed],
+    wanted: ResultOptions,
+    found: Sequence[ImageResult | Failed],
     vectors: Payload,
 ) -> Iterator[dict[str, Any]]:
-    """What the client is told of each image. The metrics count them on the way."""
+    """Yields each image's entry in the response, and counts it in the metrics."""
     model, metrics = upload.call.model, service.metrics
     embeddings = _embeddings(vectors, upload.version.prepared.extras.feature_count)
     for each in found:
         if isinstance(each, Failed):
-            yield Refusal(each.code, each.sentence).body()
+            yield RequestError(each.code, each.message).body()
             continue
         result: dict[str, Any] = {}
         if wanted.top_k:
@@ -176,9 +178,9 @@ def _results(
 
 
 def _embeddings(vectors: Payload, width: int) -> Iterator[list[float]]:
-    """Asking for more than a worker sent, or for one that is not numbers, is an error."""
+    """Yields the worker's vectors. Raises if one is missing or not finite."""
     for start in range(0, len(vectors) - 4 * width + 1, 4 * width):
         if not np.isfinite(vector := np.frombuffer(vectors, np.float32, width, start)).all():
             break
         yield vector.tolist()
-    raise Refusal("internal_error", "A worker sent embeddings that make no sense.")
+    raise RequestError("internal_error", "A worker sent embeddings that make no sense.")

@@ -1,8 +1,8 @@
 """Finds the images and the parameters in a JSON body.
 
-Parsing it all would take three to six times the body, which is all that the budget counts. So its
-long strings stay where they are, and only the outline around them is parsed. The base64 is left
-for a worker to decode.
+Parsing all of it would take three to six times the body's size, while the budget counts the body
+only once. So long strings stay where they are, and only the outline around them is parsed. A worker
+decodes the base64.
 """
 
 import codecs
@@ -12,10 +12,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from convlet.image import format_of
-from convlet_service.errors import Refusal, megabytes, quote
+from convlet_service.errors import RequestError, megabytes, quote
 from convlet_service.system import MIB
 
-_MOST_VALUES = 10_000  # each becomes a Python object here in the front, which must not stall
+_MOST_VALUES = 10_000  # each becomes a Python object here in the front end, which must not stall
 _LONGEST_PARAMETER = 1024  # bytes
 _LARGEST_OUTLINE = MIB
 _STEP = 1 << 16  # bytes that are converted at a time
@@ -23,7 +23,7 @@ _REST_OF_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+(?=")', re.DOTALL)
 
 
 def is_document(body: bytearray, content_type: str, is_frame: bool) -> bool:
-    """By its content first, since `curl -d` calls everything a form."""
+    """Whether the body is JSON. The content decides, since `curl -d` calls everything a form."""
     start = bytes(body[:256])
     if "json" in content_type.partition(";")[0].lower():
         return bool(start) and not format_of(start)
@@ -31,13 +31,18 @@ def is_document(body: bytearray, content_type: str, is_frame: bool) -> bool:
 
 
 def parse(body: bytearray, names: tuple[str, ...]) -> tuple[dict[str, Any], list[memoryview]]:
-    """The parameters, and the images under `names`. Those lie in `body`, which is rewritten."""
+    """Returns the parameters, and the images under the keys `names`.
+
+    The images are views into `body`, which is modified in place.
+    """
     try:
         _make_utf8(body)
         outline, long_strings = _outline(body)
         document = json.loads(outline, strict=False)  # the base64 command breaks its lines
         if not isinstance(document, dict):
-            raise Refusal("bad_request", 'The JSON must be an object, as in {"image": "<base64>"}.')
+            raise RequestError(
+                "bad_request", 'The JSON must be an object, as in {"image": "<base64>"}.'
+            )
         texts = list(_take_images(document, names))
         images = {
             text: _unescaped(body, *long_strings[text])
@@ -47,28 +52,28 @@ def parse(body: bytearray, names: tuple[str, ...]) -> tuple[dict[str, Any], list
         }
     except json.JSONDecodeError as error:  # its position is not one in the body
         near = quote(error.doc[max(error.pos - 20, 0) : error.pos + 20])
-        sentence = f"The body is not valid JSON: {error.msg.removesuffix(' at')}, near {near}."
-        raise Refusal("bad_request", sentence) from None
+        message = f"The body is not valid JSON: {error.msg.removesuffix(' at')}, near {near}."
+        raise RequestError("bad_request", message) from None
     except (ValueError, RecursionError) as error:
-        raise Refusal("bad_request", f"The body is not valid JSON: {error}.") from None
+        raise RequestError("bad_request", f"The body is not valid JSON: {error}.") from None
     return document, [images[text] for text in texts]
 
 
 def _make_utf8(body: bytearray) -> None:
-    """Windows PowerShell saves files as UTF-16."""
+    """Converts the body to UTF-8 in place. Windows PowerShell saves files as UTF-16."""
     if not (encoding := json.detect_encoding(body)).startswith("utf-8"):
         decoder, end = codecs.getincrementaldecoder(encoding)(), 0
         for at in range(0, len(body), _STEP):
             piece = decoder.decode(body[at : at + _STEP]).encode()
             if end + len(piece) > at + _STEP:  # it would overwrite what is still to be read
-                raise Refusal("bad_request", "Send this JSON as UTF-8.")
+                raise RequestError("bad_request", "Send this JSON as UTF-8.")
             body[end : end + len(piece)] = piece
             end += len(piece)
         del body[end:]
 
 
 def _outline(body: bytearray) -> tuple[bytes, dict[str, tuple[int, int]]]:
-    """The JSON with a short description for each long string, and where each of those lies."""
+    """The JSON with a placeholder for each long string, and each placeholder's range in `body`."""
     view, at = memoryview(body), 0
     pieces: list[bytes | memoryview] = []
     long_strings = {}
@@ -81,8 +86,8 @@ def _outline(body: bytearray) -> tuple[bytes, dict[str, tuple[int, int]]]:
             at = end
     pieces.append(view[at:])
     if sum(map(len, pieces)) > _LARGEST_OUTLINE:
-        sentence = f"The JSON has over {megabytes(_LARGEST_OUTLINE)} beside its images."
-        raise Refusal("bad_request", f"{sentence} An image is one string of base64.")
+        message = f"The JSON has over {megabytes(_LARGEST_OUTLINE)} beside its images."
+        raise RequestError("bad_request", f"{message} An image is one string of base64.")
     outline = b"".join(pieces)
     _check_values(sum(map(outline.count, (b",", b"[", b"{"))))
     return outline, long_strings
@@ -90,12 +95,12 @@ def _outline(body: bytearray) -> tuple[bytes, dict[str, tuple[int, int]]]:
 
 def _check_values(count: int) -> None:
     if count > _MOST_VALUES:
-        sentence = f"The JSON has over {_MOST_VALUES} values. An image is one string of base64."
-        raise Refusal("bad_request", sentence)
+        message = f"The JSON has over {_MOST_VALUES} values. An image is one string of base64."
+        raise RequestError("bad_request", message)
 
 
 def _strings(body: bytearray) -> Iterator[tuple[int, int]]:
-    """Where the content of each starts and ends."""
+    """Yields the start and end of each JSON string's content."""
     end = -1
     while start := body.find(b'"', end + 1) + 1:
         end = body.find(b'"', start)
@@ -107,21 +112,21 @@ def _strings(body: bytearray) -> Iterator[tuple[int, int]]:
 
 
 def _take_images(document: dict[str, Any], names: tuple[str, ...]) -> Iterator[str]:
-    """Takes them out, so that only the parameters remain."""
+    """Pops the images from the document, so that only the parameters remain."""
     if not document.keys() & names:
-        sentence = f"The JSON has no {names[0]!r}. Its keys are {quote(list(document))}."
-        raise Refusal("missing_image", sentence)
+        message = f"The JSON has no {names[0]!r}. Its keys are {quote(list(document))}."
+        raise RequestError("missing_image", message)
     for name in names:
         given = document.pop(name, None) or []
         for text in given if isinstance(given, list) else [given]:
             if not isinstance(text, str | None):
-                sentence = f"{name!r} must hold base64 or a data URL, not {quote(text)}."
-                raise Refusal("bad_request", sentence)
+                message = f"{name!r} must hold base64 or a data URL, not {quote(text)}."
+                raise RequestError("bad_request", message)
             yield text or ""
 
 
 def _unescaped(body: bytearray, start: int, end: int) -> memoryview:
-    """A string's text, written over the string. PHP escapes base64's "/", and .NET its "+"."""
+    """Unescapes a JSON string in place. PHP escapes base64's "/", and .NET its "+"."""
     if (at := body.find(b"\\", start, end)) < 0:
         return memoryview(body)[start:end]
     written = at

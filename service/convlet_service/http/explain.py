@@ -6,7 +6,7 @@ from fastapi import APIRouter, Request
 from starlette.responses import Response
 
 from convlet_service.core.service import Service
-from convlet_service.errors import Refusal
+from convlet_service.errors import RequestError
 from convlet_service.http.answers import answer
 from convlet_service.http.parameters import ExplainParameters, openapi
 from convlet_service.http.schemas import RUN_ERRORS
@@ -29,12 +29,12 @@ def routes(service: Service) -> APIRouter:
     async def explain(request: Request) -> Response:
         """A PNG of exactly what the model saw, under a heat map of where it found a class."""
         upload = await read_upload(service, request.scope, ExplainParameters)
-        options, task = upload.options, Draw(upload.reading)
+        options, task = upload.options, Draw(upload.spec)
         if options.whole:
-            task = DrawWhole(upload.reading)
+            task = DrawWhole(upload.spec)
         elif options.heat:
             _check_heat(upload)
-            task = Draw(upload.reading, heat=True, index=options.index)
+            task = Draw(upload.spec, heat=True, index=options.index)
         done, png = await service.run(upload.call, upload.version, task, upload.images[0])
         headers = {"x-image-size": f"{done.width}x{done.height}"}
         if done.index is not None:
@@ -50,9 +50,9 @@ def _check_heat(upload: Upload[ExplainParameters]) -> None:
     prepared, index = upload.version.prepared, upload.options.index
     labels = prepared.recipe.labels or ()
     if labels and index is not None and index >= len(labels):
-        sentence = f"class must be below {len(labels)}, the number of classes, not {index}."
-        raise Refusal("invalid_parameter", sentence)
+        message = f"class must be below {len(labels)}, the number of classes, not {index}."
+        raise RequestError("invalid_parameter", message)
     if reason := prepared.extras.no_heat if labels else "it has no classes":
-        raise Refusal(
+        raise RequestError(
             "no_heat_map", f"{prepared.id} has no heat map: {reason}. Ask with heat=false."
         )

@@ -3,7 +3,7 @@
 from python_multipart import MultipartParser
 from python_multipart.multipart import parse_options_header
 
-from convlet_service.errors import Refusal, quote
+from convlet_service.errors import RequestError, quote
 
 IMAGE_FIELDS = ("image", "file")
 BATCH_FIELDS = ("images", *IMAGE_FIELDS)
@@ -38,7 +38,7 @@ class Form:
                 },
             )
         except (KeyError, ValueError):
-            raise Refusal(
+            raise RequestError(
                 "bad_request",
                 "The Content-Type names a multipart form but no usable boundary. "
                 "Let your HTTP client set that header.",
@@ -50,7 +50,9 @@ class Form:
         try:
             self._parser.write(piece)
         except ValueError as error:
-            raise Refusal("bad_request", f"The multipart form is malformed: {error}.") from None
+            raise RequestError(
+                "bad_request", f"The multipart form is malformed: {error}."
+            ) from None
 
     def close(self) -> None:
         """The parser refers back to us, and that cycle would keep the upload in memory."""
@@ -58,11 +60,13 @@ class Form:
 
     def images(self) -> list[bytearray]:
         if not self._complete:
-            raise Refusal("bad_request", "The multipart form ends before its closing boundary.")
+            raise RequestError(
+                "bad_request", "The multipart form ends before its closing boundary."
+            )
         if not (images := [data for name, data in self._parts if name in self._image_fields]):
             names = quote([name for name, _ in self._parts])
-            sentence = f"The form has no field named 'image' or 'file'. Its fields are {names}."
-            raise Refusal("missing_image", sentence)
+            message = f"The form has no field named 'image' or 'file'. Its fields are {names}."
+            raise RequestError("missing_image", message)
         return images
 
     def fields(self) -> list[tuple[str, str]]:
@@ -87,7 +91,7 @@ class Form:
     def _on_headers_finished(self) -> None:
         if len(self._parts) == (most := _MAX_PARTS + self._max_batch):
             limit = f" A batch has a limit of {self._max_batch} items." if self._max_batch else ""
-            raise Refusal("bad_request", f"The form has more than {most} fields.{limit}")
+            raise RequestError("bad_request", f"The form has more than {most} fields.{limit}")
         self._parts.append((self._name, bytearray()))
         self._name = ""
 

@@ -1,4 +1,7 @@
-"""uvicorn, set up to drain: on SIGTERM it turns unready, serves on for a while, then finishes."""
+"""uvicorn, set up to drain on SIGTERM: it reports not ready, serves on briefly, then stops.
+
+During that lame-duck time, responses carry `Connection: close`.
+"""
 
 import asyncio
 import signal
@@ -53,7 +56,7 @@ class Listener(uvicorn.Server):
             files = f"{settings.tls_cert} and {settings.tls_key or 'its key'}"
             raise ConvletError(f"cannot use {files} for TLS: {error}") from None
         super().__init__(config)
-        # What stops each other server that drains with this one, given the seconds that it has.
+        # The stop functions of servers that drain with this one (gRPC). Each takes a grace time.
         self.others: list[Stop] = []
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
@@ -69,7 +72,7 @@ class Listener(uvicorn.Server):
             await stop(0)
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        """Unlike uvicorn's own, this does not raise the signal again: a drain is a clean exit."""
+        """Starts the drain. Unlike uvicorn, it does not re-raise the signal, so we exit with 0."""
         self.force_exit = self.should_exit and sig == signal.SIGINT
         self.stop(at_once=sig == signal.SIGINT)
 

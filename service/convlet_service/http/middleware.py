@@ -8,9 +8,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from convlet_service.core import access
 from convlet_service.core.service import Service
-from convlet_service.errors import UNEXPECTED, Refusal
-from convlet_service.http.answers import refuse
-from convlet_service.http.call import Call
+from convlet_service.errors import UNEXPECTED, RequestError
+from convlet_service.http.answers import error_response
+from convlet_service.http.call import HttpCall
 from convlet_service.logs import log
 
 PROBES = frozenset({"/healthz", "/readyz", "/metrics", "/v2/health/live", "/v2/health/ready"})
@@ -21,23 +21,23 @@ _LOGIN_ADVICE = "Reload the page, and log in with any user name and the key as t
 
 @dataclass
 class Accounting:
-    """Gives each request an id, a Server-Timing header, a log line, its count and an answer."""
+    """Gives each request an id, timing headers, a log line, its metrics and always a response."""
 
     app: ASGIApp
     service: Service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        call = scope["convlet.call"] = Call(scope, receive)
+        call = scope["convlet.call"] = HttpCall(scope, receive)
         if (tracer := self.service.tracer) and _runs_a_model(scope):
             call.trace = tracer.begin(lambda name: call.header(name.encode()))
         if call.method == "HEAD":  # uvicorn keeps the original, and so leaves the body out
             scope = {**scope, "method": "GET"}
 
-        async def send_marked(message: Message) -> None:
+        async def send_with_headers(message: Message) -> None:
             if message["type"] == "http.response.start":
                 call.status = message["status"]
-                message["headers"] = [*message.get("headers", ()), *_marks(call)]
-                if call.refusal:  # its upload is freed, however long the client goes on sending
+                message["headers"] = [*message.get("headers", ()), *_added_headers(call)]
+                if call.error:  # its upload is freed, however long the client goes on sending
                     self.service.budget.release(call)
                 self._record(scope, call)
             elif call.more_body and not message.get("more_body"):
@@ -47,26 +47,26 @@ class Accounting:
             await send(message)
 
         try:
-            if refusal := await self._try(scope, call, send_marked):
-                await refuse(call, refusal)(scope, call.receive, send_marked)
+            if error := await self._try(scope, call, send_with_headers):
+                await error_response(call, error)(scope, call.receive, send_with_headers)
         finally:
             self.service.budget.release(call)
 
-    async def _try(self, scope: Scope, call: Call, send: Send) -> Refusal | None:
-        """Runs the app, and gives what to answer if it failed before it had answered."""
+    async def _try(self, scope: Scope, call: HttpCall, send: Send) -> RequestError | None:
+        """Runs the app. Returns the error to send if it failed before starting its response."""
         try:
             await self.app(scope, call.receive, send)
             return None
         except asyncio.CancelledError:  # by uvicorn, when the time for draining is over
             call.more_body = False
-            refusal = Refusal("not_ready", "The server shut down before it had an answer.")
+            error = RequestError("not_ready", "The server shut down before it had an answer.")
         except Exception:
             log.exception("A request failed.")
-            refusal = Refusal("internal_error", UNEXPECTED)
-        return None if call.status else refusal
+            error = RequestError("internal_error", UNEXPECTED)
+        return None if call.status else error
 
-    async def _drain(self, call: Call) -> None:
-        """Closing on a client that still sends would reset it before it has read our answer."""
+    async def _drain(self, call: HttpCall) -> None:
+        """Discards the rest of the body. Closing early would reset the client before it reads."""
         seconds = max(1, self.service.settings.upload_timeout - call.elapsed())
         # A client that was never told to continue most likely sends nothing.
         silence = _UNASKED_BODY_SECONDS if call.awaits_continue else None
@@ -76,7 +76,7 @@ class Accounting:
                     async with asyncio.timeout(silence):
                         await call.receive()
 
-    def _record(self, scope: Scope, call: Call) -> None:
+    def _record(self, scope: Scope, call: HttpCall) -> None:
         path, client = scope["path"], (scope["client"] or [""])[0]
         if path not in PROBES:
             self.service.record(call, call.status, client, call.method, path, _runs_a_model(scope))
@@ -87,11 +87,11 @@ def _runs_a_model(scope: Scope) -> bool:
     return scope["method"] == "POST" and (path in _COUNTED or path.endswith("/infer"))
 
 
-def _marks(call: Call) -> list[tuple[bytes, bytes]]:
+def _added_headers(call: HttpCall) -> list[tuple[bytes, bytes]]:
     timing = ", ".join(f"{name};dur={ms}" for name, ms in call.timing_ms().items())
-    marks = [(b"x-request-id", call.id.encode()), (b"server-timing", timing.encode())]
-    # Nobody could tell whether what comes next is that body or a new request.
-    return [*marks, (b"connection", b"close")] if call.awaits_continue else marks
+    headers = [(b"x-request-id", call.id.encode()), (b"server-timing", timing.encode())]
+    # After an unanswered "Expect: 100-continue", the next bytes could be a body or a new request.
+    return [*headers, (b"connection", b"close")] if call.awaits_continue else headers
 
 
 @dataclass
@@ -102,14 +102,14 @@ class RequireKey:
     key: str
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        call = Call.of(scope)
+        call = HttpCall.of(scope)
         if scope["path"] in PROBES or has_key(scope, self.key):
             return await self.app(scope, receive, send)
         # A browser sends a login that is in the address only once it is asked, for each file.
         for_page = scope["path"].startswith(("/page/", "/docs/"))
         browser = for_page or "text/html" in call.header(b"accept")
-        refusal = access.unauthorized(_LOGIN_ADVICE) if browser else access.unauthorized()
-        response = refuse(call, refusal)
+        error = access.unauthorized(_LOGIN_ADVICE) if browser else access.unauthorized()
+        response = error_response(call, error)
         response.headers["www-authenticate"] = 'Basic realm="Convlet"' if browser else "Bearer"
         await response(scope, receive, send)
 

@@ -10,12 +10,12 @@ from starlette.responses import Response
 
 from convlet_service.core import oip
 from convlet_service.core.oip import Object
-from convlet_service.core.service import Sent, Service
-from convlet_service.core.version import Version
-from convlet_service.errors import Refusal, quote
+from convlet_service.core.service import Buffer, Service
+from convlet_service.core.version import ModelVersion
+from convlet_service.errors import RequestError, quote
 from convlet_service.http.answers import answer
 from convlet_service.http.body import read_body
-from convlet_service.http.call import Call
+from convlet_service.http.call import HttpCall
 from convlet_service.http.schemas import RUN_ERRORS, errors
 from convlet_service.ipc.messages import Infer
 
@@ -63,9 +63,9 @@ def routes(service: Service) -> APIRouter:
 
         return add
 
-    def find(model: str, request: Request) -> Version:
+    def find(model: str, request: Request) -> ModelVersion:
         wanted = request.path_params.get("version", "")
-        return oip.find(service, Call.of(request.scope), model, wanted)
+        return oip.find(service, HttpCall.of(request.scope), model, wanted)
 
     @router.get("")
     async def server_metadata() -> Object:
@@ -84,7 +84,7 @@ def routes(service: Service) -> APIRouter:
     async def repository_index(request: Request) -> list[Object]:
         """Every model or, for the body `{"ready": true}`, those that are ready."""
         body = bytearray()
-        await read_body(service, Call.of(request.scope), body.extend)
+        await read_body(service, HttpCall.of(request.scope), body.extend)
         return oip.repository_index(service, _wants_only_ready(body))
 
     @for_model("GET", "")
@@ -103,13 +103,13 @@ def routes(service: Service) -> APIRouter:
     @for_model("POST", "/infer", openapi_extra=_OPENAPI)
     async def infer(model: str, request: Request) -> Response:
         """Runs the model's own input tensor, or a BYTES tensor of encoded images."""
-        call, body = Call.of(request.scope), bytearray()
+        call, body = HttpCall.of(request.scope), bytearray()
         find(model, request)
         service.pool.check_room()
         await read_body(service, call, body.extend)
         encoding = next(filter(call.accepts, ("gzip", "deflate")), "")
         task = Infer(_json_length(call, len(body)), encoding)
-        bodies: list[Sent] = [body]
+        bodies: list[Buffer] = [body]
         del body
         done, response = await oip.infer(service, call, find(model, request), task, bodies)
         headers = {"content-encoding": encoding} if encoding else {}
@@ -121,11 +121,11 @@ def routes(service: Service) -> APIRouter:
     return router
 
 
-def _json_length(call: Call, size: int) -> int:
+def _json_length(call: HttpCall, size: int) -> int:
     given = call.header(_JSON_LENGTH.encode()) or str(size)
     if not (given.isdecimal() and len(given) < 20 and int(given) <= size):
-        sentence = f"{_JSON_LENGTH.title()} is {quote(given)}, but the body has {size} bytes."
-        raise Refusal("bad_request", sentence)
+        message = f"{_JSON_LENGTH.title()} is {quote(given)}, but the body has {size} bytes."
+        raise RequestError("bad_request", message)
     return int(given)
 
 
@@ -137,4 +137,4 @@ def _wants_only_ready(body: bytearray) -> bool:
     if len(body) <= 1024:
         with suppress(ValidationError):
             return _IndexRequest.model_validate_json(body.strip() or b"{}").ready
-    raise Refusal("bad_request", """The body must be empty, or as in {"ready": true}.""")
+    raise RequestError("bad_request", """The body must be empty, or as in {"ready": true}.""")

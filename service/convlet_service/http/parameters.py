@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, Field, ValidationError
 
 from convlet.image import BadFrame, BadRegion, Box, RawFrame
-from convlet_service.errors import Refusal, quote
-from convlet_service.ipc.messages import PLAIN, Reading
+from convlet_service.errors import RequestError, quote
+from convlet_service.ipc.messages import PLAIN_FILE, ImageSpec
 
 Pairs = Iterable[tuple[str, Any]]
 _MOST_WARNINGS = 10
 _BLANK: tuple[object, ...] = ("", None, [])
-_BESIDE_FRAME = ("stride", "color")
+_FRAME_PARAMETERS = ("stride", "color")
 _RULES = {
     "top_k": "a whole number of at least 1",
     "threshold": "a number from 0 to 1",
@@ -23,7 +23,7 @@ _RULES = {
 
 
 class Parameters(BaseModel):
-    """`Given` reads these itself. They are here for the API reference."""
+    """`RawParameters` reads these fields itself. They are declared for the API reference."""
 
     model: str = Field("", description="May be left out where there is a default or only one.")
     crop: str = Field(
@@ -71,8 +71,8 @@ class ExplainParameters(Parameters):
 P = TypeVar("P", bound=Parameters)
 
 
-class Given:
-    """What a request says. A later source wins, and a blank value counts as none."""
+class RawParameters:
+    """A request's unvalidated parameters. A later source wins, and blank values are ignored."""
 
     def __init__(self, *sources: Pairs) -> None:
         self._values: dict[str, Any] = {}
@@ -87,11 +87,15 @@ class Given:
             if any(crop not in _BLANK for crop in crops):
                 self._crops = crops
         self._model, self._frame = (self._values.pop(name, None) for name in ("model", "frame"))
-        self._beside_frame = {n: self._values.pop(n) for n in _BESIDE_FRAME if n in self._values}
+        self._frame_parameters = {
+            n: self._values.pop(n) for n in _FRAME_PARAMETERS if n in self._values
+        }
 
     def model(self) -> str | None:
         if not isinstance(self._model, str | None):
-            raise Refusal("invalid_parameter", f"model must be an id, not {quote(self._model)}.")
+            raise RequestError(
+                "invalid_parameter", f"model must be an id, not {quote(self._model)}."
+            )
         return self._model
 
     def validate(self, kind: type[P]) -> P:
@@ -99,24 +103,28 @@ class Given:
             return kind.model_validate(self._values)
         except ValidationError as error:
             name = str(error.errors()[0]["loc"][0])
-            sentence = f"{name} must be {_RULES[name]}, not {quote(self._values[name])}."
-            raise Refusal("invalid_parameter", sentence) from None
+            message = f"{name} must be {_RULES[name]}, not {quote(self._values[name])}."
+            raise RequestError("invalid_parameter", message) from None
 
-    def reading(self, base64: bool, by_region: bool) -> Reading:
-        """With `by_region` each crop gets a result, so a bad or blank one keeps its place."""
+    def spec(self, base64: bool, by_region: bool) -> ImageSpec:
+        """How to read the image. With `by_region`, a bad crop is kept, to fail in its own result."""
         if not (base64 or self._crops) and self._frame is None:
-            return PLAIN
+            return PLAIN_FILE
         try:
-            frame = None if self._frame is None else RawFrame.of(self._frame, **self._beside_frame)
+            frame = (
+                None if self._frame is None else RawFrame.of(self._frame, **self._frame_parameters)
+            )
             if by_region and len(self._crops) > 1:
-                return Reading(base64, frame, tuple(map(Box.or_empty, self._crops)))
-            return Reading(base64, frame, tuple(Box.of(c) for c in self._crops if c not in _BLANK))
+                return ImageSpec(base64, frame, tuple(map(Box.or_empty, self._crops)))
+            return ImageSpec(
+                base64, frame, tuple(Box.of(c) for c in self._crops if c not in _BLANK)
+            )
         except (BadFrame, BadRegion) as error:
-            raise Refusal("invalid_parameter", f"{str(error).removesuffix('.')}.") from None
+            raise RequestError("invalid_parameter", f"{str(error).removesuffix('.')}.") from None
 
     def warnings(self, kind: type[Parameters]) -> list[str]:
-        """Released clients may send a parameter that never meant anything, so it is no error."""
-        idle = self._beside_frame if self._frame is None else ()
+        """Names the ignored parameters. They are not errors, since existing clients may send them."""
+        idle = self._frame_parameters if self._frame is None else ()
         ignored = [f"The parameter {name!r} needs 'frame', and was ignored." for name in idle]
         if not self._values:
             return ignored

@@ -1,4 +1,7 @@
-"""uvicorn's HTTP protocol, with the bounds that it lacks on heads, pipelines and answers."""
+"""uvicorn's HTTP protocol, with added limits on headers, pipelining and unread responses.
+
+A request's *head* is its request line and headers.
+"""
 
 import asyncio
 import json
@@ -10,12 +13,12 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 from uvicorn.protocols.http.flow_control import HIGH_WATER_LIMIT, FlowControl
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
-from convlet_service.errors import Refusal
+from convlet_service.errors import RequestError
 from convlet_service.http.connections import Connections
 
 MAX_HEAD_BYTES = 64 * 1024
 MAX_HEAD_SECONDS = 10.0
-_LAST_CALL_SECONDS = 0.5
+_CLOSE_DELAY_SECONDS = 0.5
 _HEAD_STEP = 4096
 _LEAST_CHUNKED_STEP = 64
 _BYTES_PER_HEADER = 200  # for its objects
@@ -48,22 +51,25 @@ class BoundedProtocol(HttpToolsProtocol):
         super().__init__(*args, **kwargs)
         self.on_lost: Callable[[], None] | None = None
         self._bounds = bounds
-        self._head_seconds = min(bounds.patience, MAX_HEAD_SECONDS)
+        self._head_seconds = min(bounds.idle_timeout, MAX_HEAD_SECONDS)
         self._timer: asyncio.TimerHandle | None = None
         self._write_timer: asyncio.TimerHandle | None = None
         self._answering: RequestResponseCycle | None = None
         self._in_body = self._wants_body = False
         self._body_left = 0  # where a length was declared
-        self._unexplained = 0  # bytes since the last piece of a body: head, trailers, padding
+        self._non_body_bytes = 0  # bytes since the last piece of a body: head, trailers, padding
         self._head_bytes = self._answer_bytes = 0
 
     @property
-    def is_served(self) -> bool:
-        """Whether it waits for us, and not we for it."""
+    def awaits_response(self) -> bool:
+        """Whether the client has sent a whole request and is waiting for the server."""
         return bool(self.cycle and not self.cycle.response_started and not self._in_body)
 
     def drop(self) -> None:
-        """Frees what it holds at once: a thousand others may be read before it is closed."""
+        """Aborts the connection, and frees its buffers now rather than when it has closed.
+
+        A thousand other connections may be read in between.
+        """
         self.transport.abort()
         self.flow.backlog = self.url = b""
         self.parser = None  # type: ignore[assignment]
@@ -72,7 +78,10 @@ class BoundedProtocol(HttpToolsProtocol):
         self.headers = []
 
     def hold_answer(self, size: int) -> None:
-        """For an answer that needs no key, and so must not use up the requests' budget."""
+        """Counts a response against the connections' limit, rather than the buffer budget.
+
+        This is for scrapes, which need no key and so must not be able to use up that budget.
+        """
         self._answer_bytes = size
         self._report()
 
@@ -107,16 +116,16 @@ class BoundedProtocol(HttpToolsProtocol):
             end = self._end_of_step(data, at)
             if not self._in_body:
                 self._start_timer()
-            self._unexplained += end - at
+            self._non_body_bytes += end - at
             try:
                 self.parser.feed_data(memoryview(data)[at:end])
             except HttpParserUpgrade as upgrade:
                 data, end = self._decline_upgrade() + data[at + upgrade.args[0] :], 0
             except HttpParserError:
-                self._refuse(Refusal("bad_request", "This is not a valid HTTP/1.1 request."))
-            if self._unexplained > MAX_HEAD_BYTES:
-                sentence = f"The request's headers are larger than {MAX_HEAD_BYTES // 1024} KiB."
-                self._refuse(Refusal("headers_too_large", sentence))
+                self._reject(RequestError("bad_request", "This is not a valid HTTP/1.1 request."))
+            if self._non_body_bytes > MAX_HEAD_BYTES:
+                message = f"The request's headers are larger than {MAX_HEAD_BYTES // 1024} KiB."
+                self._reject(RequestError("headers_too_large", message))
             at = end
         self.flow.backlog = b"" if self.transport.is_closing() else data[at:]
         if self.flow.backlog:
@@ -124,7 +133,7 @@ class BoundedProtocol(HttpToolsProtocol):
         self._report()
 
     def _may_parse(self) -> bool:
-        """A request is parsed only when the one before it is answered, and the answer taken."""
+        """A pipelined request is parsed only once the client has read the previous response."""
         if self.pipeline or self.transport.is_closing():
             return False
         unanswered = self.cycle and not self.cycle.response_complete
@@ -140,13 +149,13 @@ class BoundedProtocol(HttpToolsProtocol):
         return stop if blank_line < 0 else blank_line + 4
 
     def _report(self) -> None:
-        head = _COPIES_OF_HEAD * (self._head_bytes + self._unexplained)
+        head = _COPIES_OF_HEAD * (self._head_bytes + self._non_body_bytes)
         head += _BYTES_PER_HEADER * len(self.headers or ())
         self._bounds.report(self, head + len(self.flow.backlog) + self._answer_bytes)
 
     def on_headers_complete(self) -> None:
         self._stop_timer()
-        self._in_body, self._head_bytes, self._unexplained = True, self._unexplained, 0
+        self._in_body, self._head_bytes, self._non_body_bytes = True, self._non_body_bytes, 0
         if not self.parser.should_upgrade():
             scope: Any = self.scope
             scope["convlet.connection"] = self
@@ -155,7 +164,7 @@ class BoundedProtocol(HttpToolsProtocol):
             self._wants_body = self._bounds.wants_body(scope)
 
     def on_body(self, body: bytes) -> None:
-        self._unexplained = 0
+        self._non_body_bytes = 0
         if self._body_left and len(body) > HIGH_WATER_LIMIT and not self.cycle.body:
             # A large piece then passes through as it is. A bytearray would copy it in and out.
             self.cycle.body = b""  # type: ignore[assignment]
@@ -182,7 +191,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def pause_writing(self) -> None:
         super().pause_writing()
         self._write_timer = self._write_timer or self.loop.call_later(
-            self._bounds.patience, self.drop
+            self._bounds.idle_timeout, self.drop
         )
 
     def resume_writing(self) -> None:
@@ -205,17 +214,17 @@ class BoundedProtocol(HttpToolsProtocol):
 
     def shutdown(self) -> None:
         """A connection that looks idle may have a request on its way, which a close would lose."""
-        self.retire(within=_LAST_CALL_SECONDS)
-        self.loop.call_later(_LAST_CALL_SECONDS, super().shutdown)
+        self.retire(within=_CLOSE_DELAY_SECONDS)
+        self.loop.call_later(_CLOSE_DELAY_SECONDS, super().shutdown)
 
     def _decline_upgrade(self) -> bytes:
-        """Gives the head again without its offer of HTTP/2, which Java's client makes by default.
+        """Returns the head without its offer to upgrade to HTTP/2, so that it is parsed again.
 
-        The parser would skip the body of such a request.
+        Java's client makes that offer by default, and the parser would skip such a request's body.
         """
         method = self.parser.get_method()
         if method == b"CONNECT":
-            self._refuse(Refusal("method_not_allowed", "This server is not a proxy."))
+            self._reject(RequestError("method_not_allowed", "This server is not a proxy."))
         self.parser = HttpRequestParser(self)
         headers = (b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
         return b"%s %s HTTP/1.1\r\n%s\r\n" % (method, self.url, b"".join(headers))
@@ -232,14 +241,14 @@ class BoundedProtocol(HttpToolsProtocol):
         self._timer = None
         if self.cycle and not self.cycle.response_complete:
             self._start_timer()
-        elif self._unexplained:
-            sentence = f"The request's headers did not arrive within {self._head_seconds:g} s."
-            self._refuse(Refusal("upload_timeout", sentence))
+        elif self._non_body_bytes:
+            message = f"The request's headers did not arrive within {self._head_seconds:g} s."
+            self._reject(RequestError("upload_timeout", message))
         else:
             self.transport.close()
 
-    def _refuse(self, refusal: Refusal) -> None:
-        body = json.dumps(refusal.body())
+    def _reject(self, error: RequestError) -> None:
+        body = json.dumps(error.body())
         lines = [
             f"HTTP/1.1 {refusal.status} {HTTPStatus(refusal.status).phrase}",
             "content-type: application/json",

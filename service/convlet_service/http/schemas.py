@@ -20,7 +20,7 @@ class Timing(BaseModel):
 
 
 class Error(BaseModel):
-    error: str = Field(description="A sentence that names the cause.")
+    error: str = Field(description="A message that names the cause.")
     code: str = Field(description="A stable word.")
 
 
@@ -31,11 +31,11 @@ class _Run(BaseModel):
     warnings: list[str] = Field([], description="Only where a parameter was unknown.")
 
 
-class _Seen(BaseModel):
+class _MayBeBlank(BaseModel):
     blank: bool = Field(False, description="Only where the model's input had almost no detail.")
 
 
-class Result(_Seen):
+class Result(_MayBeBlank):
     predictions: list[Prediction]
     embedding: list[float] = Field([], description="Only with `embedding=true`.")
 
@@ -48,7 +48,7 @@ class BatchAnswer(_Run):
     results: list[Result | Error] = Field(description="In the order of the images or crops.")
 
 
-class Features(_Seen):
+class Features(_MayBeBlank):
     embedding: list[float]
 
 

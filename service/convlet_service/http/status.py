@@ -6,10 +6,10 @@ from fastapi import APIRouter, Request
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.responses import PlainTextResponse, Response
 
-from convlet_service.core.models.entry import Entry
+from convlet_service.core.models.entry import ServedModel
 from convlet_service.core.service import Service
-from convlet_service.http.answers import PIECE, InPieces, pieces
-from convlet_service.http.call import Call
+from convlet_service.http.answers import PIECE, PacedResponse, pieces
+from convlet_service.http.call import HttpCall
 from convlet_service.http.schemas import Input, Model, ModelDetails, Models, Step, errors
 from convlet_service.metrics.scrape import Scrapes
 
@@ -18,7 +18,7 @@ def routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["Status"])
     scrapes = Scrapes(service.metrics)
 
-    def describe(entry: Entry) -> Model:
+    def describe(entry: ServedModel) -> Model:
         default = entry is service.models.default()
         model = Model(id=entry.id, state=entry.state, default=default, error=entry.error)
         if entry.version:
@@ -66,12 +66,12 @@ def routes(service: Service) -> APIRouter:
     @router.get("/metrics", response_class=PlainTextResponse)
     async def metrics(request: Request) -> Response:
         """Prometheus metrics."""
-        call, rendering = Call.of(request.scope), await scrapes.latest()
+        call, rendering = HttpCall.of(request.scope), await scrapes.latest()
         call.connection.hold_answer(len(rendering.gzipped) + 3 * PIECE)  # with zlib's buffers
         headers = {"content-type": CONTENT_TYPE_PLAIN_0_0_4, "vary": "accept-encoding"}
         if not call.accepts("gzip"):
-            return InPieces(rendering.plain(PIECE), rendering.plain_length, headers)
+            return PacedResponse(rendering.plain(PIECE), rendering.plain_length, headers)
         headers["content-encoding"] = "gzip"
-        return InPieces(pieces(rendering.gzipped), len(rendering.gzipped), headers)
+        return PacedResponse(pieces(rendering.gzipped), len(rendering.gzipped), headers)
 
     return router

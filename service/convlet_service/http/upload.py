@@ -1,4 +1,4 @@
-"""What every route for photos starts with: the model, the parameters and the images."""
+"""The first step of every image route: finding the request's model, parameters and images."""
 
 from collections.abc import Sequence
 from contextlib import closing, suppress
@@ -11,26 +11,26 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from convlet_service.core.service import Service
-from convlet_service.core.version import Version
-from convlet_service.errors import Refusal, quote
+from convlet_service.core.version import ModelVersion
+from convlet_service.errors import RequestError, quote
 from convlet_service.http import document
 from convlet_service.http.answers import answer
 from convlet_service.http.body import read_body
-from convlet_service.http.call import Call
+from convlet_service.http.call import HttpCall
 from convlet_service.http.form import BATCH_FIELDS, IMAGE_FIELDS, Form
-from convlet_service.http.parameters import Given, P
-from convlet_service.ipc.messages import Reading
+from convlet_service.http.parameters import P, RawParameters
+from convlet_service.ipc.messages import ImageSpec
 
 Image = bytes | bytearray | memoryview
 
 
 @dataclass
 class Upload(Generic[P]):
-    call: Call
-    version: Version
+    call: HttpCall
+    version: ModelVersion
     options: P
     images: Sequence[Image]
-    reading: Reading
+    spec: ImageSpec
     warnings: list[str]
 
     def answer(self, service: Service, **results: object) -> Response:
@@ -48,11 +48,11 @@ class Upload(Generic[P]):
 async def read_upload(
     service: Service, scope: Scope, kind: type[P], batch: bool = False
 ) -> Upload[P]:
-    """Unless it is a `batch`, it has one image and at most one crop."""
-    call, most = Call.of(scope), service.settings.max_batch if batch else 0
+    """Reads and validates a request. Unless it is a `batch`, it has one image and one crop at most."""
+    call, most = HttpCall.of(scope), service.settings.max_batch if batch else 0
     query = parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)
     named = {name: value for name, value in query if value}
-    with suppress(Refusal):  # the body may yet name the model
+    with suppress(RequestError):  # the body may yet name the model
         call.model = service.models.find(named.get("model")).id
     service.pool.check_room()
     content_type = call.header(b"content-type")
@@ -61,35 +61,37 @@ async def read_upload(
     call.model, images = "", None
     if form.raw and document.is_document(form.raw, content_type, "frame" in named):
         fields, images = document.parse(form.raw, BATCH_FIELDS if batch else IMAGE_FIELDS)
-        given = Given(fields.items(), query)
+        given = RawParameters(fields.items(), query)
     else:
-        given = Given(form.fields(), query)
+        given = RawParameters(form.fields(), query)
     entry = service.models.find(given.model())
     call.model = entry.id
     options, sent = given.validate(kind), form.images() if images is None else images
-    reading = given.reading(base64=images is not None, by_region=batch and len(sent) == 1)
-    chosen = _choose(sent, reading, most)
-    return Upload(call, entry.serving(), options, chosen, reading, given.warnings(kind))
+    spec = given.spec(base64=images is not None, by_region=batch and len(sent) == 1)
+    chosen = _choose(sent, spec, most)
+    return Upload(call, entry.serving(), options, chosen, spec, given.warnings(kind))
 
 
-def _choose(images: Sequence[Image], reading: Reading, most: int) -> Sequence[Image]:
-    crops = reading.crops
+def _choose(images: Sequence[Image], spec: ImageSpec, most: int) -> Sequence[Image]:
+    crops = spec.crops
     if not any(images):
-        sentence = "The image is empty. Send it as the body, or as the form field 'image'."
-        raise Refusal("missing_image", sentence)
+        message = "The image is empty. Send it as the body, or as the form field 'image'."
+        raise RequestError("missing_image", message)
     if most:
         if (items := max(len(images), len(crops))) > most:
-            sentence = f"The batch has {items} items, over the limit of {most}. Split it."
-            raise Refusal("bad_request", sentence)
+            message = f"The batch has {items} items, over the limit of {most}. Split it."
+            raise RequestError("bad_request", message)
         if min(len(images), len(crops)) > 1:
-            sentence = "A batch is several images with one crop at most, or one with several."
-            raise Refusal("bad_request", sentence)
+            message = "A batch is several images with one crop at most, or one with several."
+            raise RequestError("bad_request", message)
         return images
     filled = [image for image in images if image]  # browsers also send inputs left empty
     if len(filled) > 1:
-        sentence = f"The request holds {len(filled)} images. Send one, or use /classify/batch."
-        raise Refusal("bad_request", sentence)
+        message = f"The request holds {len(filled)} images. Send one, or use /classify/batch."
+        raise RequestError("bad_request", message)
     if len(crops) > 1:
         boxes = quote(list(map(str, crops)))
-        raise Refusal("invalid_parameter", f"crop is {boxes}. Give one, or use /classify/batch.")
+        raise RequestError(
+            "invalid_parameter", f"crop is {boxes}. Give one, or use /classify/batch."
+        )
     return filled

@@ -1,1 +1,1 @@
-"""How the front and its children talk."""
+"""How the front end (the HTTP process) and its child processes talk."""

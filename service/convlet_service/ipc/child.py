@@ -1,4 +1,4 @@
-"""The front's end of the socket to a child. Nothing that comes from it is trusted."""
+"""The front end's side of the socket to a child. Nothing that a child sends is trusted."""
 
 import asyncio
 import os
@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from convlet_service.ipc.process import Process
-from convlet_service.ipc.wire import LENGTHS, Frame, Payload
+from convlet_service.ipc.wire import LENGTHS, Packet, Payload
 from convlet_service.system import MIB
 
 _MAX_MESSAGE = 16 * MIB  # the longest hold a label for each of a model's classes
@@ -21,11 +21,14 @@ _adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class ChildLost(Exception):
-    """The process has ended or broken the rules. `innocent` means that it left a frame unread."""
+    """The child has ended or broken the protocol.
 
-    def __init__(self, what: str = "ended", innocent: bool = False) -> None:
+    `left_unread` means that it died without reading the last packet, which is then not to blame.
+    """
+
+    def __init__(self, what: str = "ended", left_unread: bool = False) -> None:
         super().__init__(what)
-        self.what, self.innocent = what, innocent
+        self.what, self.left_unread = what, left_unread
 
 
 class Child:
@@ -48,32 +51,32 @@ class Child:
         self._loop = asyncio.get_running_loop()
         self._loop.add_reader(self._socket, self._read)
 
-    def send(self, frame: Frame) -> None:
+    def send(self, packet: Packet) -> None:
         """Never waits and never fails. If the child has gone, `receive` says so."""
-        message = pickle.dumps(frame.message, pickle.HIGHEST_PROTOCOL)
-        head = LENGTHS.pack(len(message), len(frame.payload)) + message
-        self._outbox.append(([memoryview(head), memoryview(frame.payload)], frame.descriptors))
+        message = pickle.dumps(packet.message, pickle.HIGHEST_PROTOCOL)
+        head = LENGTHS.pack(len(message), len(packet.payload)) + message
+        self._outbox.append(([memoryview(head), memoryview(packet.payload)], packet.descriptors))
         if len(self._outbox) == 1 and not self._flush():
             self._loop.add_writer(self._socket, self._write)
 
     async def receive(self, *expected: type) -> tuple[Any, Payload]:
         """The next message, which must be one of these dataclasses, and its payload."""
-        while not (frame := self._next_frame()):
+        while not (packet := self._next_packet()):
             if self.lost:
-                raise ChildLost(self.lost.what, self.lost.innocent)
+                raise ChildLost(self.lost.what, self.lost.left_unread)
             self._arrived.clear()
             await self._arrived.wait()
-        name, _, text = frame[0].partition(b" ")
+        name, _, text = packet[0].partition(b" ")
         for kind in expected:
             if kind.__name__.encode() == name:
                 try:
-                    return _adapter(kind).validate_json(text, strict=True), frame[1]
+                    return _adapter(kind).validate_json(text, strict=True), packet[1]
                 except ValidationError:
                     raise ChildLost(f"sent a malformed {kind.__name__} message") from None
         raise ChildLost("sent an unexpected message")
 
     def take_descriptor(self) -> int:
-        """The one that came with the last message."""
+        """The file descriptor that came with the last message."""
         if not self._descriptors:
             raise ChildLost("sent no file")
         return self._descriptors.pop()
@@ -96,7 +99,7 @@ class Child:
             self._loop.remove_writer(self._socket)
 
     def _flush(self) -> bool:
-        """Whether all is sent."""
+        """Sends what the socket will take, and returns whether the outbox is now empty."""
         while self._outbox:
             parts, descriptors = self._outbox[0]
             rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors))
@@ -107,7 +110,7 @@ class Child:
             except OSError as error:
                 self._left_unread = True
                 self._outbox.clear()
-                if not isinstance(error, ConnectionError):  # that one, `_read` finds out
+                if not isinstance(error, ConnectionError):  # `_read` will notice that
                     self._lose(f"could not be reached: {error}")
                 return True
             head, payload = parts
@@ -135,10 +138,10 @@ class Child:
             self._lose("sent too much")
 
     def _has_too_much(self) -> bool:
-        """A worker owes two answers at most."""
+        """A worker can have two replies outstanding at most: its job's, and the next job's."""
         return len(self._received) > 2 * (_MAX_MESSAGE + self._max_payload)
 
-    def _next_frame(self) -> tuple[bytearray, Payload] | None:
+    def _next_packet(self) -> tuple[bytearray, Payload] | None:
         if len(self._received) < LENGTHS.size:
             return None
         message_size, payload_size = LENGTHS.unpack_from(self._received)
@@ -147,13 +150,13 @@ class Child:
         start = LENGTHS.size + message_size
         if len(self._received) < start + payload_size:
             return None
-        frame, self._received = self._received, self._received[start + payload_size :]
-        message = frame[LENGTHS.size : start]
-        del frame[start + payload_size :], frame[:start]  # so that a large payload is not copied
-        return message, frame
+        packet, self._received = self._received, self._received[start + payload_size :]
+        message = packet[LENGTHS.size : start]
+        del packet[start + payload_size :], packet[:start]  # so that a large payload is not copied
+        return message, packet
 
     def _lose(self, what: str) -> None:
         self._loop.remove_reader(self._socket)
-        self.lost = ChildLost(what, innocent=self._left_unread and what == "ended")
+        self.lost = ChildLost(what, left_unread=self._left_unread and what == "ended")
         self._arrived.set()
         self._on_exit()

@@ -1,7 +1,7 @@
-"""What the front says to its children, and all that they may say back.
+"""The messages that the front end sends to its children, and all the replies that they may send.
 
-A new kind of request is a `Task`, a `Done` that it names as its reply, and a function in
-`children/worker/tasks.py`. Replies hold only what JSON can, and the front checks their types.
+A new kind of request needs a `Task`, a `TaskReply` that it names as its reply, and a function in
+`children/worker/tasks.py`. Replies hold only what JSON can, and the front end checks their types.
 """
 
 import math
@@ -19,7 +19,7 @@ from convlet_service.errors import STATUS
 @dataclass(frozen=True)
 class Failed:
     code: str
-    sentence: str
+    message: str
 
     def __post_init__(self) -> None:
         if self.code not in STATUS:
@@ -44,7 +44,7 @@ class Compiled:
 
 
 @dataclass(frozen=True)
-class NotHere:
+class NeedsDownload:
     """The reply where an offline `Compile` needs files from the hub."""
 
 
@@ -65,7 +65,7 @@ class Downloaded:
 
 @dataclass(frozen=True)
 class Start:
-    """Comes with two descriptors: of the worker's tickets, and of the locks on the cores."""
+    """Comes with two descriptors: the worker's tickets, and the file of core locks."""
 
     slot: int
     cores: int
@@ -96,14 +96,14 @@ class Loaded:
 
 @dataclass(frozen=True)
 class PlanDamaged:
-    sentence: str
+    message: str
 
 
 # Tasks, and their replies.
 
 
 @dataclass(frozen=True)
-class Stages:
+class StageTimes:
     """In seconds."""
 
     decode: float = 0.0
@@ -116,37 +116,37 @@ class Stages:
 
 
 @dataclass(frozen=True)
-class Done:
-    stages: Stages
-    timed_images: int  # for each, the payload ends with one float64 of seconds for each layer
+class TaskReply:
+    stages: StageTimes
+    timed_images: int  # the payload ends with this many rows of layer times, as float64 seconds
 
 
-D = TypeVar("D", bound=Done)
+D = TypeVar("D", bound=TaskReply)
 
 
 class Task(Generic[D]):
     reply: type[D]
 
 
-class Warm(Task[Done]):
+class Warm(Task[TaskReply]):
     """Runs a blank input, which brings the weights into memory."""
 
-    reply = Done
+    reply = TaskReply
 
 
-class Unload(Task[Done]):
-    reply = Done
+class Unload(Task[TaskReply]):
+    reply = TaskReply
 
 
-class Reading(NamedTuple):
-    """How to take a payload that is an image."""
+class ImageSpec(NamedTuple):
+    """How to read a payload that is an image, and which regions of it to use."""
 
     base64: bool = False
     frame: RawFrame | None = None
     crops: tuple[Box, ...] = ()
 
 
-PLAIN = Reading()
+PLAIN_FILE = ImageSpec()
 
 
 @dataclass(frozen=True)
@@ -160,51 +160,51 @@ class Prediction:
             raise ValueError("not a score")
 
 
-class Wanted(NamedTuple):
-    """What to say about each image. All of it comes from one run."""
+class ResultOptions(NamedTuple):
+    """What to return for each image. All of it comes from one run of the model."""
 
-    top_k: int = 0  # none for a route that only embeds
+    top_k: int = 0  # 0 for a route that only embeds
     threshold: float = 0
     embedding: bool = False
     normalize: bool = True
 
 
 @dataclass(frozen=True)
-class Finding:
-    """About one image. Its embedding, if that is wanted, is in the payload as float32."""
+class ImageResult:
+    """The result for one image. Its embedding, if requested, is in the payload as float32."""
 
     predictions: list[Prediction]
     blank: bool
 
 
 @dataclass(frozen=True)
-class Classified(Done):
-    finding: Finding
+class ClassifyReply(TaskReply):
+    result: ImageResult
 
 
 @dataclass(frozen=True)
-class Classify(Task[Classified]):
-    reply = Classified
-    wanted: Wanted
-    reading: Reading = PLAIN
+class Classify(Task[ClassifyReply]):
+    reply = ClassifyReply
+    wanted: ResultOptions
+    spec: ImageSpec = PLAIN_FILE
 
 
 @dataclass(frozen=True)
-class EachClassified(Done):
-    results: list[Finding | Failed]
+class RegionsReply(TaskReply):
+    results: list[ImageResult | Failed]
 
 
 @dataclass(frozen=True)
-class ClassifyEach(Task[EachClassified]):
-    """Each of the reading's crops."""
+class ClassifyRegions(Task[RegionsReply]):
+    """Classifies each crop of one image, decoding that image only once."""
 
-    reply = EachClassified
-    wanted: Wanted
-    reading: Reading
+    reply = RegionsReply
+    wanted: ResultOptions
+    spec: ImageSpec
 
 
 @dataclass(frozen=True)
-class Drawn(Done):
+class DrawReply(TaskReply):
     """The payload is a PNG."""
 
     width: int  # of the whole upright photo
@@ -213,82 +213,87 @@ class Drawn(Done):
 
 
 @dataclass(frozen=True)
-class Draw(Task[Drawn]):
-    """What the model sees."""
+class Draw(Task[DrawReply]):
+    """Draws the model's input as a PNG, optionally under a heat map."""
 
-    reply = Drawn
-    reading: Reading
+    reply = DrawReply
+    spec: ImageSpec
     heat: bool = False
     index: int | None = None  # of the class to show the heat of. Default: the top class
 
 
 class DrawWhole(Draw):
-    """The whole photo instead, reduced."""
+    """Draws the whole photo instead, scaled down."""
 
 
 @dataclass(frozen=True)
-class Split:
-    """The payload is the batch's items, and then what `Respond` needs to know of the request."""
+class SplitBatch:
+    """An inference request that a worker has split into items, for all workers to share.
+
+    The payload is the items, followed by what `Respond` needs to know about the request.
+    """
 
     sizes: list[int]  # of the items
     encoded: bool  # they are image files, not tensors
-    outputs: list[int]  # which of the model's are wanted
+    outputs: list[int]  # the indices of the requested outputs
 
 
 @dataclass(frozen=True)
-class Inferred(Done):
+class InferReply(TaskReply):
     """The payload is the response, unless the request was a batch and has only been split."""
 
     json_length: int  # of a response that has binary tensors after its JSON, else 0
-    split: Split | None = None
+    split: SplitBatch | None = None
 
 
 @dataclass(frozen=True)
-class Infer(Task[Inferred]):
+class Infer(Task[InferReply]):
     """The payload is an Open Inference Protocol request."""
 
-    reply = Inferred
+    reply = InferReply
     json_length: int  # 0 for a raw binary request
     encoding: str  # "gzip", "deflate" or "" for the response, or "protobuf" for both ways
 
 
 @dataclass(frozen=True)
-class InferItem(Task[Done]):
-    """The payload is one item of a split batch, and the reply's is each wanted output."""
+class InferItem(Task[TaskReply]):
+    """Runs one item of a split batch. The reply's payload is the requested outputs."""
 
-    reply = Done
+    reply = TaskReply
     encoded: bool
     outputs: list[int]
 
 
 @dataclass(frozen=True)
-class Respond(Task[Inferred]):
-    """The payload is that of the `Split`, with each item's outputs in its place."""
+class Respond(Task[InferReply]):
+    """Writes a batch's response. The payload is the `SplitBatch`'s, with outputs for items."""
 
-    reply = Inferred
+    reply = InferReply
     items: int
     outputs: list[int]
     encoding: str
 
 
 @dataclass(frozen=True)
-class EachDone(Done):
-    """The payload is each member's own, in a row. None stands for one that must run alone."""
+class GroupReply(TaskReply):
+    """The payload is the members' payloads, concatenated. None means: run this one alone."""
 
-    members: list[Classified | Done | None]
+    members: list[ClassifyReply | TaskReply | None]
     sizes: list[int]
 
 
 @dataclass(frozen=True)
-class Together(Task[EachDone]):
-    """Tasks of one image each, which were waiting at once. The payload is theirs, in a row."""
+class RunGroup(Task[GroupReply]):
+    """Runs several one-image tasks at once. The payload is their payloads, concatenated."""
 
-    reply = EachDone
+    reply = GroupReply
     members: list[Classify | InferItem]
     sizes: list[int]
 
 
 class Order(NamedTuple):
+    """A task as it is sent to a worker, with the model version's key and the task's limits."""
+
     key: int
     task: Task[Any]
     threads: int  # at most
@@ -299,7 +304,7 @@ class Order(NamedTuple):
 
 @dataclass(frozen=True)
 class NextImage:
-    """Sent between the regions of an image, since each has the time limit anew."""
+    """Sent between the regions of an image, to restart the worker's time limit."""
 
 
 @dataclass(frozen=True)

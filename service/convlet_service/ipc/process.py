@@ -1,4 +1,4 @@
-"""Starts a child process with nothing of the front's that it does not need, and logs its output.
+"""Starts a child process with a minimal environment, and logs what it prints.
 
 Children start as `python -m`, since `multiprocessing` would import the web framework in each.
 """

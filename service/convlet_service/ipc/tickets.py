@@ -1,6 +1,8 @@
-"""Lets the front send a busy worker its next order, and still take that order back.
+"""Lets the front end send a busy worker its next order, and still withdraw that order.
 
-The order's ticket waits in a socket that both can read. Whoever reads it first has the order.
+Each order that is sent ahead has a numbered ticket, which waits in a socket that both processes can
+read. If the worker reads the ticket first, it runs the order. If the front end does, the worker
+skips the order.
 """
 
 import socket
@@ -10,14 +12,14 @@ _SIZE = 8
 
 
 class Tickets:
-    """The front's side."""
+    """The front end's side."""
 
     def __init__(self) -> None:
         self._slot, self.tray = socket.socketpair(type=socket.SOCK_DGRAM)
         self._last = 0
 
     def issue(self) -> int:
-        """Gives 0 if there is no room, which only a broken worker brings about."""
+        """Returns a new ticket, or 0 if the socket is full, which only a broken worker causes."""
         self._last += 1
         with suppress(OSError):
             self._slot.send(self._last.to_bytes(_SIZE), socket.MSG_DONTWAIT)
@@ -25,7 +27,7 @@ class Tickets:
         return 0
 
     def take_back_last(self) -> bool:
-        """Fails if the worker has claimed it, or has yet to claim the one before."""
+        """Withdraws the newest ticket. Fails if it is claimed, or if an older one is unclaimed."""
         is_next = _read(self.tray, socket.MSG_PEEK) == self._last
         return is_next and _read(self.tray) == self._last
 
@@ -42,7 +44,10 @@ class Claims:
         self._held = 0
 
     def claim(self, ticket: int) -> bool:
-        """Where this one was taken back, a later one may lie there. That is kept for its order."""
+        """Whether to run this ticket's order.
+
+        If the ticket was withdrawn, this may read a later one instead, which is kept for its order.
+        """
         if self._held < ticket:
             self._held = _read(self._tray)
         return self._held == ticket

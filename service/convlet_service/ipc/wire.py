@@ -1,8 +1,8 @@
-"""How the front talks to its child processes, and the child's end of it.
+"""The wire format between the front end and its children, and the child's side of the socket.
 
-A frame is two lengths, a message and a payload, which is kept apart so that an upload is not
-copied. File descriptors may ride on the lengths. The front's messages are pickled. A child may
-have been taken over by a file that it parsed, so its messages are a class's name and JSON.
+A packet is two lengths, a message and a payload. The payload is separate so that an upload is not
+copied. File descriptors may be attached. The front end pickles its messages. A child may have been
+taken over by a malicious file, so it sends a class name and JSON instead.
 """
 
 import json
@@ -23,42 +23,46 @@ MAX_DESCRIPTORS = 2
 Payload = bytearray
 
 
-class Frame(NamedTuple):
+class Packet(NamedTuple):
     message: Any
     payload: bytes | bytearray | memoryview = b""
     descriptors: Sequence[int] = ()
 
 
-class Front:
-    """A child's connection to the front. Making it turns this process into a good child."""
+class FrontEndConnection:
+    """A child's connection to the front end.
+
+    Creating it also configures this process: it will die with its parent, be killed first when
+    memory runs out, return freed memory to the system, and ignore SIGINT and SIGTERM.
+    """
 
     def __init__(self) -> None:
         system.become_expendable()
         system.return_freed_memory()
-        for stop in (signal.SIGINT, signal.SIGTERM):  # sent to the group, but the front drains
+        for stop in (signal.SIGINT, signal.SIGTERM):  # they reach the whole process group
             signal.signal(stop, signal.SIG_IGN)
         self._socket = socket.socket(fileno=int(sys.argv[1]))
         os.set_inheritable(self._socket.fileno(), False)
 
-    def frames(self) -> Iterator[Frame]:
-        """Until the front closes the socket."""
+    def packets(self) -> Iterator[Packet]:
+        """Yields packets until the front end closes the socket."""
         with suppress(EOFError, ConnectionError):
             while True:
                 yield self._receive()
 
-    def send(self, frame: Frame) -> None:
+    def send(self, packet: Packet) -> None:
         text = f"{type(frame.message).__name__} {json.dumps(frame.message, default=vars)}".encode()
-        data = b"".join([LENGTHS.pack(len(text), len(frame.payload)), text, frame.payload])
-        with suppress(ConnectionError):  # `frames` ends next
-            if frame.descriptors:
-                data = data[socket.send_fds(self._socket, [data], frame.descriptors) :]
+        data = b"".join([LENGTHS.pack(len(text), len(packet.payload)), text, packet.payload])
+        with suppress(ConnectionError):  # `packets` ends next
+            if packet.descriptors:
+                data = data[socket.send_fds(self._socket, [data], packet.descriptors) :]
             self._socket.sendall(data)
 
-    def _receive(self) -> Frame:
+    def _receive(self) -> Packet:
         lengths, descriptors, _, _ = socket.recv_fds(self._socket, LENGTHS.size, MAX_DESCRIPTORS)
         lengths += self._read(LENGTHS.size - len(lengths))
         message, payload = map(self._read, LENGTHS.unpack(lengths))
-        return Frame(pickle.loads(message), payload, descriptors)
+        return Packet(pickle.loads(message), payload, descriptors)
 
     def _read(self, size: int) -> bytes:
         data = b""

@@ -1,4 +1,7 @@
-"""The Prometheus metrics. The front owns them all; workers send timings with each answer."""
+"""The Prometheus metrics. They all live in the front end; workers send timings with each reply.
+
+No label ever takes a value that a client chose, so clients cannot create series.
+"""
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
@@ -12,8 +15,8 @@ from prometheus_client import (
     generate_latest,
 )
 
-from convlet_service.metrics.board import Board
-from convlet_service.metrics.histograms import Family, Histogram, Histograms
+from convlet_service.metrics.board import BoardSensors
+from convlet_service.metrics.histograms import Histogram, HistogramFamily, Histograms
 
 # fmt: off
 REQUEST_BUCKETS = (
@@ -27,20 +30,22 @@ SCORE_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99)
 MOST_COUNTED_CLASSES = 100
 STAGES = ("queue", "decode", "preprocess", "inference")
 
-REQUEST_TIMES = Family(
+REQUEST_TIMES = HistogramFamily(
     "convlet_request_duration_seconds",
     "Time from the arrival of a successful request to its answer.",
     REQUEST_BUCKETS,
 )
-STAGE_TIMES = Family(
+STAGE_TIMES = HistogramFamily(
     "convlet_stage_duration_seconds", "Time of each stage of a request.", REQUEST_BUCKETS
 )
-LAYER_TIMES = Family(
+LAYER_TIMES = HistogramFamily(
     "convlet_layer_duration_seconds",
     "Time of each layer, under its name in the source model.",
     LAYER_BUCKETS,
 )
-TOP_SCORES = Family("convlet_top_score", "The score of the top class of each image.", SCORE_BUCKETS)
+TOP_SCORES = HistogramFamily(
+    "convlet_top_score", "The score of the top class of each image.", SCORE_BUCKETS
+)
 
 
 class _ModelSeries:
@@ -59,7 +64,7 @@ class Metrics:
     def __init__(self, sysfs: Path) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = CollectorRegistry()
-        self.registry.register(Board(sysfs))
+        self.registry.register(BoardSensors(sysfs))
         ProcessCollector(registry=self.registry)
         self._requests = Counter(
             "convlet_requests",
@@ -79,11 +84,11 @@ class Metrics:
             ["model"],
             registry=self.registry,
         )
-        self._counter = cache(self._requests.labels)  # which is slow
+        self._counter = cache(self._requests.labels)  # `labels` is slow
         self._series: dict[str, _ModelSeries] = {}
 
     def add_model(self, model: str, layers: Histograms, labels: Sequence[str] = ()) -> None:
-        """Also for a new version. Series that start at zero let `rate` see the first requests."""
+        """Registers a model or a new version. Its series start at 0, so `rate` sees first requests."""
         self._counter(model, 200)
         self._blank.labels(model)
         series = self._series.setdefault(model, _ModelSeries(model, layers))
@@ -120,7 +125,7 @@ class Metrics:
                 times.stages[stage].observe(spent, 1 if stage == "queue" else images)
 
     def text(self) -> Iterator[bytes]:
-        """Prometheus's text format, in pieces that each take a moment. Safe in another thread."""
+        """Yields Prometheus's text format in small pieces. It is safe to call from another thread."""
         yield generate_latest(self.registry)
         models = list(self._series.values())
         yield REQUEST_TIMES.heading

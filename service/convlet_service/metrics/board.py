@@ -17,7 +17,7 @@ _CLOCKS = {
 
 
 @dataclass(frozen=True)
-class Board:
+class BoardSensors:
     sysfs: Path
 
     def collect(self) -> Iterator[Metric]:

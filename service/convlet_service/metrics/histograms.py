@@ -19,7 +19,9 @@ _LARGEST = 1e9
 _ESCAPES = str.maketrans({"\\": r"\\", "\n": r"\n", '"': r"\""})
 
 
-class Family:
+class HistogramFamily:
+    """A histogram metric's name and buckets, and the template that prints each of its series."""
+
     def __init__(self, name: str, meaning: str, bounds: Sequence[float]) -> None:
         self.bounds = bounds
         self.heading = f"# HELP {name} {meaning}\n# TYPE {name} histogram\n".encode()
@@ -44,12 +46,13 @@ def _printed(labels: Mapping[str, str]) -> Labels:
 class Histogram:
     """One series of a family."""
 
-    def __init__(self, family: Family, **labels: str) -> None:
+    def __init__(self, family: HistogramFamily, **labels: str) -> None:
         self._family, self._labels = family, _printed(labels)
         self._counts = [0] * (len(family.bounds) + 1)
         self._sum = 0.0
 
     def observe(self, value: float, shared_by: int = 1) -> None:
+        """Records a value. If it is a total `shared_by` several items, each counts with its share."""
         self._counts[bisect_left(self._family.bounds, value / shared_by)] += shared_by
         self._sum += value
 
@@ -63,7 +66,7 @@ class Histograms:
     Observations are counted many at a time, since NumPy's calls cost more than their work here.
     """
 
-    def __init__(self, family: Family, labels: Iterable[Mapping[str, str]]) -> None:
+    def __init__(self, family: HistogramFamily, labels: Iterable[Mapping[str, str]]) -> None:
         self._family, self._labels = family, list(map(_printed, labels))
         self._counts = np.zeros((len(self._labels), len(family.bounds) + 1), np.int64)
         self._sums = np.zeros(len(self._labels))

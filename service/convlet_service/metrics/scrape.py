@@ -1,4 +1,4 @@
-"""Renders the metrics for scrapers, who need no key and so must not be able to cost much."""
+"""Renders /metrics. Scrapers need no key, so the CPU time and memory they can use are limited."""
 
 import asyncio
 import time
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from convlet_service.metrics import Metrics
 
 _GZIP = zlib.MAX_WBITS | 16
-_REST = 3  # times the CPU time of a rendering, before the next may start
+_PAUSE_FACTOR = 3  # the pause after a rendering, as a multiple of its CPU time
 
 
 @dataclass(frozen=True)
@@ -34,15 +34,15 @@ class Scrapes:
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._pending: asyncio.Task[Rendering] | None = None
-        self._rested_at = 0.0
+        self._next_start = 0.0
 
     async def latest(self) -> Rendering:
         if not self._pending or self._pending.done():
-            self._pending = asyncio.create_task(self._render_when_rested())
+            self._pending = asyncio.create_task(self._render_after_pause())
         return await asyncio.shield(self._pending)
 
-    async def _render_when_rested(self) -> Rendering:
-        await asyncio.sleep(self._rested_at - time.monotonic())
+    async def _render_after_pause(self) -> Rendering:
+        await asyncio.sleep(self._next_start - time.monotonic())
         return await asyncio.to_thread(self._render)
 
     def _render(self) -> Rendering:
@@ -52,5 +52,5 @@ class Scrapes:
         for piece in self._metrics.text():
             parts.append(deflater.compress(piece))
             length += len(piece)
-        self._rested_at = time.monotonic() + _REST * (time.thread_time() - started)
+        self._next_start = time.monotonic() + _PAUSE_FACTOR * (time.thread_time() - started)
         return Rendering(b"".join([*parts, deflater.flush()]), length)

@@ -1,1 +1,1 @@
-"""OpenTelemetry traces, made in the front from the times that workers send with each answer."""
+"""OpenTelemetry traces, built in the front end from the times that workers report."""

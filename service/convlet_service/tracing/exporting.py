@@ -19,7 +19,7 @@ from convlet_service.tracing.spans import RequestSpan
 
 # The processor's sizes count requests here, each of which becomes some dozens of spans.
 _QUEUE_SIZE, _BATCH_SIZE = 256, 8
-_LAST_SECONDS = 3
+_FLUSH_SECONDS = 3
 
 
 class _WholeTraces(SpanExporter):
@@ -62,4 +62,4 @@ class OtlpTracer:
     def close(self) -> None:
         flushing = threading.Thread(target=self._processor.shutdown, daemon=True)
         flushing.start()
-        flushing.join(_LAST_SECONDS)
+        flushing.join(_FLUSH_SECONDS)

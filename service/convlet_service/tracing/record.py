@@ -10,9 +10,9 @@ MOST_LAYER_SPANS = 2000  # of one request. A batch's further images show only th
 
 
 class TimedJob(NamedTuple):
-    """One trip to a worker. Moments are on the monotonic clock."""
+    """The times of one job. `created` and `ended` are on the monotonic clock."""
 
-    made: float
+    created: float
     waited: float
     ended: float
     stages: Mapping[str, float]  # none if it failed

@@ -12,7 +12,7 @@ def _variable(*names: str) -> str:
 
 
 def tracer_if_wanted() -> Tracer | None:
-    """Whatever stands in the way gives one warning: a cluster may set these for every pod."""
+    """A tracer, or None. Problems only give a warning: a cluster may set OTEL_* for every pod."""
     exporters = _variable("TRACES_EXPORTER").lower().replace(" ", "")
     endpoint = _variable("EXPORTER_OTLP_TRACES_ENDPOINT", "EXPORTER_OTLP_ENDPOINT")
     protocol = _variable("EXPORTER_OTLP_TRACES_PROTOCOL", "EXPORTER_OTLP_PROTOCOL")

@@ -30,7 +30,7 @@ def _nanoseconds(seconds: float) -> int:
 
 
 class RequestSpan(ReadableSpan):
-    """It stands for all of a request's spans in the queue, so a trace is sent or dropped whole."""
+    """A request's root span. It makes the others on export, so a trace is sent or dropped whole."""
 
     def __init__(
         self,
@@ -67,9 +67,11 @@ class RequestSpan(ReadableSpan):
         stages = {name: _nanoseconds(seconds) for name, seconds in job.stages.items()}
         if layers:
             stages["inference"] = sum(layers)
-        made, ended = (self._start + _nanoseconds(t - self._arrival) for t in (job.made, job.ended))
-        now = max(made, ended - sum(stages.values()))
-        yield self._child(self, "queue", made, min(_nanoseconds(job.waited), now - made))
+        created, ended = (
+            self._start + _nanoseconds(t - self._arrival) for t in (job.created, job.ended)
+        )
+        now = max(created, ended - sum(stages.values()))
+        yield self._child(self, "queue", created, min(_nanoseconds(job.waited), now - created))
         for name, length in stages.items():
             yield (stage := self._child(self, name, now, length))
             now += length

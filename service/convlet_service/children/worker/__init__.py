@@ -1,1 +1,1 @@
-"""The worker process: it decodes, resizes and runs whatever the front sends, one job at a time."""
+"""The worker process: it decodes, resizes and runs images, one job at a time."""

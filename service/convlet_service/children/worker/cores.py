@@ -1,8 +1,8 @@
-"""Keeps the workers' threads within the cores, with no help from the front.
+"""Keeps the workers' threads from outnumbering the cores, without involving the front end.
 
-Each worker has a core, and may borrow those of idle workers for one inference. They are locks on
-bytes of one shared file, so the kernel frees those of a worker that dies. A worker holds its
-gate from when it wants its core, which stops others from borrowing that again and again.
+Each worker owns one core, and may borrow the cores of idle workers for one inference. A core is a
+lock on one byte of a shared file, so the kernel frees it if its holder dies. A second byte is the
+core's gate: the owner locks it while waiting, so that others cannot keep borrowing the core.
 """
 
 import fcntl
@@ -12,14 +12,14 @@ from contextlib import contextmanager, suppress
 _GATE, _CORE = 0, 1  # each worker's two bytes
 
 
-class Cores:
+class CoreLocks:
     def __init__(self, locks: int, slot: int, count: int) -> None:
         self._locks, self._slot = locks, slot
         self._others = [core for core in reversed(range(count)) if core != slot]
 
     @contextmanager
     def own(self) -> Iterator[None]:
-        """Waits for the end of one inference at most."""
+        """Holds this worker's own core. If that is lent out, waits for one inference at most."""
         self._lock(fcntl.LOCK_EX, self._slot, _GATE)
         self._lock(fcntl.LOCK_EX, self._slot, _CORE)
         try:
@@ -29,7 +29,7 @@ class Cores:
 
     @contextmanager
     def up_to(self, threads: int) -> Iterator[int]:
-        """Gives how many threads may run now, with the worker's own."""
+        """Borrows idle cores, and yields how many threads may run, counting the worker's own."""
         borrowed: list[int] = []
         for core in self._others:
             if len(borrowed) + 1 >= threads:

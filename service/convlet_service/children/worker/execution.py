@@ -1,4 +1,4 @@
-"""The steps that tasks are made of, each timed and each within the order's limits."""
+"""The steps that tasks are made of: checking, decoding, resizing and running an image."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -11,22 +11,24 @@ from convlet import image
 from convlet.backends.interface import Result
 from convlet.graph.tensor import Array
 from convlet.runner import Keep, Runner
-from convlet_service.children.worker.cores import Cores
+from convlet_service.children.worker.cores import CoreLocks
 from convlet_service.children.worker.uploads import from_base64
-from convlet_service.errors import Refusal
-from convlet_service.ipc.messages import PLAIN, Order, Reading, Stages, Start
+from convlet_service.errors import RequestError
+from convlet_service.ipc.messages import PLAIN_FILE, ImageSpec, Order, StageTimes, Start
 
 _THREADS = ThreadPoolExecutor(64)  # they start only as they are needed
 
 
 class OutOfAllowance(Exception):
-    """The order's memory is too little. The front may send it again with more."""
+    """The order allows too little memory. The front end may send it again with more."""
 
     def __init__(self, size: int) -> None:
         self.size = size
 
 
-class Photo(NamedTuple):
+class CheckedImage(NamedTuple):
+    """An image that has passed the limits, and is not yet decoded."""
+
     data: bytes
     header: image.Header
     preprocess: image.Preprocess
@@ -39,8 +41,15 @@ class Run(NamedTuple):
 
 
 class Execution:
+    """Runs the steps of one task, timing each and keeping to the order's memory and threads."""
+
     def __init__(
-        self, runner: Runner, order: Order, limits: Start, cores: Cores, on_next: Callable[[], None]
+        self,
+        runner: Runner,
+        order: Order,
+        limits: Start,
+        cores: CoreLocks,
+        on_next: Callable[[], None],
     ) -> None:
         self.runner, self.limits = runner, limits
         self._order, self._cores, self._on_next = order, cores, on_next
@@ -50,39 +59,39 @@ class Execution:
         self._seconds = {"decode": 0.0, "preprocess": 0.0, "inference": 0.0}
         self.layer_seconds: list[bytes] = []
 
-    def times(self) -> tuple[Stages, int]:
-        """The first two fields of every `Done`."""
-        return Stages(**self._seconds), len(self.layer_seconds)
+    def times(self) -> tuple[StageTimes, int]:
+        """The first two fields of every `TaskReply`."""
+        return StageTimes(**self._seconds), len(self.layer_seconds)
 
     def reserve(self, size: int) -> None:
-        """Comes before anything large is allocated."""
+        """Call this before any large allocation. Raises `OutOfAllowance` if it would not fit."""
         self._reserved += size
         if self._reserved > self._order.memory:
             raise OutOfAllowance(self._reserved)
 
     def admit(
-        self, data: bytes, reading: Reading = PLAIN, preprocess: image.Preprocess | None = None
-    ) -> Photo:
-        """Judges an image by its header, and reserves the memory for decoding it."""
-        preprocess = (preprocess or self._preprocess).with_crops(reading.crops)
-        if reading.base64:
+        self, data: bytes, spec: ImageSpec = PLAIN_FILE, preprocess: image.Preprocess | None = None
+    ) -> CheckedImage:
+        """Checks an image's header against the limits, and reserves the memory for decoding it."""
+        preprocess = (preprocess or self._preprocess).with_crops(spec.crops)
+        if spec.base64:
             self.reserve(3 * len(data))
             data = from_base64(data)
-        if reading.frame:
-            header = reading.frame.probe(data, self.limits.max_pixels)
+        if spec.frame:
+            header = spec.frame.probe(data, self.limits.max_pixels)
         else:
             header = self.probe(data, preprocess)
         self.reserve(header.decode_bytes)
-        return Photo(data, header, preprocess, reading.frame)
+        return CheckedImage(data, header, preprocess, spec.frame)
 
     def probe(self, data: bytes, preprocess: image.Preprocess | None = None) -> image.Header:
         preprocess = preprocess or self._preprocess
         return image.probe(data, preprocess, self.limits.max_pixels, self.limits.image_formats)
 
-    def read(self, photo: Photo) -> Array:
+    def read(self, photo: CheckedImage) -> Array:
         return self.resize(photo, self.decode(photo))
 
-    def decode(self, photo: Photo) -> "image.Decoded":
+    def decode(self, photo: CheckedImage) -> "image.Decoded":
         if photo.frame:
             decoded = photo.frame.view(photo.data)
         else:
@@ -90,7 +99,7 @@ class Execution:
         self._lap("decode")
         return decoded
 
-    def resize(self, photo: Photo, decoded: "image.Decoded") -> Array:
+    def resize(self, photo: CheckedImage, decoded: "image.Decoded") -> Array:
         x = image.to_tensor(decoded, photo.preprocess, self.runner.prepared.input)
         self._lap("preprocess")
         return x
@@ -109,11 +118,11 @@ class Execution:
         return heat
 
     def another(self) -> "Execution":
-        """For one of several tasks that run together, with its own times and memory."""
+        """A new `Execution` for one member of a group, with its own times and memory."""
         return Execution(self.runner, self._order, self.limits, self._cores, self._on_next)
 
     def run_together(self, inputs: dict["Execution", Array], keep: Keep) -> list[Result]:
-        """Each counts its own layers' times, and an equal share of the whole."""
+        """Runs a group. Each member gets its own layer times, and an equal share of the total."""
         with self._cores.up_to(self._order.threads) as threads:
             start = time.perf_counter()
             results = self.runner.run_many(list(inputs.values()), threads, keep)
@@ -123,8 +132,8 @@ class Execution:
             work._count_layers(result)
         return results
 
-    def run_regions(self, photo: Photo, keep: Keep) -> Iterator[Run | image.BadRegion]:
-        """The run of each crop, from one decoding. Idle cores each take a group of regions."""
+    def run_regions(self, photo: CheckedImage, keep: Keep) -> Iterator[Run | image.BadRegion]:
+        """Decodes the image once, and runs each crop. Each idle core takes a group of crops."""
         decoded, info = self.decode(photo), self.runner.prepared.input
         left = range(len(photo.preprocess.crops))
 
@@ -165,9 +174,12 @@ class Execution:
     def _next_image(self) -> None:
         """Starts the worker's time limit anew."""
         if time.monotonic() > self._order.deadline:
-            raise Refusal("deadline_exceeded", "The deadline passed in the middle of the batch.")
+            raise RequestError(
+                "deadline_exceeded", "The deadline passed in the middle of the batch."
+            )
         self._on_next()
 
     def _lap(self, stage: str) -> None:
+        """Adds the time since the last lap to this stage."""
         started, self._clock = self._clock, time.perf_counter()
         self._seconds[stage] += self._clock - started

@@ -1,10 +1,10 @@
-"""What the front is told about an exception."""
+"""Turns an exception in a worker into an error code and a message for the front end."""
 
 import traceback
 
 from convlet.errors import ConvletError
 from convlet.image import BadFrame, BadRegion, DamagedImage, ImageTooLarge, UnsupportedImage
-from convlet_service.errors import Refusal
+from convlet_service.errors import RequestError
 from convlet_service.ipc.messages import Failed
 
 _CODES: dict[type[Exception], str] = {
@@ -16,15 +16,15 @@ _CODES: dict[type[Exception], str] = {
 }
 
 
-def sentence_of(error: Exception) -> str:
+def message_of(error: Exception) -> str:
     return str(error).encode(errors="replace").decode()
 
 
 def failed(error: Exception) -> Failed:
     match error:
-        case Refusal():
-            return Failed(error.code, sentence_of(error))
+        case RequestError():
+            return Failed(error.code, message_of(error))
         case ConvletError():
-            return Failed(_CODES.get(type(error), "internal_error"), sentence_of(error))
+            return Failed(_CODES.get(type(error), "internal_error"), message_of(error))
     traceback.print_exception(error)
     return Failed("internal_error", f"The worker failed with {error!r:.200}.")

@@ -1,6 +1,6 @@
 """The Open Inference Protocol's infer call.
 
-It is parsed here and not in the front, which a few megabytes of JSON numbers would stall. gRPC's
+It is parsed here and not in the front end, which a few megabytes of JSON numbers would stall. gRPC's
 messages take the JSON's form on their way in and out, and protobuf is imported only for them.
 """
 
@@ -21,8 +21,8 @@ from convlet.graph.tensor import Array
 from convlet.image import format_of
 from convlet.runner import Runner
 from convlet_service.children.worker.execution import Execution
-from convlet_service.errors import Refusal, quote
-from convlet_service.ipc.messages import Infer, Inferred, Respond, Split
+from convlet_service.errors import RequestError, quote
+from convlet_service.ipc.messages import Infer, InferReply, Respond, SplitBatch
 from convlet_service.ipc.tensors import datatype, dims
 
 T = TypeVar("T")
@@ -37,7 +37,7 @@ _KINDS = {
 _LENGTH = struct.Struct("<I")
 
 
-class _Wanted(NamedTuple):
+class _RequestedOutput(NamedTuple):
     """One output that a request asks for."""
 
     output: int  # its place among the model's
@@ -45,8 +45,8 @@ class _Wanted(NamedTuple):
     binary: bool
 
 
-def infer(work: Execution, task: Infer, body: bytes) -> tuple[Inferred, bytes]:
-    """Answers a request for one item. A batch goes back in pieces, for all workers to share."""
+def infer(work: Execution, task: Infer, body: bytes) -> tuple[InferReply, bytes]:
+    """Answers a request for one item. A batch is only split, so that all workers can share it."""
     prepared = work.runner.prepared
     if task.encoding == "protobuf":
         from convlet_service.children.worker.protobuf import read_request
@@ -58,7 +58,7 @@ def infer(work: Execution, task: Infer, body: bytes) -> tuple[Inferred, bytes]:
         request, tail = _parse(work, body, task.json_length), memoryview(body)[task.json_length :]
     id, wanted = _get(request, "id", str, ""), _wanted(request, prepared.outputs)
     if any(each.classes for each in wanted) and not prepared.recipe.labels:
-        raise Refusal("no_labels", prepared.recipe.no_labels)
+        raise RequestError("no_labels", prepared.recipe.no_labels)
     items, encoded = _inputs(work, _only(request, "inputs"), tail)
     work.reserve(len(items) * _answer_memory(prepared.outputs, wanted))
     chosen = [each.output for each in wanted]
@@ -67,8 +67,10 @@ def infer(work: Execution, task: Infer, body: bytes) -> tuple[Inferred, bytes]:
         return _response(
             work, [outputs[index][None] for index in chosen], id, wanted, task.encoding
         )
-    split = Split(list(map(len, items)), encoded, chosen)
-    return Inferred(*work.times(), 0, split), b"".join([*items, json.dumps([id, wanted]).encode()])
+    split = SplitBatch(list(map(len, items)), encoded, chosen)
+    return InferReply(*work.times(), 0, split), b"".join(
+        [*items, json.dumps([id, wanted]).encode()]
+    )
 
 
 def item_input(work: Execution, encoded: bool, item: bytes) -> Array:
@@ -78,19 +80,19 @@ def item_input(work: Execution, encoded: bool, item: bytes) -> Array:
     return np.frombuffer(item, info.dtype).reshape(info.shape)
 
 
-def respond(work: Execution, task: Respond, payload: bytes) -> tuple[Inferred, bytes]:
+def respond(work: Execution, task: Respond, payload: bytes) -> tuple[InferReply, bytes]:
     infos = work.runner.prepared.outputs
     item = np.dtype([(str(i), infos[i].dtype, infos[i].shape) for i in task.outputs])
     items = np.frombuffer(payload, item, task.items)
     id, fields = json.loads(payload[items.nbytes :])
-    wanted = [_Wanted(*each) for each in fields]
+    wanted = [_RequestedOutput(*each) for each in fields]
     work.reserve(task.items * _answer_memory(infos, wanted))
     return _response(work, [items[str(i)] for i in task.outputs], id, wanted, task.encoding)
 
 
 def _response(
-    work: Execution, batches: list[Array], id: str, wanted: list[_Wanted], encoding: str
-) -> tuple[Inferred, bytes]:
+    work: Execution, batches: list[Array], id: str, wanted: list[_RequestedOutput], encoding: str
+) -> tuple[InferReply, bytes]:
     prepared = work.runner.prepared
     response: Object = {"model_name": prepared.id, "model_version": prepared.version}
     if id:
@@ -100,16 +102,16 @@ def _response(
     if encoding == "protobuf":
         from convlet_service.children.worker.protobuf import write_response
 
-        return Inferred(*work.times(), 0), write_response(response, [data for _, data in outputs])
+        return InferReply(*work.times(), 0), write_response(response, [data for _, data in outputs])
     head = json.dumps(response, separators=(",", ":")).encode()
     whole = b"".join([head, *(packed for _, packed in outputs)])
     if encoding:
         whole = zlib.compress(whole, 1, zlib.MAX_WBITS | (16 if encoding == "gzip" else 0))
-    return Inferred(*work.times(), len(head) if any(each.binary for each in wanted) else 0), whole
+    return InferReply(*work.times(), len(head) if any(each.binary for each in wanted) else 0), whole
 
 
 def _raw_request(work: Execution, body: bytes) -> tuple[Object, memoryview]:
-    """What a body with no JSON stands for: one item, and the scores in binary."""
+    """The request that a body without JSON stands for: one item, with binary scores."""
     work.reserve(3 * len(body))
     info = work.runner.prepared.input
     tensor: Object = {"name": info.name, "datatype": datatype(info), "shape": [1, *dims(info)]}
@@ -122,8 +124,8 @@ def _raw_request(work: Execution, body: bytes) -> tuple[Object, memoryview]:
     return {"inputs": [tensor], "parameters": {"binary_data_output": True}}, memoryview(body)
 
 
-def _answer_memory(infos: Sequence[TensorInfo], wanted: list[_Wanted]) -> int:
-    """For one item of the batch. A number in JSON, or a named class, is a Python object first."""
+def _answer_memory(infos: Sequence[TensorInfo], wanted: list[_RequestedOutput]) -> int:
+    """The bytes needed to build one item's response, whose values are Python objects at first."""
     total = 0
     for output, classes, binary in wanted:
         size = math.prod(infos[output].shape)
@@ -131,8 +133,8 @@ def _answer_memory(infos: Sequence[TensorInfo], wanted: list[_Wanted]) -> int:
     return total
 
 
-def _bad(sentence: str) -> Refusal:
-    return Refusal("bad_request", sentence)
+def _bad(message: str) -> RequestError:
+    return RequestError("bad_request", message)
 
 
 def _parse(work: Execution, body: bytes, length: int) -> Object:
@@ -162,7 +164,7 @@ def _only(request: Object, key: str) -> Object:
 
 
 def _place(tensor: Object, infos: Sequence[TensorInfo], role: str) -> int:
-    """Where the tensor's name stands among the model's inputs or outputs."""
+    """The index of the named tensor among the model's inputs or outputs."""
     names = [info.name for info in infos]
     if (name := _get(tensor, "name", str)) not in names:
         has = f"{role} is" if len(names) == 1 else f"{role}s are"
@@ -172,10 +174,10 @@ def _place(tensor: Object, infos: Sequence[TensorInfo], role: str) -> int:
     return names.index(name)
 
 
-def _wanted(request: Object, infos: Sequence[TensorInfo]) -> list[_Wanted]:
+def _wanted(request: Object, infos: Sequence[TensorInfo]) -> list[_RequestedOutput]:
     """A request that names no output gets the scores, which come first."""
     binary = _get(_get(request, "parameters", dict, {}), "binary_data_output", bool, False)
-    wanted: list[_Wanted] = []
+    wanted: list[_RequestedOutput] = []
     for output in _get(request, "outputs", list, []):
         if not isinstance(output, dict):
             raise _bad("Each of 'outputs' must be a JSON object.")
@@ -188,8 +190,10 @@ def _wanted(request: Object, infos: Sequence[TensorInfo]) -> list[_Wanted]:
             raise _bad(f"'classification' is {classes}, but it is a number of classes.")
         if classes and place:
             raise _bad(f"'classification' is for the scores, which are {infos[0].name!r}.")
-        wanted.append(_Wanted(place, classes, _get(parameters, "binary_data", bool, binary)))
-    return wanted or [_Wanted(0, 0, binary)]
+        wanted.append(
+            _RequestedOutput(place, classes, _get(parameters, "binary_data", bool, binary))
+        )
+    return wanted or [_RequestedOutput(0, 0, binary)]
 
 
 def _inputs(work: Execution, tensor: Object, tail: memoryview) -> tuple[list[bytes], bool]:
@@ -226,12 +230,12 @@ def _numbers(info: TensorInfo, tensor: Object, tail: memoryview) -> Array:
     if values.size != math.prod(shape):
         raise _bad(f"The shape is {shape}, but the data holds {values.size} numbers.")
     if not np.isfinite(values).all():
-        raise Refusal("not_a_number", "The input holds NaN or an infinite value.")
+        raise RequestError("not_a_number", "The input holds NaN or an infinite value.")
     return values.reshape(-1, *info.shape)
 
 
 def _flat(tensor: Object) -> list[Any]:
-    """The data may be flat or nested, but nesting that contradicts the shape is another layout."""
+    """Flattens the tensor's data. Nesting that contradicts the shape is an error."""
     data, shape = _get(tensor, "data", list), tensor["shape"]
     nesting = [len(data)]
     while data and all(type(item) is list for item in data):
@@ -274,10 +278,12 @@ def _unbase64(data: list[Any]) -> list[bytes]:
         raise _bad("In JSON, each element of a BYTES input is an image in base64.") from None
 
 
-def _output(runner: Runner, batch: Array, wanted: _Wanted) -> tuple[Object, bytes]:
+def _output(runner: Runner, batch: Array, wanted: _RequestedOutput) -> tuple[Object, bytes]:
     info, classes, binary = runner.prepared.outputs[wanted.output], wanted.classes, wanted.binary
     if not np.isfinite(batch).all():
-        raise Refusal("not_a_number", "The model's output is not finite. Check the input's range.")
+        raise RequestError(
+            "not_a_number", "The model's output is not finite. Check the input's range."
+        )
     tensor: Object = {"name": info.name}
     if classes:
         data = [text for output in batch for text in _classes(runner, output, classes)]

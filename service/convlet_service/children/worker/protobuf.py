@@ -4,7 +4,7 @@ import struct
 from typing import Any
 
 from convlet_service.children.worker.execution import Execution
-from convlet_service.errors import Refusal
+from convlet_service.errors import RequestError
 from convlet_service.ipc.schema import MESSAGES, parse
 
 Object = dict[str, Any]
@@ -12,17 +12,17 @@ _NUMBERS = {"FP32": "fp32_contents", "UINT8": "uint_contents", "INT8": "int_cont
 
 
 def read_request(work: Execution, body: bytes) -> tuple[Object, memoryview]:
-    """The request, and the bytes that would follow it."""
+    """The request in its JSON form, and the binary data that would follow that JSON."""
     work.reserve(4 * len(body))
     message = parse("InferRequest", body)
     if len(message.inputs) != 1 or len(message.raw_input_contents) > 1:
-        raise Refusal("bad_request", "The request must hold exactly one input.")
+        raise RequestError("bad_request", "The request must hold exactly one input.")
     [given], raw = message.inputs, b"".join(message.raw_input_contents)
     tensor: Object = {"name": given.name, "datatype": given.datatype, "shape": given.shape[:9]}
     if "shared_memory_region" in _parameters(given):
-        raise Refusal("bad_request", "Shared memory is not supported. Send the input itself.")
+        raise RequestError("bad_request", "Shared memory is not supported. Send the input itself.")
     if raw and given.contents.ByteSize():
-        raise Refusal("bad_request", "The input has both contents and raw_input_contents.")
+        raise RequestError("bad_request", "The input has both contents and raw_input_contents.")
     if photos := given.contents.bytes_contents[: work.limits.max_batch + 1]:
         raw = b"".join(struct.pack("<I", len(photo)) + photo for photo in photos)
     if raw:
@@ -31,7 +31,7 @@ def read_request(work: Execution, body: bytes) -> tuple[Object, memoryview]:
         numbers = getattr(given.contents, _NUMBERS.get(given.datatype, ""), ())
         work.reserve(50 * len(numbers))  # each becomes a Python object
         tensor["data"] = list(numbers)
-    most = len(work.runner.prepared.outputs) + 1  # so many cannot all be right
+    most = len(work.runner.prepared.outputs) + 1  # enough to include a wrong one
     outputs = [{"name": o.name, "parameters": _parameters(o)} for o in message.outputs[:most]]
     request = {"id": message.id, "inputs": [tensor], "outputs": outputs}
     return request | {"parameters": {"binary_data_output": True}}, memoryview(raw)

@@ -1,4 +1,4 @@
-"""Has child processes download and compile models, within a board's memory."""
+"""Downloads and compiles models in child processes, few enough at once for a small board."""
 
 import asyncio
 import os
@@ -7,14 +7,22 @@ import re
 from convlet.errors import ConvletError
 from convlet.loading.info import ModelInfo
 from convlet.loading.options import LoadOptions
-from convlet_service.errors import Refusal
+from convlet_service.errors import RequestError
 from convlet_service.ipc.child import Child, ChildLost
-from convlet_service.ipc.messages import Compile, Compiled, Download, Downloaded, Failed, NotHere
-from convlet_service.ipc.wire import Frame
+from convlet_service.ipc.messages import (
+    Compile,
+    Compiled,
+    Download,
+    Downloaded,
+    Failed,
+    NeedsDownload,
+)
+from convlet_service.ipc.wire import Packet
 
 _DOWNLOADS = 2  # at once
 _DOWNLOAD_SECONDS = 3600
-# What the hub's client reads. It goes in a message, since workers could read an environment.
+# The variables that the Hugging Face client reads. They are sent in a message, since a worker could
+# read another child's environment.
 _NETWORK = re.compile(r"HF_\w+|HUGGING_?FACE_\w+|(?i:\w+_proxy)|SSL_CERT_\w+|\w+_CA_BUNDLE|NETRC")
 
 
@@ -27,7 +35,7 @@ class Compiler:
         self._downloading = asyncio.Semaphore(_DOWNLOADS)
 
     async def compile(self, name: str, options: LoadOptions) -> tuple[ModelInfo, int]:
-        """The model, and a descriptor of its plan that is the caller's to close."""
+        """Returns the model's description and its plan's descriptor, which the caller must close."""
         network = None
         while True:
             async with self._compiling:
@@ -39,16 +47,16 @@ class Compiler:
 
 
 async def _ask(order: Compile | Download, seconds: float) -> tuple[ModelInfo, int] | None:
-    """None if the order is done but nothing is compiled yet."""
+    """Runs one order in a new child. Returns None after a download, or if one is needed."""
     expected: list[type] = [Downloaded] if isinstance(order, Download) else [Compiled]
-    expected += [Failed, NotHere] if order.network is None else [Failed]
+    expected += [Failed, NeedsDownload] if order.network is None else [Failed]
     child = Child("convlet_service.children.compiler")
     try:
-        child.send(Frame(order))
+        child.send(Packet(order))
         async with asyncio.timeout(seconds):
             reply, _ = await child.receive(*expected)
         if isinstance(reply, Failed):
-            raise Refusal(reply.code, reply.sentence)
+            raise RequestError(reply.code, reply.message)
         if not isinstance(reply, Compiled):
             return None
         await child.stop_process()  # first, so that a cancellation cannot lose the descriptor

@@ -12,22 +12,22 @@ from convlet.errors import ConvletError
 from convlet.loading.options import LoadOptions
 from convlet_service.core.models.compiler import Compiler
 from convlet_service.core.models.folders import Stamp, stamp
-from convlet_service.core.pool.supervisor import Pool
-from convlet_service.core.version import Version
-from convlet_service.errors import Refusal
+from convlet_service.core.pool.supervisor import WorkerPool
+from convlet_service.core.version import ModelVersion
+from convlet_service.errors import RequestError
 from convlet_service.ipc.messages import Warm
 from convlet_service.logs import fields, log
 from convlet_service.metrics import Metrics
 
 State = Literal["loading", "ready", "failed"]
-_FIRST_RETRY, _LAST_RETRY = 4, 3600  # seconds; the fault may be the network's or the memory's
+_FIRST_RETRY, _LONGEST_RETRY = 4, 3600  # seconds; the fault may be the network's or the memory's
 
 
-class Entry:
+class ServedModel:
     def __init__(self, name: str, options: LoadOptions, id: str | None = None) -> None:
         """Without an `id`, the model's own is taken when it first loads."""
         self.name, self._options, self._id = name, options, id
-        self.version: Version | None = None
+        self.version: ModelVersion | None = None
         self._error: str | None = None
         self.loading: asyncio.Task[None] | None = None
         self._root = [Path(name)] if id or os.path.exists(name) else []
@@ -50,14 +50,19 @@ class Entry:
             return "ready"
         return "failed" if self.error else "loading"
 
-    def serving(self) -> Version:
+    def serving(self) -> ModelVersion:
+        """The version that serves. Raises `not_ready` if there is none."""
         if not self.version or self.version.damage:
             cause = f"did not load: {self.error}" if self.error else "is still loading."
-            raise Refusal("not_ready", f"The model {self.id} {cause}")
+            raise RequestError("not_ready", f"The model {self.id} {cause}")
         return self.version
 
     def is_due(self, now: Stamp) -> bool:
-        """Changed files are loaded once they have stood still from one look to the next."""
+        """Whether to load now, given the files' current stamp. It is called at each poll.
+
+        Changed files are loaded once they are the same at two polls in a row. A change also cancels
+        a load in progress.
+        """
         before, self._seen = self._seen, now
         if now != self._tried:
             self._retry_after = _FIRST_RETRY
@@ -67,8 +72,8 @@ class Entry:
         due = bool(now != self._tried or needs_plan or time.monotonic() >= self._retry_at)
         return due and now == before and (not self.loading or self.loading.done())
 
-    async def load(self, compiler: Compiler, pool: Pool, metrics: Metrics) -> None:
-        """Whatever goes wrong is recorded and tried again, and the version that serves stays."""
+    async def load(self, compiler: Compiler, pool: WorkerPool, metrics: Metrics) -> None:
+        """Loads the files. A failure is recorded and retried later, and the old version serves on."""
         self._retry_at = math.inf
         try:
             await self._load(compiler, pool, metrics)
@@ -80,17 +85,17 @@ class Entry:
             self._error = str(error) if foreseen else f"the server failed with {error!r:.200}"
             self._retry_at = time.monotonic() + self._retry_after
             values = fields(model=self.id, retry_in_s=self._retry_after)
-            self._retry_after = min(2 * self._retry_after, _LAST_RETRY)
+            self._retry_after = min(2 * self._retry_after, _LONGEST_RETRY)
             log.error(f"{self.id} did not load: {self._error}", extra=values, exc_info=not foreseen)
 
-    async def _load(self, compiler: Compiler, pool: Pool, metrics: Metrics) -> None:
+    async def _load(self, compiler: Compiler, pool: WorkerPool, metrics: Metrics) -> None:
         before = self._tried = stamp(*self.paths)
         if self.version and self.version.damage:
             log.warning(f"Compiling {self.id} again. {self.error}", extra=fields(model=self.id))
         info, plan = await compiler.compile(self.name, self._options)
         self._id = self._id or info.id
-        new = Version(replace(info, id=self._id), plan)
-        unwanted: Version | None = new
+        new = ModelVersion(replace(info, id=self._id), plan)
+        unwanted: ModelVersion | None = new
         try:
             await pool.run_everywhere(new, Warm())
             if stamp(*self.paths) != before:
@@ -110,12 +115,12 @@ class Entry:
                         "%s As it is, it serves /embed.", info.recipe.no_labels, extra=values
                     )
             else:
-                old.prepared = replace(old.prepared, made=info.made)  # no part of the version
+                old.prepared = replace(old.prepared, made=info.made)  # `made` is not hashed
         finally:
             if unwanted:
                 pool.retire(unwanted)
 
-    def close(self, pool: Pool) -> None:
+    def close(self, pool: WorkerPool) -> None:
         if self.loading:
             self.loading.cancel()
         if self.version:

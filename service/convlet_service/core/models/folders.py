@@ -13,25 +13,25 @@ _NOT_TEXT = re.compile(r"[\0-\x1f\x7f-\x9f\u2028\u2029\ud800-\udfff]")
 
 
 def model_folders(root: Path) -> tuple[dict[str, Path], set[str]]:
-    """The folders by id, and a sentence for each entry that cannot be served.
+    """The folders by id, and a message for each entry that cannot be served.
 
     Hidden names are left out: copying tools and Kubernetes use them for work in progress.
     """
-    folders, complaints = {}, set()
+    folders, problems = {}, set()
     for name in (name for name in os.listdir(root) if not name.startswith(".")):
         try:
             if not S_ISDIR(os.stat(root / name).st_mode):
                 continue
         except OSError as error:
             if os.path.lexists(root / name):
-                complaints.add(f"{name!r} in {root} is not served: {error.strerror}.")
+                problems.add(f"{name!r} in {root} is not served: {error.strerror}.")
             continue
         if _NOT_TEXT.search(name):
             cause = "its name holds a control character, or is not UTF-8"
-            complaints.add(f"{name!r} in {root} is not served: {cause}.")
+            problems.add(f"{name!r} in {root} is not served: {cause}.")
         else:
             folders[name] = root / name
-    return folders, complaints
+    return folders, problems
 
 
 def stamp(*paths: Path) -> Stamp:

@@ -6,26 +6,26 @@ from pathlib import Path
 from convlet.errors import ConvletError
 from convlet.loading.options import DEFAULT_MODEL
 from convlet_service.core.models.compiler import Compiler
-from convlet_service.core.models.entry import Entry
+from convlet_service.core.models.entry import ServedModel
 from convlet_service.core.models.folders import Stamp, model_folders, stamp
-from convlet_service.core.pool.supervisor import Pool
-from convlet_service.errors import Refusal, quote
+from convlet_service.core.pool.supervisor import WorkerPool
+from convlet_service.errors import RequestError, quote
 from convlet_service.logs import fields, log
 from convlet_service.metrics import Metrics
 from convlet_service.settings import Settings
 
 
 class Registry:
-    def __init__(self, settings: Settings, pool: Pool, metrics: Metrics) -> None:
+    def __init__(self, settings: Settings, pool: WorkerPool, metrics: Metrics) -> None:
         self._settings, self._pool, self._metrics = settings, pool, metrics
         self._compiler = Compiler(settings.compile_timeout)
         options = settings.load_options
         self._folder_options = options.only(lambda option: option.every_model)
         names = settings.model or ([] if settings.models else [DEFAULT_MODEL])
-        self._named = [Entry(name, options) for name in dict.fromkeys(names)]
-        self._watched: dict[str, Entry] = {}
+        self._named = [ServedModel(name, options) for name in dict.fromkeys(names)]
+        self._watched: dict[str, ServedModel] = {}
         self._missing: set[str] = set()
-        self._complaints: set[str] = set()
+        self._problems: set[str] = set()
         if settings.models and not settings.models.is_dir():
             raise ConvletError(f"{settings.models} is not a folder. Give one to --models.")
         self._add(self._scan() or {})
@@ -36,22 +36,22 @@ class Registry:
             self._load(entry)
 
     @property
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[ServedModel]:
         return sorted([*self._named, *self._watched.values()], key=lambda entry: entry.id)
 
     @property
     def ready(self) -> bool:
         return any(entry.state == "ready" for entry in self.entries)
 
-    def default(self) -> Entry | None:
-        """A broken or half-copied newcomer does not take the default from an only model."""
+    def default(self) -> ServedModel | None:
+        """The model for requests that name none. Broken or half-copied additions do not count."""
         entries = self.entries
         if self._settings.default_model:
             return next((e for e in entries if e.id == self._settings.default_model), None)
         usable = [e for e in entries if e.version or (not e.error and e in self._at_start)]
         return (usable or entries)[0] if len(usable or entries) == 1 else None
 
-    def find(self, name: str | None) -> Entry:
+    def find(self, name: str | None) -> ServedModel:
         name = name or self._settings.default_model
         if name in self._watched:
             return self._watched[name]
@@ -59,11 +59,15 @@ class Registry:
         if entry := next((e for e in entries if e.id == name), None) if name else self.default():
             return entry
         if not (name or entries) or (name and any(not e.version for e in self._named)):
-            raise Refusal("not_ready", "No such model is loaded yet. See /models.")
+            raise RequestError("not_ready", "No such model is loaded yet. See /models.")
         known = ", ".join(entry.id for entry in entries) or "none"
         if name:
-            raise Refusal("unknown_model", f"There is no model {quote(name)}. Served: {known}.")
-        raise Refusal("model_required", f"Say which model, as in ?model=<id>. Served: {known}.")
+            raise RequestError(
+                "unknown_model", f"There is no model {quote(name)}. Served: {known}."
+            )
+        raise RequestError(
+            "model_required", f"Say which model, as in ?model=<id>. Served: {known}."
+        )
 
     async def watch(self) -> None:
         """Runs for ever, unless a model that was asked for by name cannot be served."""
@@ -101,34 +105,36 @@ class Registry:
             if entry in stamps and entry.is_due(stamps[entry]):
                 self._load(entry)
 
-    def _look(self, entries: list[Entry]) -> tuple[dict[str, Path] | None, dict[Entry, Stamp]]:
+    def _look(
+        self, entries: list[ServedModel]
+    ) -> tuple[dict[str, Path] | None, dict[ServedModel, Stamp]]:
         return self._scan(), {entry: stamp(*entry.paths) for entry in entries}
 
     def _scan(self) -> dict[str, Path] | None:
-        """None if the folder cannot be read, which changes nothing: it may be being remounted."""
+        """The model folders, or None if their parent cannot be read: it may be being remounted."""
         if not (root := self._settings.models):
             return {}
         try:
-            found, complaints = model_folders(root)
+            found, problems = model_folders(root)
         except OSError as error:
-            self._complain({f"Cannot read {root}: {error.strerror}. Its models serve on."})
+            self._warn_once({f"Cannot read {root}: {error.strerror}. Its models serve on."})
             return None
-        self._complain(complaints)
+        self._warn_once(problems)
         return {id: path for id, path in found.items() if id in self._watched or stamp(path)}
 
-    def _complain(self, complaints: set[str]) -> None:
-        """Of each fault once, for as long as it lasts."""
-        for sentence in sorted(complaints - self._complaints):
-            log.warning("%s", sentence)
-        self._complaints = complaints
+    def _warn_once(self, problems: set[str]) -> None:
+        """Logs each problem once, for as long as it lasts."""
+        for message in sorted(problems - self._problems):
+            log.warning("%s", message)
+        self._problems = problems
 
     def _add(self, folders: dict[str, Path]) -> None:
         named = {entry.id for entry in self._named}
         for id in sorted(folders.keys() - self._watched.keys() - named):
-            self._watched[id] = Entry(str(folders[id].absolute()), self._folder_options, id)
+            self._watched[id] = ServedModel(str(folders[id].absolute()), self._folder_options, id)
 
     def _remove(self, folders: dict[str, Path]) -> None:
-        """After two looks, so that replacing a folder by two renames leaves no gap."""
+        """Removes models that were missing at two polls, so that a swap by renames leaves no gap."""
         missing = self._watched.keys() - folders.keys()
         for id in missing & self._missing:
             self._watched.pop(id).close(self._pool)
@@ -136,5 +142,5 @@ class Registry:
             log.info(f"Removed {id}.", extra=fields(model=id))
         self._missing = missing
 
-    def _load(self, entry: Entry) -> None:
+    def _load(self, entry: ServedModel) -> None:
         entry.loading = asyncio.create_task(entry.load(self._compiler, self._pool, self._metrics))

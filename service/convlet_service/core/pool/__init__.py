@@ -1,1 +1,1 @@
-"""The front's queue and its supervised workers."""
+"""The front end's queue and its supervised workers."""

@@ -1,4 +1,4 @@
-"""Keeps one worker process in each slot, and hands them the queue's jobs."""
+"""Keeps one worker process alive in each slot, and hands the queued jobs to them."""
 
 import asyncio
 import os
@@ -10,11 +10,11 @@ from convlet.system.memory import usable_memory
 from convlet_service import system
 from convlet_service.core.pool.grouping import group_first
 from convlet_service.core.pool.queue import Job, Queue
-from convlet_service.core.pool.worker import Outcome, Worker
-from convlet_service.core.version import Version
-from convlet_service.errors import Refusal, megabytes
+from convlet_service.core.pool.worker import JobOutcome, WorkerHandle
+from convlet_service.core.version import ModelVersion
+from convlet_service.errors import RequestError, megabytes
 from convlet_service.ipc.child import ChildLost
-from convlet_service.ipc.messages import Done, NeedsMemory, Start, Task, Unload, Warm
+from convlet_service.ipc.messages import NeedsMemory, Start, Task, TaskReply, Unload, Warm
 from convlet_service.ipc.wire import Payload
 from convlet_service.logs import fields, log
 from convlet_service.settings import Settings
@@ -23,7 +23,7 @@ from convlet_service.settings import Settings
 _MEMORY_PER_WORKER = 128 * system.MIB
 
 
-class Pool:
+class WorkerPool:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._cores, reason = choose_cores()
@@ -32,7 +32,7 @@ class Pool:
         self.queue = Queue(settings.decode_memory, self.size)
         self.busy = self.restarts = 0
         self.isa = ""  # known once a worker has started
-        self._workers: dict[int, Worker] = {}
+        self._workers: dict[int, WorkerHandle] = {}
         self._idle: dict[int, asyncio.Future[Job | None]] = {}
         self._retiring: set[asyncio.Task[None]] = set()
         self._core_locks = system.empty_file()
@@ -56,40 +56,41 @@ class Pool:
     def supervisors(self) -> list[asyncio.Task[None]]:
         return [asyncio.create_task(self._supervise(slot)) for slot in range(self.size)]
 
-    def width(self, version: Version) -> int:
-        """How many jobs of one batch may run or wait: a group for each worker, and its next."""
+    def max_batch_jobs(self, version: ModelVersion) -> int:
+        """How many jobs of one batch may be running or queued: two groups for each worker."""
         waiting = self.size * (2 * version.group - 1)
         return self.size + min(waiting, self._settings.queue_length // 4)
 
     def check_room(self) -> None:
+        """Raises `overloaded` if the queue is full."""
         if self.waiting + self.busy >= self._settings.queue_length + self.size:
-            sentence = f"The queue is full, with {self.waiting} requests waiting. Try again."
-            raise Refusal("overloaded", sentence)
+            message = f"The queue is full, with {self.waiting} requests waiting. Try again."
+            raise RequestError("overloaded", message)
 
-    async def run(self, job: Job) -> tuple[Done, Payload]:
-        """A job that is cancelled or finished by someone else while it waits is never run."""
+    async def run(self, job: Job) -> tuple[TaskReply, Payload]:
+        """Queues a job and waits for it. One that is cancelled or finished while queued never runs."""
         self.queue.add(job, first=isinstance(job.task, Warm | Unload))
         self._dispatch()
         try:
             outcome = await job.reply
         finally:
             self._forget(job)
-        if isinstance(outcome, Refusal):
-            raise Refusal(outcome.code, outcome.sentence)  # a new one leaves no cycle with the job
+        if isinstance(outcome, RequestError):
+            raise RequestError(outcome.code, outcome.message)  # a copy avoids a reference cycle
         return outcome
 
-    async def run_everywhere(self, version: Version, task: Task[Done]) -> None:
-        """On one worker after the other, so that the rest keep serving."""
+    async def run_everywhere(self, version: ModelVersion, task: Task[TaskReply]) -> None:
+        """Runs a task on each worker in turn, so that the others keep serving."""
         for slot in range(self.size) if version.slot is None else [version.slot]:
             await self.run(Job(version, task, slot=slot))
 
-    def retire(self, version: Version) -> None:
+    def retire(self, version: ModelVersion) -> None:
         """Frees a version as soon as the requests that hold it have their answers."""
 
         async def unload() -> None:
             await version.unused.wait()
             for slot in range(self.size):
-                with suppress(Refusal):  # replacing a failed worker frees it too
+                with suppress(RequestError):  # replacing a failed worker frees it too
                     await self.run(Job(version, Unload(), slot=slot))
             os.close(version.plan)
 
@@ -97,7 +98,7 @@ class Pool:
         task.add_done_callback(self._retiring.discard)
 
     def _forget(self, job: Job) -> None:
-        """For one that has ended, wherever it may still wait."""
+        """Removes a finished job from wherever it may still be waiting."""
         job.payload = b""
         self.queue.discard(job)
         for worker in self._workers.values():
@@ -106,7 +107,10 @@ class Pool:
         self._dispatch()
 
     def _dispatch(self) -> None:
-        """Gives idle workers a job, and then busy ones their next."""
+        """Gives each idle worker a job, and then sends each busy worker its next one.
+
+        A job that was sent ahead is taken back if another worker can start it sooner.
+        """
         if self._idle:
             for worker in self._workers.values():
                 if self._take_back(worker):
@@ -120,19 +124,19 @@ class Pool:
             self._idle.pop(slot).set_result(job)
         for worker in (worker for worker in self._workers.values() if worker.takes_next):
             group_first(self.queue, self.size, self._forget)
-            if not (ahead := self.queue.first_plain()):
+            if not (ahead := self.queue.first_ordinary()):
                 return
             suits = ahead.slot in (None, worker.slot)
             if suits and worker.send_ahead(ahead, self._threads(), self.queue.allowance):
                 self.queue.discard(ahead)
 
-    def _take_back(self, worker: Worker) -> bool:
+    def _take_back(self, worker: WorkerHandle) -> bool:
         if job := worker.take_back():
             self.queue.put_back(job)
         return job is not None
 
     def _threads(self) -> int:
-        """Every core for a lone request, and one each when all workers are wanted."""
+        """Threads for the next job: all cores for a lone request, and one under full load."""
         return max(1, self._cores // min(self.size, self.busy + self.waiting))
 
     async def _supervise(self, slot: int) -> None:
@@ -160,7 +164,7 @@ class Pool:
                 raise ConvletError(f"a worker could not start ({ending}). See its error above.")
             await asyncio.sleep(0 if started else 0.5)
 
-    def _new_worker(self, slot: int) -> Worker:
+    def _new_worker(self, slot: int) -> WorkerHandle:
         def wake_if_idle() -> None:
             if idle := self._idle.pop(slot, None):
                 idle.set_result(None)
@@ -174,10 +178,10 @@ class Pool:
             max_answer=int(max(settings.queue_bytes, settings.max_body)),  # not pydantic's type
             image_formats=tuple(settings.image_formats),
         )
-        return Worker(start, settings.worker_timeout, wake_if_idle)
+        return WorkerHandle(start, settings.worker_timeout, wake_if_idle)
 
-    async def _feed(self, worker: Worker) -> None:
-        """Ends only with an error, after which the worker is replaced."""
+    async def _feed(self, worker: WorkerHandle) -> None:
+        """Runs jobs on this worker until it fails, after which the caller replaces it."""
         while True:
             job, worker.next_job = worker.next_job, None
             if job:
@@ -188,7 +192,7 @@ class Pool:
                 await self._work(worker, await self._wait_for_job(worker), sent=False)
             del job  # an idle worker keeps no answer alive
 
-    async def _wait_for_job(self, worker: Worker) -> Job:
+    async def _wait_for_job(self, worker: WorkerHandle) -> Job:
         if not worker.child.lost:
             given = self._idle[worker.slot] = asyncio.Future()
             self._dispatch()
@@ -196,7 +200,7 @@ class Pool:
                 return job
         raise worker.child.lost or ChildLost()
 
-    async def _work(self, worker: Worker, job: Job, sent: bool) -> None:
+    async def _work(self, worker: WorkerHandle, job: Job, sent: bool) -> None:
         try:
             try:
                 outcome = await self._outcome(worker, job, sent)
@@ -212,32 +216,35 @@ class Pool:
             raise
         if not isinstance(outcome, NeedsMemory):
             job.finish(outcome)
-        elif outcome.size <= self.queue.allowance + job.borrows:
-            job.finish(Refusal("internal_error", "A worker asked for memory that it had."))
+        elif outcome.size <= self.queue.allowance + job.extra_memory:
+            job.finish(RequestError("internal_error", "A worker asked for memory that it had."))
         elif not job.reply.done():
             self.queue.ask_for_memory(job, outcome.size)
-        for other in self._workers.values():  # nobody is left waiting behind a slow job
-            if other.next_job and other is not worker and other.next_job.made < job.made:
+        for other in self._workers.values():  # leave no older job waiting behind a slow one
+            if other.next_job and other is not worker and other.next_job.sequence < job.sequence:
                 self._take_back(other)
 
-    async def _outcome(self, worker: Worker, job: Job, sent: bool) -> Outcome:
+    async def _outcome(self, worker: WorkerHandle, job: Job, sent: bool) -> JobOutcome:
         if not sent:
-            refusal = await worker.load_for(job)
-            if refusal or job.reply.done():
-                return refusal or Refusal("client_gone", "Nobody waits for this any more.")
-            worker.send(job, self._threads(), self.queue.allowance + job.borrows)
+            error = await worker.load_for(job)
+            if error or job.reply.done():
+                return error or RequestError("client_gone", "Nobody waits for this any more.")
+            worker.send(job, self._threads(), self.queue.allowance + job.extra_memory)
         worker.takes_next = True
         self._dispatch()
         return await worker.outcome(job)
 
-    def _retry(self, job: Job, error: Exception, innocent: bool) -> None:
-        job.lost_workers += not innocent
+    def _retry(self, job: Job, error: Exception, left_unread: bool) -> None:
+        """Handles the job of a lost worker. It fails once it has been to blame for two workers."""
+        job.lost_workers += not left_unread
         if job.lost_workers < 2 and not job.reply.done():
             self.queue.add(job, first=True)
         elif isinstance(error, TimeoutError):
             seconds = self._settings.worker_timeout
-            sentence = f"A worker took over {seconds:g} s on one image of this, twice."
-            job.finish(Refusal("deadline_exceeded", sentence))
+            message = f"A worker took over {seconds:g} s on one image of this, twice."
+            job.finish(RequestError("deadline_exceeded", message))
         else:
-            job.finish(Refusal("worker_failed", "Two workers in turn ended while running this."))
+            job.finish(
+                RequestError("worker_failed", "Two workers in turn ended while running this.")
+            )
         self._dispatch()

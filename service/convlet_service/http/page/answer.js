@@ -44,7 +44,7 @@ export async function explain(photo, query, prediction, isBlank, signal) {
   }
 }
 
-// Every class has a reddest place, however low its score, so red alone is no find.
+// Every class has a reddest place, however low its score, so red alone does not mean a match.
 function heatCaption({ label, score }, isBlank) {
   if (score < 0.001) return `It did not find “${label}”. Red is only what comes nearest.`;
   if (score < 0.5 || isBlank) return `Red is what counts most towards “${label}”.`;

@@ -1,4 +1,4 @@
-// A camera that plays in a <video>. Browsers lend it only over HTTPS or on localhost.
+// A camera that plays in a <video>. Browsers allow it only over HTTPS or on localhost.
 
 const WISHES = { facingMode: "environment", width: { ideal: 1920 } };
 const ADVICE = {
@@ -14,7 +14,7 @@ export class Camera {
   advice = ""; // after something went wrong
   #video;
   #onChange;
-  #turn = 0; // counts the closings, so that a camera which opens too late is noticed
+  #turn = 0; // counts calls of close(), to detect a stream that opens after one
 
   constructor(video, onChange) {
     [this.#video, this.#onChange] = [video, onChange];

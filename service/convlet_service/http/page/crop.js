@@ -1,4 +1,4 @@
-// What a model does with a region, from its details, and how the page puts that in words.
+// Works out which part of a region a model sees, and the notes that tell the user so.
 
 import { clippedBox, droppedShares, scaledBox } from "./region.js";
 
@@ -30,9 +30,9 @@ export function regionNote({ box, isOwn, size, aspect, armed }) {
   if (armed) return "Drag over the photo.";
   const visible = box && size && clippedBox(box, size);
   if (!visible) return "";
-  const sentences = isOwn ? [`This is the model's own region, ${box}.`] : [];
+  const messages = isOwn ? [`This is the model's own region, ${box}.`] : [];
   if (droppedShares(visible, aspect).some(Boolean)) {
-    sentences.push("The model does not see the hatched ends.");
+    messages.push("The model does not see the hatched ends.");
   }
-  return sentences.join(" ");
+  return messages.join(" ");
 }

@@ -10,7 +10,8 @@ export function element(tag, properties, ...children) {
   return node;
 }
 
-// Hides a node that has nothing to say. Equal text is left alone, or a screen reader repeats it.
+// Sets a node's text, and hides it if that is empty. Unchanged text is not set again, since a
+// screen reader would repeat it.
 export function say(node, text) {
   if (node.textContent !== (text || "")) node.textContent = text || "";
   node.hidden = !text;

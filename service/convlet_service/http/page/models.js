@@ -4,13 +4,13 @@ import { $, element, whenChanged } from "./dom.js";
 import { ask } from "./server.js";
 
 const POLL_MS = 1500;
-const PATIENCE_MS = 4000; // a live server gives the list at once
+const TIMEOUT_MS = 4000; // a live server gives the list at once
 
-// Calls `onList` with the models, or `onProblem` with a sentence, for as long as the tab is seen.
+// Polls while the tab is visible. Calls `onList` with the models, or `onProblem` with a message.
 export function followModels(onList, onProblem) {
   async function look() {
     if (document.hidden) return document.addEventListener("visibilitychange", look, { once: true });
-    const signal = AbortSignal.timeout(PATIENCE_MS);
+    const signal = AbortSignal.timeout(TIMEOUT_MS);
     const { json, error } = await ask("models", { signal }).catch((error) => ({ error }));
     if (error?.code === "unauthorized") return onProblem(error.message);
     setTimeout(look, POLL_MS);
@@ -20,7 +20,7 @@ export function followModels(onList, onProblem) {
   look();
 }
 
-// The one that the person wants, whatever its state. Otherwise one that works, if there is any.
+// The model that the user chose, whatever its state. Otherwise one that works, if there is any.
 export function pickModel(models, wanted, current) {
   const preferences = [
     ({ id }) => id === wanted,
@@ -45,17 +45,17 @@ export function showModels({ models, model, wanted, outage }, onKeep) {
   if ($("model").value !== model?.id) $("model").value = model?.id ?? "";
 
   const missing = !outage && model && wanted && wanted !== model.id;
-  const sentences = outage ? [outage] : models ? loadProblems(models) : [];
-  drawNotices(onKeep, missing && wanted, missing && model.id, ...sentences);
+  const messages = outage ? [outage] : models ? loadProblems(models) : [];
+  drawNotices(onKeep, missing && wanted, missing && model.id, ...messages);
 }
 
 function loadProblems(models) {
   if (!models.length) return ["The server has no models yet."];
-  const sentence = ({ id, state, error }) =>
+  const message = ({ id, state, error }) =>
     state === "ready"
       ? `The update of ${id} did not load, and the version before it serves: ${error}`
       : `${id} did not load: ${error}`;
-  return models.filter(({ error }) => error).map(sentence);
+  return models.filter(({ error }) => error).map(message);
 }
 
 // Each poll gives new objects, so the list is compared as JSON.
@@ -65,9 +65,9 @@ const drawOptions = whenChanged((json) => {
   $("model").replaceChildren(...JSON.parse(json).map(option));
 });
 
-const drawNotices = whenChanged((onKeep, missing, standIn, ...sentences) => {
-  $("notices").replaceChildren(...sentences.map((sentence) => element("li", {}, sentence)));
+const drawNotices = whenChanged((onKeep, missing, standIn, ...messages) => {
+  $("notices").replaceChildren(...messages.map((message) => element("li", {}, message)));
   if (!missing) return;
-  const sentence = `The server has no model “${missing}”, so ${standIn} is used in its place. `;
-  $("notices").prepend(element("li", {}, sentence, element("button", { onclick: onKeep }, "OK")));
+  const message = `The server has no model “${missing}”, so ${standIn} is used in its place. `;
+  $("notices").prepend(element("li", {}, message, element("button", { onclick: onKeep }, "OK")));
 });

@@ -14,18 +14,20 @@ import { ask, send } from "./server.js";
 
 const state = {
   models: null, // as the server last listed them
-  outage: "", // why it does not list them now
+  outage: "", // why the server cannot list them now
   wanted: new URLSearchParams(location.search).get("model"), // an id, which may be unknown
-  model: null, // the one in use
+  model: null, // the model in use
   source: null, // of the photo: { file, isFolder }
   crop: "", // the region that is sent
-  draft: null, // the text of one that is being typed or dragged
+  draft: null, // the text of a region that is being typed or dragged
   copied: null, // the last region that went to the clipboard
-  armed: false, // whether a finger draws
-  pressed: null, // a prediction, which counts while it is in the answer
+  armed: false, // whether a touch draws a region, rather than scrolling
+  pressed: null, // the prediction chosen for the heat map, while it is in the answer
   heat: true,
 };
 
+// In order: the model's details, the file's bytes, the browser's preview, the classification, the
+// server's preview, and the model's input under its heat map.
 const queries = Array.from({ length: 6 }, () => new Query(update));
 const [details, bytes, standIn, answer, upright, seen] = queries;
 const camera = new Camera($("viewfinder"), update);

@@ -1,9 +1,9 @@
-// From what a person hands over to the photo's bytes, and to a picture of it.
+// Reads a chosen, dropped or pasted file, and makes a preview of it.
 
 import { loadPicture } from "./dom.js";
 import { send } from "./server.js";
 
-const MOST_BYTES = 256 << 20; // far over what a server takes; a film must not fill the memory
+const MOST_BYTES = 256 << 20; // far over what a server takes; a video must not fill the memory
 
 // The first file of a drop or a paste, if it has one. This works only during the event.
 export function handedOver({ items }) {
@@ -23,13 +23,13 @@ export async function read({ file, isFolder }) {
   throw new Error("This is an empty file, not a supported image. Choose a photo.");
 }
 
-// Regions are in pixels of the photo as the server turns it, so they are drawn on its picture.
+// Regions are in pixels of the photo as the server rotates it, so the server makes the preview.
 export async function serversPicture(photo, model, signal) {
   const { blob, headers } = await send("explain", photo, { model, whole: true }, signal);
   return { ...(await loadPicture(blob)), size: headers.get("x-image-size").split("x").map(Number) };
 }
 
-// Stands in until then. Browsers turn nearly every JPEG as the server does, but not other formats.
+// A preview until the server's arrives. Only for JPEGs, which browsers rotate as the server does.
 export async function browsersPicture(photo) {
   const [first, second] = new Uint8Array(await photo.slice(0, 2).arrayBuffer());
   return first === 0xff && second === 0xd8 ? loadPicture(photo) : null;

@@ -19,7 +19,7 @@ export class Query {
     this.#onSettled = onSettled;
   }
 
-  // `load` takes an abort signal. While it is falsy, the query waits.
+  // Calls `load(abortSignal)` if the inputs have changed. While `load` is falsy, the query waits.
   follow(inputs, load) {
     if (!same(this.#inputs, inputs)) {
       this.#controller?.abort();
@@ -36,12 +36,12 @@ export class Query {
     this.#due = true;
   }
 
-  // Brings a retry nearer. Each failure doubles the wait.
+  // Counts down to the next retry. Each failure doubles the wait.
   tick() {
     if (this.#ticksToRetry && --this.#ticksToRetry === 0) this.refresh();
   }
 
-  // The failure as a sentence, which promises a retry exactly if one is to come.
+  // The failure as a message, which also says if there will be a retry.
   get problem() {
     if (!this.error) return "";
     return this.#willRetry ? `${this.error.message} The page will try again.` : this.error.message;

@@ -3,7 +3,7 @@
 
 import { element } from "./dom.js";
 
-const THINNEST = { mouse: 8, finger: 20 }; // pixels on the screen; less is a slip
+const THINNEST = { mouse: 8, finger: 20 }; // pixels on the screen; a thinner drag is an accident
 const SHAPE_TOLERANCE = 1.025; // the server's, in convlet/image/regions.py
 const AXES = [0, 1];
 

@@ -1,10 +1,10 @@
-// Requests. A failure has a sentence for people, the server's `code` if it gave one, and the
-// number of `retries` that it is worth.
+// Requests to the server. A failure has a message for people, the server's `code` if it gave one,
+// and the number of `retries` that it is worth: any number in an outage, and none for a bad file.
 
 const UNREACHABLE = "The server does not answer.";
-const PASSING = ["not_ready", "overloaded", "unknown_model"];
+const TRANSIENT = ["not_ready", "overloaded", "unknown_model"];
 
-const failure = (sentence, retries, code) => Object.assign(new Error(sentence), { retries, code });
+const failure = (message, retries, code) => Object.assign(new Error(message), { retries, code });
 
 // Gives the answer's `blob` and `headers`, and its `json` if it is that.
 export async function ask(path, { query = {}, ...options } = {}) {
@@ -18,7 +18,7 @@ export async function ask(path, { query = {}, ...options } = {}) {
   } catch {
     throw failure(UNREACHABLE, Infinity);
   }
-  if (!response.ok) throw refusal(response.status, json ?? {});
+  if (!response.ok) throw httpError(response.status, json ?? {});
   if (blob.type.startsWith("text/html")) {
     throw failure("Another page answers in the server's place. Reload this one.", Infinity);
   }
@@ -32,13 +32,13 @@ export function send(path, photo, query, signal) {
   return ask(path, { method: "POST", body, query, signal });
 }
 
-function refusal(status, { error, code }) {
+function httpError(status, { error, code }) {
   if (status === 401) {
     return failure("The login is missing or wrong. Reload the page to log in.", 0, "unauthorized");
   }
   // The photo itself may be what broke or held up a worker, so it gets only one more chance.
   const retries = status >= 500 ? 1 : 0;
-  if (error && code) return failure(error, PASSING.includes(code) ? Infinity : retries, code);
+  if (error && code) return failure(error, TRANSIENT.includes(code) ? Infinity : retries, code);
 
   // The rest come from a proxy.
   if (status === 413) {
