@@ -79,7 +79,7 @@ def test_timeout_counts_for_each_image(models, headers_read):
 
 def test_each_ticket_goes_to_one_side():
     tickets = Tickets()
-    claims = Claims(os.dup(tickets.tray.fileno()))
+    claims = Claims(os.dup(tickets.receiver.fileno()))
     withdrawn = tickets.issue()
     assert tickets.take_back_last()
     first, second = tickets.issue(), tickets.issue()

@@ -87,10 +87,10 @@ async def infer(
     reference, and a batch's body is freed as soon as it has been split.
     """
     with version.in_use():
-        done, response = await service.run(request, version, task, bodies.pop())
-        if done.split:
-            return await _spread(service, request, version, done.split, response, task.encoding)
-    return done, response
+        reply, response = await service.run(request, version, task, bodies.pop())
+        if reply.split:
+            return await _spread(service, request, version, reply.split, response, task.encoding)
+    return reply, response
 
 
 async def _spread(

@@ -12,7 +12,7 @@ from convlet_service.core.pool.supervisor import WorkerPool
 from convlet_service.core.request import BufferBudget, Request
 from convlet_service.core.version import ModelVersion
 from convlet_service.errors import RequestError
-from convlet_service.ipc.messages import D, Task
+from convlet_service.ipc.messages import ReplyT, Task
 from convlet_service.ipc.wire import Payload
 from convlet_service.logs import log_request
 from convlet_service.metrics import STAGES, Metrics
@@ -50,8 +50,8 @@ class Service:
             raise RequestError("not_ready", "No model is ready yet. See /models.")
 
     async def run(
-        self, request: Request, version: ModelVersion, task: Task[D], payload: Buffer
-    ) -> tuple[D, Payload]:
+        self, request: Request, version: ModelVersion, task: Task[ReplyT], payload: Buffer
+    ) -> tuple[ReplyT, Payload]:
         """Runs one task on a worker, and returns the reply and its payload.
 
         Raises a `RequestError` if it fails, the deadline passes or the client disconnects.
@@ -64,8 +64,8 @@ class Service:
         self,
         request: Request,
         version: ModelVersion,
-        tasks: Sequence[tuple[Task[D], Buffer]],
-        keep: Callable[[int, tuple[D, Payload] | RequestError], T],
+        tasks: Sequence[tuple[Task[ReplyT], Buffer]],
+        keep: Callable[[int, tuple[ReplyT, Payload] | RequestError], T],
     ) -> list[T]:
         """Runs a batch's tasks on all workers, and returns `keep(number, outcome)` for each, in
         order.
@@ -103,8 +103,8 @@ class Service:
         return [kept[number] for number in range(len(tasks))]
 
     async def _run(
-        self, request: Request, version: ModelVersion, task: Task[D], payload: Buffer
-    ) -> tuple[D, Payload]:
+        self, request: Request, version: ModelVersion, task: Task[ReplyT], payload: Buffer
+    ) -> tuple[ReplyT, Payload]:
         deadline, created = request.arrival + self.settings.deadline, time.monotonic()
         request.jobs.add(job := Job(version, task, payload, version.slot, deadline))
         if request.abandoned:
@@ -113,7 +113,7 @@ class Service:
         timer = asyncio.get_running_loop().call_later(left, self._expire, job)
         try:
             with version.in_use():
-                done, answer = await self.pool.run(job)
+                reply, answer = await self.pool.run(job)
         except BaseException:
             if request.trace:  # people want the traces of requests that timed out in the queue
                 ended = time.monotonic()
@@ -124,16 +124,16 @@ class Service:
         finally:
             timer.cancel()
             request.jobs.discard(job)
-        assert isinstance(done, task.reply)
-        times = version.take_layer_times(answer, done.timed_images)
+        assert isinstance(reply, task.reply)
+        times = version.take_layer_times(answer, reply.timed_images)
         if request.trace and request.trace.sampled:
             layers, ended = version.prepared.layers, time.monotonic()
             request.trace.add(
-                TimedJob(created, job.waited, ended, vars(done.stages), layers, times)
+                TimedJob(created, job.waited, ended, vars(reply.stages), layers, times)
             )
         # Only the first job's wait counts: a batch's later jobs wait for its own earlier ones.
-        request.spend({"queue": 0 if request.stages else job.waited, **vars(done.stages)})
-        return done, answer
+        request.spend({"queue": 0 if request.stages else job.waited, **vars(reply.stages)})
+        return reply, answer
 
     def record(
         self, request: Request, status: int, client: str, method: str, path: str, counted: bool

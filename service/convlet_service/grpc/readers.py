@@ -21,7 +21,7 @@ class ReadLimiter:
 
     @asynccontextmanager
     async def turn(self) -> AsyncIterator[None]:
-        """Waits for a turn to read. Raises `overloaded` if too many wait or the read is cut short."""
+        """Waits for a turn to read. Raises `overloaded` if too many wait or the read is slow."""
         if self.full and self._waiting >= self._most_waiting:
             raise RequestError("overloaded", "Too many messages are arriving at once. Try again.")
         self._waiting += 1

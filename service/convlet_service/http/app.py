@@ -89,7 +89,7 @@ def _routes(service: Service) -> ASGIApp:
 
 
 def _with_shortcut(routes: ASGIApp, service: Service) -> ASGIApp:
-    """Lets POST /classify bypass FastAPI, whose routing would be a third of the front end's work."""
+    """Lets POST /classify bypass FastAPI, whose routing would be a third of the work here."""
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         if (scope["method"], scope["path"]) != ("POST", "/classify"):

@@ -91,8 +91,8 @@ async def classify(service: Service, scope: Scope) -> Response:
 
 async def _answer_one(service: Service, upload: Upload[Any]) -> Response:
     task = Classify(_wanted(upload, items=1), upload.spec)
-    done, vectors = await service.run(upload.call, upload.version, task, upload.images[0])
-    [result] = _results(service, upload, task.wanted, [done.result], vectors)
+    reply, vectors = await service.run(upload.call, upload.version, task, upload.images[0])
+    [result] = _results(service, upload, task.wanted, [reply.result], vectors)
     return upload.answer(service, **result)
 
 
@@ -117,8 +117,8 @@ async def _answer_each(service: Service, upload: Upload[Any]) -> Response:
         if isinstance(outcome, RequestError):
             results: list[Any] = [outcome.body()] * counts[number]
         else:
-            done, vectors = outcome
-            found = [done.result] if isinstance(done, ClassifyReply) else done.results
+            reply, vectors = outcome
+            found = [reply.result] if isinstance(reply, ClassifyReply) else reply.results
             results = list(_results(service, upload, wanted, found, vectors))
         if len(results) != counts[number]:
             raise RequestError("internal_error", "A worker gave the wrong number of results.")

@@ -35,10 +35,10 @@ def routes(service: Service) -> APIRouter:
         elif options.heat:
             _check_heat(upload)
             task = Draw(upload.spec, heat=True, index=options.index)
-        done, png = await service.run(upload.call, upload.version, task, upload.images[0])
-        headers = {"x-image-size": f"{done.width}x{done.height}"}
-        if done.index is not None:
-            headers["x-class-index"] = str(done.index)
+        reply, png = await service.run(upload.call, upload.version, task, upload.images[0])
+        headers = {"x-image-size": f"{reply.width}x{reply.height}"}
+        if reply.index is not None:
+            headers["x-class-index"] = str(reply.index)
         if upload.warnings:
             headers["x-warnings"] = json.dumps(upload.warnings)
         return answer(service, upload.call, png, "image/png", headers)

@@ -111,11 +111,11 @@ def routes(service: Service) -> APIRouter:
         task = Infer(_json_length(call, len(body)), encoding)
         bodies: list[Buffer] = [body]
         del body
-        done, response = await oip.infer(service, call, find(model, request), task, bodies)
+        reply, response = await oip.infer(service, call, find(model, request), task, bodies)
         headers = {"content-encoding": encoding} if encoding else {}
-        if done.json_length:
-            headers[_JSON_LENGTH] = str(done.json_length)
-        kind = "application/octet-stream" if done.json_length else "application/json"
+        if reply.json_length:
+            headers[_JSON_LENGTH] = str(reply.json_length)
+        kind = "application/octet-stream" if reply.json_length else "application/json"
         return answer(service, call, response, kind, headers)
 
     return router

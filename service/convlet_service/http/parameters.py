@@ -107,7 +107,7 @@ class RawParameters:
             raise RequestError("invalid_parameter", message) from None
 
     def spec(self, base64: bool, by_region: bool) -> ImageSpec:
-        """How to read the image. With `by_region`, a bad crop is kept, to fail in its own result."""
+        """How to read the image. With `by_region`, a bad crop fails only its own result."""
         if not (base64 or self._crops) and self._frame is None:
             return PLAIN_FILE
         try:
@@ -123,7 +123,7 @@ class RawParameters:
             raise RequestError("invalid_parameter", f"{str(error).removesuffix('.')}.") from None
 
     def warnings(self, kind: type[Parameters]) -> list[str]:
-        """Names the ignored parameters. They are not errors, since existing clients may send them."""
+        """Names the ignored parameters. They are not errors, since old clients may send them."""
         idle = self._frame_parameters if self._frame is None else ()
         ignored = [f"The parameter {name!r} needs 'frame', and was ignored." for name in idle]
         if not self._values:

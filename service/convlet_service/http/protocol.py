@@ -250,7 +250,7 @@ class BoundedProtocol(HttpToolsProtocol):
     def _reject(self, error: RequestError) -> None:
         body = json.dumps(error.body())
         lines = [
-            f"HTTP/1.1 {refusal.status} {HTTPStatus(refusal.status).phrase}",
+            f"HTTP/1.1 {error.status} {HTTPStatus(error.status).phrase}",
             "content-type: application/json",
             f"content-length: {len(body)}",
             "connection: close",

@@ -48,7 +48,7 @@ class Upload(Generic[P]):
 async def read_upload(
     service: Service, scope: Scope, kind: type[P], batch: bool = False
 ) -> Upload[P]:
-    """Reads and validates a request. Unless it is a `batch`, it has one image and one crop at most."""
+    """Reads and validates a request. Only a `batch` may have several images or crops."""
     call, most = HttpCall.of(scope), service.settings.max_batch if batch else 0
     query = parse_qsl(scope["query_string"].decode(errors="replace"), keep_blank_values=True)
     named = {name: value for name, value in query if value}

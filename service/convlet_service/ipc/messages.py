@@ -121,11 +121,11 @@ class TaskReply:
     timed_images: int  # the payload ends with this many rows of layer times, as float64 seconds
 
 
-D = TypeVar("D", bound=TaskReply)
+ReplyT = TypeVar("ReplyT", bound=TaskReply)
 
 
-class Task(Generic[D]):
-    reply: type[D]
+class Task(Generic[ReplyT]):
+    reply: type[ReplyT]
 
 
 class Warm(Task[TaskReply]):

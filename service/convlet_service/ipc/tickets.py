@@ -15,32 +15,32 @@ class Tickets:
     """The front end's side."""
 
     def __init__(self) -> None:
-        self._slot, self.tray = socket.socketpair(type=socket.SOCK_DGRAM)
+        self._sender, self.receiver = socket.socketpair(type=socket.SOCK_DGRAM)
         self._last = 0
 
     def issue(self) -> int:
         """Returns a new ticket, or 0 if the socket is full, which only a broken worker causes."""
         self._last += 1
         with suppress(OSError):
-            self._slot.send(self._last.to_bytes(_SIZE), socket.MSG_DONTWAIT)
+            self._sender.send(self._last.to_bytes(_SIZE), socket.MSG_DONTWAIT)
             return self._last
         return 0
 
     def take_back_last(self) -> bool:
         """Withdraws the newest ticket. Fails if it is claimed, or if an older one is unclaimed."""
-        is_next = _read(self.tray, socket.MSG_PEEK) == self._last
-        return is_next and _read(self.tray) == self._last
+        is_next = _read(self.receiver, socket.MSG_PEEK) == self._last
+        return is_next and _read(self.receiver) == self._last
 
     def close(self) -> None:
-        self._slot.close()
-        self.tray.close()
+        self._sender.close()
+        self.receiver.close()
 
 
 class Claims:
     """The worker's side."""
 
     def __init__(self, descriptor: int) -> None:
-        self._tray = socket.socket(fileno=descriptor)
+        self._receiver = socket.socket(fileno=descriptor)
         self._held = 0
 
     def claim(self, ticket: int) -> bool:
@@ -49,12 +49,12 @@ class Claims:
         If the ticket was withdrawn, this may read a later one instead, which is kept for its order.
         """
         if self._held < ticket:
-            self._held = _read(self._tray)
+            self._held = _read(self._receiver)
         return self._held == ticket
 
 
-def _read(tray: socket.socket, flags: int = 0) -> int:
+def _read(receiver: socket.socket, flags: int = 0) -> int:
     try:
-        return int.from_bytes(tray.recv(_SIZE, flags | socket.MSG_DONTWAIT))
+        return int.from_bytes(receiver.recv(_SIZE, flags | socket.MSG_DONTWAIT))
     except OSError:
         return 0

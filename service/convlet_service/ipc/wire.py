@@ -51,7 +51,8 @@ class FrontEndConnection:
                 yield self._receive()
 
     def send(self, packet: Packet) -> None:
-        text = f"{type(frame.message).__name__} {json.dumps(frame.message, default=vars)}".encode()
+        message = packet.message
+        text = f"{type(message).__name__} {json.dumps(message, default=vars)}".encode()
         data = b"".join([LENGTHS.pack(len(text), len(packet.payload)), text, packet.payload])
         with suppress(ConnectionError):  # `packets` ends next
             if packet.descriptors:

@@ -88,7 +88,7 @@ class Metrics:
         self._series: dict[str, _ModelSeries] = {}
 
     def add_model(self, model: str, layers: Histograms, labels: Sequence[str] = ()) -> None:
-        """Registers a model or a new version. Its series start at 0, so `rate` sees first requests."""
+        """Registers a model's version. Series start at 0, so that `rate` sees first requests."""
         self._counter(model, 200)
         self._blank.labels(model)
         series = self._series.setdefault(model, _ModelSeries(model, layers))
@@ -125,7 +125,7 @@ class Metrics:
                 times.stages[stage].observe(spent, 1 if stage == "queue" else images)
 
     def text(self) -> Iterator[bytes]:
-        """Yields Prometheus's text format in small pieces. It is safe to call from another thread."""
+        """Yields Prometheus's text format in small pieces. Another thread may call this."""
         yield generate_latest(self.registry)
         models = list(self._series.values())
         yield REQUEST_TIMES.heading

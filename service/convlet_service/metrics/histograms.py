@@ -52,7 +52,7 @@ class Histogram:
         self._sum = 0.0
 
     def observe(self, value: float, shared_by: int = 1) -> None:
-        """Records a value. If it is a total `shared_by` several items, each counts with its share."""
+        """Records a value. A total `shared_by` several items counts as that many equal shares."""
         self._counts[bisect_left(self._family.bounds, value / shared_by)] += shared_by
         self._sum += value
 

@@ -71,13 +71,13 @@ class Worker:
         with self._cores.own():
             runner = self._runners[order.key]
             work = Execution(runner, order, self._limits, self._cores, self._announce_next_image)
-            done, answer = TASKS[type(order.task)](work, order.task, payload)
+            reply, answer = TASKS[type(order.task)](work, order.task, payload)
         answer = b"".join([answer, *work.layer_seconds])
         if len(answer) > self._limits.max_answer:
             found, limit = megabytes(len(answer)), megabytes(self._limits.max_answer)
             message = f"The answer would be {found}, over the limit of {limit}. Ask for less."
             raise RequestError("bad_request", message)
-        return Packet(done, answer)
+        return Packet(reply, answer)
 
     def _announce_next_image(self) -> None:
         self._front.send(Packet(NextImage()))

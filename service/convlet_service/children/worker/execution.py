@@ -113,6 +113,7 @@ class Execution:
         return result
 
     def heat(self, result: Result) -> Array:
+        """Runs the heat map's head. Its time counts in the `inference` stage, but in no layer."""
         heat = self.runner.heat(result)
         self._lap("inference")
         return heat

@@ -1,7 +1,7 @@
 """The Open Inference Protocol's infer call.
 
-It is parsed here and not in the front end, which a few megabytes of JSON numbers would stall. gRPC's
-messages take the JSON's form on their way in and out, and protobuf is imported only for them.
+It is parsed here and not in the front end, which a few megabytes of JSON numbers would stall.
+gRPC's messages are converted to and from the JSON form, and protobuf is imported only for them.
 """
 
 import base64
@@ -56,7 +56,7 @@ def infer(work: Execution, task: Infer, body: bytes) -> tuple[InferReply, bytes]
         request, tail = _raw_request(work, body)
     else:
         request, tail = _parse(work, body, task.json_length), memoryview(body)[task.json_length :]
-    id, wanted = _get(request, "id", str, ""), _wanted(request, prepared.outputs)
+    id, wanted = _get(request, "id", str, ""), _requested_outputs(request, prepared.outputs)
     if any(each.classes for each in wanted) and not prepared.recipe.labels:
         raise RequestError("no_labels", prepared.recipe.no_labels)
     items, encoded = _inputs(work, _only(request, "inputs"), tail)
@@ -163,7 +163,7 @@ def _only(request: Object, key: str) -> Object:
     raise _bad(f"'{key}' must hold exactly one tensor, as a JSON object.")
 
 
-def _place(tensor: Object, infos: Sequence[TensorInfo], role: str) -> int:
+def _index_of(tensor: Object, infos: Sequence[TensorInfo], role: str) -> int:
     """The index of the named tensor among the model's inputs or outputs."""
     names = [info.name for info in infos]
     if (name := _get(tensor, "name", str)) not in names:
@@ -174,14 +174,14 @@ def _place(tensor: Object, infos: Sequence[TensorInfo], role: str) -> int:
     return names.index(name)
 
 
-def _wanted(request: Object, infos: Sequence[TensorInfo]) -> list[_RequestedOutput]:
+def _requested_outputs(request: Object, infos: Sequence[TensorInfo]) -> list[_RequestedOutput]:
     """A request that names no output gets the scores, which come first."""
     binary = _get(_get(request, "parameters", dict, {}), "binary_data_output", bool, False)
     wanted: list[_RequestedOutput] = []
     for output in _get(request, "outputs", list, []):
         if not isinstance(output, dict):
             raise _bad("Each of 'outputs' must be a JSON object.")
-        place, parameters = _place(output, infos, "output"), _get(output, "parameters", dict, {})
+        place, parameters = _index_of(output, infos, "output"), _get(output, "parameters", dict, {})
         if any(each.output == place for each in wanted):
             raise _bad(f"The output {infos[place].name!r} is asked for twice.")
         if "shared_memory_region" in parameters:
@@ -218,7 +218,7 @@ def _inputs(work: Execution, tensor: Object, tail: memoryview) -> tuple[list[byt
 
 
 def _numbers(info: TensorInfo, tensor: Object, tail: memoryview) -> Array:
-    _place(tensor, [info], "input")
+    _index_of(tensor, [info], "input")
     kind, shape, dtype = tensor["datatype"], tensor["shape"], np.dtype(info.dtype)
     if kind != datatype(info):
         raise _bad(f"The input is {quote(kind)}, but the model takes {datatype(info)} or BYTES.")

@@ -35,7 +35,7 @@ class Compiler:
         self._downloading = asyncio.Semaphore(_DOWNLOADS)
 
     async def compile(self, name: str, options: LoadOptions) -> tuple[ModelInfo, int]:
-        """Returns the model's description and its plan's descriptor, which the caller must close."""
+        """Returns the model's description and its plan's descriptor, for the caller to close."""
         network = None
         while True:
             async with self._compiling:

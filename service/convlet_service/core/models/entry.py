@@ -73,7 +73,7 @@ class ServedModel:
         return due and now == before and (not self.loading or self.loading.done())
 
     async def load(self, compiler: Compiler, pool: WorkerPool, metrics: Metrics) -> None:
-        """Loads the files. A failure is recorded and retried later, and the old version serves on."""
+        """Loads the files. On failure the old version keeps serving, and a retry is scheduled."""
         self._retry_at = math.inf
         try:
             await self._load(compiler, pool, metrics)

@@ -96,7 +96,7 @@ class Registry:
 
     async def _follow_changes(self) -> None:
         # In a thread, because a network mount may hang.
-        folders, stamps = await asyncio.to_thread(self._look, self.entries)
+        folders, stamps = await asyncio.to_thread(self._inspect_files, self.entries)
         if folders is not None:
             self._remove(folders)
             self._add(folders)
@@ -105,7 +105,7 @@ class Registry:
             if entry in stamps and entry.is_due(stamps[entry]):
                 self._load(entry)
 
-    def _look(
+    def _inspect_files(
         self, entries: list[ServedModel]
     ) -> tuple[dict[str, Path] | None, dict[ServedModel, Stamp]]:
         return self._scan(), {entry: stamp(*entry.paths) for entry in entries}
@@ -134,7 +134,7 @@ class Registry:
             self._watched[id] = ServedModel(str(folders[id].absolute()), self._folder_options, id)
 
     def _remove(self, folders: dict[str, Path]) -> None:
-        """Removes models that were missing at two polls, so that a swap by renames leaves no gap."""
+        """Removes models only if missing at two polls, since a swap by renames leaves a gap."""
         missing = self._watched.keys() - folders.keys()
         for id in missing & self._missing:
             self._watched.pop(id).close(self._pool)

@@ -68,7 +68,7 @@ class WorkerPool:
             raise RequestError("overloaded", message)
 
     async def run(self, job: Job) -> tuple[TaskReply, Payload]:
-        """Queues a job and waits for it. One that is cancelled or finished while queued never runs."""
+        """Queues a job and waits for it. If cancelled or finished while queued, it never runs."""
         self.queue.add(job, first=isinstance(job.task, Warm | Unload))
         self._dispatch()
         try:

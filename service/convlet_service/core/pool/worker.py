@@ -46,7 +46,8 @@ class WorkerHandle:
 
     async def start(self, core_locks: int) -> str:
         """Waits for the process to start, and returns the instruction set of its kernels."""
-        self.child.send(Packet(self._start, descriptors=[self._tickets.tray.fileno(), core_locks]))
+        descriptors = [self._tickets.receiver.fileno(), core_locks]
+        self.child.send(Packet(self._start, descriptors=descriptors))
         async with asyncio.timeout(_START_SECONDS):
             started: Started = (await self.child.receive(Started))[0]
         return started.isa
