@@ -21,7 +21,7 @@ THRESHOLD_CROSSED, ABORTED = 99, 108  # k6's exit statuses
 
 @pytest.fixture(scope="module")
 def server(model):
-    with Server("--model", model, workers=1, api_key="secret") as running:
+    with Server("--model", model, "--port", free_port(), workers=1, api_key="secret") as running:
         yield running
 
 
@@ -43,7 +43,7 @@ def turning_bad(status, index):
             self.wfile.write(json.dumps(answer).encode())
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as mock:
-        threading.Thread(target=mock.serve_forever).start()
+        threading.Thread(target=mock.serve_forever, args=[0.05]).start()
         try:
             yield f"http://127.0.0.1:{mock.server_port}"
         finally:
@@ -111,9 +111,9 @@ def test_health_check_needs_a_listening_server(server):
         healthcheck(1, os.getpid(), port=port)
 
 
-def test_health_check_follows_the_port_flag(model):
-    with Server("--model", model, "--port", free_port(), workers=1) as own, unused_port() as port:
-        healthcheck(0, own.process.pid, port=port)
+def test_health_check_follows_the_port_flag(server):
+    with unused_port() as port:
+        healthcheck(0, server.process.pid, port=port)
 
 
 def test_health_check_follows_tls_and_readiness(tmp_path, model):

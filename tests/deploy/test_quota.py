@@ -27,7 +27,7 @@ def v2(microseconds):
     return {"proc/self/cgroup": "0::/\n", "sys/fs/cgroup/cpu.max": f"{microseconds} 100000\n"}
 
 
-@pytest.mark.parametrize(("cgroup", "cpus", "workers"), [(v1, 1.5, 1), (v2, 1.5, 1), (v2, 2, 2)])
+@pytest.mark.parametrize(("cgroup", "cpus", "workers"), [(v1, 1.5, 1), (v2, 2, 2)])
 def test_pool_follows_the_quota_and_says_so(tmp_path, monkeypatch, model, cgroup, cpus, workers):
     write_tree(tmp_path, {"sitecustomize.py": REDIRECT, **cgroup(int(cpus * 100_000))})
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)

@@ -46,7 +46,7 @@ def attributes(owner):
 def collecting(decode: bool = True) -> Iterator[Collector]:
     """Without `decode` it only answers, as a benchmark wants."""
     with Collector(decode) as collector:
-        threading.Thread(target=collector.serve_forever, daemon=True).start()
+        threading.Thread(target=collector.serve_forever, args=[0.05], daemon=True).start()
         try:
             yield collector
         finally:

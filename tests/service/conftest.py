@@ -13,12 +13,13 @@ def models(tmp_path):
     return tiny.write_folder(tmp_path / "models" / "tiny").parent
 
 
-@pytest.fixture
-def certificate(tmp_path):
+@pytest.fixture(scope="module")
+def certificate(tmp_path_factory):
     """For 127.0.0.1, and its key."""
     if not shutil.which("openssl"):
         pytest.skip("openssl is not installed")
-    cert, key = tmp_path / "cert.pem", tmp_path / "key.pem"
+    folder = tmp_path_factory.mktemp("tls")
+    cert, key = folder / "cert.pem", folder / "key.pem"
     command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext"
     arguments = "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert
     subprocess.run([*command.split(), *arguments], check=True, capture_output=True)

@@ -28,6 +28,13 @@ def wait_for(condition: Callable[[], T | None], seconds: float = 120) -> T:
     return value
 
 
+def with_constant(name: str, value: float) -> list[str]:
+    """A `program` in whose front end a constant of `convlet_service` has another value."""
+    patch = f"mock.patch('convlet_service.{name}', {value}).start()"
+    script = f"from unittest import mock; {patch}; from convlet_cli import main; main()"
+    return [sys.executable, "-c", script]
+
+
 class Server:
     """Keywords become CONVLET_* variables. With `wait`, entering waits for every model."""
 
@@ -88,7 +95,9 @@ class Server:
         return self.client.post("/classify", content=image, params=query)
 
     def samples(self, name: str, **labels: str) -> list[Any]:
-        families = text_string_to_metric_families(self.client.get("/metrics").text)
+        lines = self.client.get("/metrics").text.split("\n")
+        wanted = (line for line in lines if line.startswith(name))  # the parser is slow
+        families = text_string_to_metric_families("\n".join(wanted))
         found = (sample for family in families for sample in family.samples)
         return [s for s in found if s.name == name and labels.items() <= s.labels.items()]
 

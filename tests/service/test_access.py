@@ -1,9 +1,15 @@
 import ssl
 
+import grpc
 import httpx
 import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from tritonclient.grpc import service_pb2, service_pb2_grpc
 
+from tests import tiny
+from tests.service import grpc_clients
 from tests.service.clients import RED, assert_refused, label
+from tests.service.grpc_clients import OPTIONS, photos, refusal, stub_for
 from tests.service.harness import Server
 
 ORIGIN = "https://app.example"
@@ -45,12 +51,38 @@ def test_cors(keyless):
         return response.headers.get("access-control-allow-origin")
 
     assert (allowed(ORIGIN), allowed("https://else.example")) == (ORIGIN, None)
-    refusal = keyless.post("/classify", headers={"origin": ORIGIN})
-    assert refusal.headers["access-control-allow-origin"] == ORIGIN
+    refused = keyless.post("/classify", headers={"origin": ORIGIN})
+    assert refused.headers["access-control-allow-origin"] == ORIGIN
 
 
-def test_tls(models, certificate):
-    cert, key = certificate
-    with Server("--models", models, workers=1, tls_cert=cert, tls_key=key) as server:
-        options = {"verify": ssl.create_default_context(cafile=cert), "trust_env": False}
-        assert label(httpx.post(f"{server.url}/classify", content=RED, **options)) == "red"
+@pytest.fixture(scope="module")
+def secure(certificate, tmp_path_factory):
+    model, (cert, key) = tiny.write_folder(tmp_path_factory.mktemp("models") / "tiny"), certificate
+    settings = {"api_key": "secret", "tls_cert": cert, "tls_key": key}
+    with Server("--model", model, workers=1, grpc_port=0, **settings) as running:
+        yield running
+
+
+def test_tls(secure, certificate):
+    options = {"verify": ssl.create_default_context(cafile=certificate[0]), "trust_env": False}
+    response = httpx.post(f"{secure.url}/classify", content=RED, auth=("", "secret"), **options)
+    assert label(response) == "red"
+
+
+def test_the_key_and_tls_over_grpc(secure, certificate):
+    trusting = grpc.ssl_channel_credentials(certificate[0].read_bytes())
+    with grpc.secure_channel(secure.grpc_address, trusting, OPTIONS) as channel:
+        stub = service_pb2_grpc.GRPCInferenceServiceStub(channel)
+        key = [("authorization", "Bearer secret")]
+        assert grpc_clients.label(stub.ModelInfer(photos(), metadata=key)) == "red"
+        for wrong in ([], [("authorization", "Bearer other")]):
+            found = refusal(stub.ModelInfer, photos(bytes(8 << 20)), metadata=wrong)
+            assert found[:2] == ("UNAUTHENTICATED", "unauthorized")
+        for name in ("ServerMetadata", "ModelReady", "ModelConfig", "RepositoryIndex"):
+            request = getattr(service_pb2, f"{name}Request")()
+            assert refusal(getattr(stub, name), request)[0] == "UNAUTHENTICATED"
+        assert stub.ServerReady(service_pb2.ServerReadyRequest()).ready
+        answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+        assert answer.status == answer.SERVING
+        with stub_for(secure) as plain:
+            assert refusal(plain.ServerLive, service_pb2.ServerLiveRequest())[0] == "UNAVAILABLE"

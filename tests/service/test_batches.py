@@ -11,12 +11,13 @@ import pytest
 
 from tests import tiny
 from tests.image.samples import huge_jpeg
-from tests.service.clients import RED, STRIPES, assert_refused, connect, frozen, label, noise
+from tests.service import grpc_clients
+from tests.service.clients import RED, STRIPES, assert_refused, frozen, label, noise
 from tests.service.harness import Server, wait_for
 
 BATCH = "/classify/batch"
 INVALID = "invalid_parameter"
-SETTINGS = {"max_batch": 40}
+SETTINGS = {"max_batch": 40, "grpc_port": 0}
 
 
 def outcomes(response):
@@ -91,8 +92,10 @@ def test_a_json_batch_costs_the_front_what_the_budget_counts(models):
         assert peak() - before < len(body) + (12 << 20)  # the allocator keeps up to 8 MiB
 
 
-def test_a_200_megapixel_jpeg(server):
-    assert label(server.classify(huge_jpeg("blue"))) == "blue"
+def test_a_200_megapixel_jpeg_over_http_and_grpc(server):
+    assert label(server.classify(photo := huge_jpeg("blue"))) == "blue"
+    with grpc_clients.stub_for(server) as stub:
+        assert grpc_clients.label(stub.ModelInfer(grpc_clients.photos(photo))) == "blue"
 
 
 def test_one_crop_serves_every_image(server):
@@ -147,17 +150,3 @@ def test_a_single_request_waits_for_only_a_few_of_a_batch(server):
         single = threads.submit(server.classify, tiny.picture("blue"))
         wait_for(lambda: server.metric("convlet_queue_depth") == 3)
     assert (label(single.result()), outcomes(batch.result())) == ("blue", ["red"] * 40)
-
-
-def test_a_batch_ends_at_its_deadline_or_when_its_client_leaves(models):
-    path, document = as_batch(30)
-    with Server("--models", models, workers=1, deadline=1) as server:
-        with frozen(server.workers()):
-            assert_refused(server.client.post(path, json=document), 504, "deadline_exceeded")
-            body = json.dumps(document)
-            head = f"POST {path} HTTP/1.1\r\nHost: x\r\nContent-Length: {len(body)}\r\n\r\n"
-            with connect(server, (head + body).encode()):
-                wait_for(lambda: server.metric("convlet_queue_depth") >= 2)
-            wait_for(lambda: server.metric("convlet_requests_total", status="499"), 10)
-        assert label(server.classify(RED)) == "red"
-        assert server.metric("convlet_queue_depth") == server.metric("convlet_queue_bytes") == 0

@@ -50,7 +50,7 @@ def test_pipelined_requests_are_answered_in_order(server):
 def test_pipelining_without_reading_takes_no_memory(server):
     before = front_memory(server)
     with connect(server) as connection:
-        connection.settimeout(1)
+        connection.settimeout(0.5)
         with suppress(TimeoutError):
             connection.sendall(b"GET /models HTTP/1.1\r\n\r\n" * 100_000)
         assert label(server.classify(RED)) == "red"

@@ -1,4 +1,4 @@
-"""A worker is something that a bad photo might take over."""
+"""The server does not trust its workers, since a malicious photo might take one over."""
 
 import asyncio
 import os
@@ -18,7 +18,19 @@ from tests.image.samples import saved, scene
 from tests.service.clients import RED, assert_refused, label
 from tests.service.harness import Server, wait_for
 
-SETTINGS = {"workers": 1, "image_formats": "png, jpg,TIFF"}
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    model = tiny.write_folder(tmp_path_factory.mktemp("models") / "tiny")
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("HF_TOKEN", "AWS_SECRET_ACCESS_KEY"):
+            patch.setenv(name, "s3cret")
+        started = Server(
+            "--model", model, workers=1, api_key="s3cret", image_formats="png, jpg,TIFF"
+        )
+    with started as running:
+        yield running
+        assert not [line for line in running.log() if "traceback" in line]
 
 
 def test_refused_format_never_reaches_its_decoder(server):
@@ -36,14 +48,11 @@ def test_what_a_decoder_prints_becomes_a_line_of_the_log(server):
     assert all(line.startswith("{") for line in server.log_file.read_text().splitlines())
 
 
-def test_workers_cannot_get_at_secrets(models, monkeypatch):
-    for name in ("HF_TOKEN", "AWS_SECRET_ACCESS_KEY"):
-        monkeypatch.setenv(name, "s3cret")
-    with Server("--models", models, workers=1, api_key="s3cret") as server:
-        leaked = [key for key, value in server.workers()[0].environ().items() if value == "s3cret"]
-        assert not leaked
-        assert label(server.classify(RED)) == "red"
-        assert server.metric("convlet_memory_bytes", process="front") > 0
+def test_workers_cannot_get_at_secrets(server):
+    leaked = [key for key, value in server.workers()[0].environ().items() if value == "s3cret"]
+    assert not leaked
+    assert label(server.classify(RED)) == "red"
+    assert server.metric("convlet_memory_bytes", process="front") > 0
 
 
 @pytest.mark.skipif(not shutil.which("setpriv"), reason="setpriv is not installed")
@@ -68,7 +77,7 @@ class Trap:
         return pytest.fail, ("the front unpickled a child's message",)
 
 
-def frame(message, payload_size=0):
+def packet(message, payload_size=0):
     return LENGTHS.pack(len(message), payload_size) + message
 
 
@@ -78,24 +87,24 @@ STAGES = b'"stages": {"decode": %s, "preprocess": 0, "inference": 0}, "timed_ima
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (frame(pickle.dumps(Trap())), "unexpected"),
-        (frame(b'Started {"isa": "x"}'), "unexpected"),
-        (frame(b'Failed {"code": "made_up", "message": ""}'), "malformed"),
+        (packet(pickle.dumps(Trap())), "unexpected"),
+        (packet(b'Started {"isa": "x"}'), "unexpected"),
+        (packet(b'Failed {"code": "made_up", "message": ""}'), "malformed"),
         (
-            frame(
+            packet(
                 b'ClassifyReply {%s, "result": {"predictions": [], "blank": false}}'
                 % (STAGES % b"NaN")
             ),
             "malformed",
         ),
         (
-            frame(
+            packet(
                 b'ClassifyReply {%s, "result": {"predictions": [1], "blank": false}}'
                 % (STAGES % b"0")
             ),
             "malformed",
         ),
-        (frame(b"Failed {}", payload_size=1001), "too much"),
+        (packet(b"Failed {}", payload_size=1001), "too much"),
         (LENGTHS.pack(1 << 60, 0), "too much"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import httpx
 import psutil
+import pytest
 
 from tests import tiny
 from tests.service.clients import (
@@ -19,6 +20,15 @@ from tests.service.clients import (
     upload,
 )
 from tests.service.harness import Server, wait_for
+
+# Nothing else here needs Pillow's GIF decoder.
+CRASH_ON_GIF = """
+    import os, sys
+    class Crash:
+        def find_spec(self, name, *_):
+            if name == 'PIL.GifImagePlugin': os._exit(1)
+    sys.meta_path.insert(0, Crash())
+"""
 
 
 def has_ended(process):
@@ -58,7 +68,7 @@ def test_no_request_fails_while_workers_are_killed(server):
             wanted = len(results) + 40
             wait_for(lambda wanted=wanted: len(results) > wanted and len(server.workers()) == 2)
             server.workers()[turn % 2].kill()
-            wait_for(lambda turn=turn: server.metric("convlet_worker_restarts_total") > turn)
+            wait_for(lambda turn=turn: restarts(server) > turn)
     assert {status for _, status, _ in results} == {200}
     assert all(body["predictions"][0]["label"] == colour for colour, _, body in results)
 
@@ -75,33 +85,47 @@ def test_request_survives_the_death_of_all_workers(server):
     assert label(final_answer(pending)) == "red"
 
 
-def test_stuck_worker_is_replaced_and_its_request_tried_again(models):
-    with Server("--models", models, workers=1, worker_timeout=3) as server:
-        [stuck] = server.workers()
-        with frozen([stuck]):
-            assert label(server.classify(RED)) == "red"
-            assert has_ended(stuck)
-        assert server.metric("convlet_worker_restarts_total") == 1
+@pytest.fixture(scope="module")
+def one_worker(tmp_path_factory):
+    """Its worker crashes on a GIF, and is replaced after a short time limit."""
+    root = tmp_path_factory.mktemp("faults")
+    with pytest.MonkeyPatch.context() as patch:
+        plant(CRASH_ON_GIF, root, patch)
+        started = Server("--model", tiny.write_folder(root / "tiny"), workers=1, worker_timeout=2)
+    with started as running:
+        yield running
 
 
-def test_request_that_ends_two_workers_is_given_up(models, tmp_path, monkeypatch):
-    """The crash is planted in Pillow's GIF decoder, which nothing else here needs."""
-    crash = """
-        import os, sys
-        class Crash:
-            def find_spec(self, name, *_):
-                if name == 'PIL.GifImagePlugin': os._exit(1)
-        sys.meta_path.insert(0, Crash())
-    """
-    plant(crash, tmp_path, monkeypatch)
-    with Server("--models", models, workers=1) as server:
-        assert_refused(server.classify(tiny.picture(format="GIF")), 500, "worker_failed")
-        assert label(server.classify(RED)) == "red"
-        assert server.metric("convlet_worker_restarts_total") == 2
-        with traffic(server) as results:  # so that other frames wait in the worker's socket
-            wait_for(lambda: results)
-            assert_refused(server.classify(tiny.picture(format="GIF")), 500, "worker_failed")
-        assert {status for _, status, _ in results} == {200}
+def restarts(server):
+    return server.metric("convlet_worker_restarts_total")
+
+
+def test_workers_leave_a_signal_for_the_whole_group_to_the_front(one_worker):
+    [worker] = one_worker.workers()
+    worker.send_signal(signal.SIGTERM)
+    worker.send_signal(signal.SIGINT)
+    assert label(one_worker.classify(RED)) == "red"
+    assert one_worker.workers() == [worker]
+
+
+def test_stuck_worker_is_replaced_and_its_request_tried_again(one_worker):
+    [stuck], before = one_worker.workers(), restarts(one_worker)
+    with frozen([stuck]):
+        assert label(one_worker.classify(RED)) == "red"
+        assert has_ended(stuck)
+    assert restarts(one_worker) == before + 1
+
+
+def test_request_that_ends_two_workers_is_given_up(one_worker):
+    gif, before = tiny.picture(format="GIF"), restarts(one_worker)
+    assert_refused(one_worker.classify(gif), 500, "worker_failed")
+    assert label(one_worker.classify(RED)) == "red"
+    assert restarts(one_worker) == before + 2
+    with traffic(one_worker) as results:  # so that other jobs wait in the worker's socket
+        wait_for(lambda: results)
+        assert_refused(one_worker.classify(gif), 500, "worker_failed")
+    assert {status for _, status, _ in results} == {200}
+    assert label(one_worker.classify(RED)) == "red"
 
 
 def test_workers_die_with_the_front(models):
@@ -168,12 +192,3 @@ def test_log_that_nobody_reads_does_not_stop_the_server(models):
             assert statuses == {404}
         finally:
             process.kill()
-
-
-def test_workers_leave_a_signal_for_the_whole_group_to_the_front(models):
-    with Server("--models", models, workers=1) as server:
-        (worker,) = server.workers()
-        worker.send_signal(signal.SIGTERM)
-        worker.send_signal(signal.SIGINT)
-        assert label(server.classify(RED)) == "red"
-        assert server.workers() == [worker]

@@ -77,7 +77,7 @@ def queued(server, images):
     return connections
 
 
-def test_a_lone_request_waits_for_no_company(server, groups):
+def test_a_lone_request_does_not_wait_for_a_group(server, groups):
     assert label(server.classify(RED)) == "red" and not groups()
 
 
@@ -108,7 +108,7 @@ def test_a_member_that_ends_its_worker_fails_alone(server, groups):
 
 def test_a_member_that_hangs_leaves_the_others_time_to_run_again(models, tmp_path, monkeypatch):
     plant(IN_GROUPS, tmp_path, monkeypatch)
-    with Server("--models", models, workers=1, worker_timeout=3, deadline=11) as server:
+    with Server("--models", models, workers=1, worker_timeout=2, deadline=7.5) as server:
         with frozen(server.workers()):
             *good, stuck = queued(server, [RED] * 5 + [tiny.picture("red", (77, 30))])
         with stuck:

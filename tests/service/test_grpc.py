@@ -16,10 +16,9 @@ from hypothesis import strategies as st
 from tritonclient.grpc import service_pb2
 
 from tests import tiny
-from tests.image.samples import huge_jpeg
 from tests.service.clients import RED, noise, plant
 from tests.service.grpc_clients import OPTIONS, label, photos, refusal, stub_for
-from tests.service.harness import Server, wait_for
+from tests.service.harness import wait_for
 
 SETTINGS = {"grpc_port": 0, "max_body": "1MiB", "max_batch": 4}
 X = np.random.default_rng(0).random((2, 3, 16, 16), np.float32)
@@ -93,11 +92,6 @@ def test_typed_contents(server, stub):
     tensor.contents.fp32_contents.extend(X.ravel())
     assert stub.ModelInfer(request).raw_output_contents == [over_http(server, X).tobytes()]
     assert label(stub.ModelInfer(photos(RED, tiny.picture("blue")))) == "blue"
-
-
-def test_a_200_megapixel_jpeg_passes_as_it_does_for_classify(models):
-    with Server("--models", models, workers=1, grpc_port=0) as server, stub_for(server) as stub:
-        assert label(stub.ModelInfer(photos(huge_jpeg("blue")))) == "blue"
 
 
 def changed(change):
@@ -187,26 +181,3 @@ def test_a_port_that_is_taken_is_an_error(server, models):
 def test_without_the_extra_it_says_what_to_install(models, tmp_path, monkeypatch):
     plant("import sys; sys.modules['grpc'] = None", tmp_path, monkeypatch)
     assert "pip install 'convlet[grpc]'" in last_words("--models", models, "--grpc-port", 0)
-
-
-def test_the_key_and_tls(models, certificate):
-    settings = {"api_key": "secret", "tls_cert": certificate[0], "tls_key": certificate[1]}
-    trusting = grpc.ssl_channel_credentials(certificate[0].read_bytes())
-    with (
-        Server("--models", models, workers=1, grpc_port=0, **settings) as server,
-        grpc.secure_channel(server.grpc_address, trusting, OPTIONS) as channel,
-    ):
-        stub = triton.service_pb2_grpc.GRPCInferenceServiceStub(channel)
-        key = [("authorization", "Bearer secret")]
-        assert label(stub.ModelInfer(photos(), metadata=key)) == "red"
-        for wrong in ([], [("authorization", "Bearer other")]):
-            found = refusal(stub.ModelInfer, photos(bytes(8 << 20)), metadata=wrong)
-            assert found[:2] == ("UNAUTHENTICATED", "unauthorized")
-        for name in ("ServerMetadata", "ModelReady", "ModelConfig", "RepositoryIndex"):
-            request = getattr(service_pb2, f"{name}Request")()
-            assert refusal(getattr(stub, name), request)[0] == "UNAUTHENTICATED"
-        assert stub.ServerReady(service_pb2.ServerReadyRequest()).ready
-        answer = health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
-        assert answer.status == answer.SERVING
-        with stub_for(server) as plain:
-            assert refusal(plain.ServerLive, service_pb2.ServerLiveRequest())[0] == "UNAVAILABLE"

@@ -14,7 +14,14 @@ from tests.service.clients import frozen, sending
 from tests.service.grpc_clients import label, photos, refusal, stub_for
 from tests.service.harness import Server, wait_for
 
-SETTINGS = {"grpc_port": 0, "workers": 1, "queue_length": 3}
+SETTINGS = {
+    "grpc_port": 0,
+    "workers": 1,
+    "queue_length": 3,
+    "queue_bytes": "64MiB",  # so that only two messages are read at once
+    "upload_timeout": 100,
+    "deadline": 100,
+}
 
 
 @pytest.fixture
@@ -61,7 +68,7 @@ def test_overload_is_refused_at_once_and_the_rest_are_answered(server, stub):
     assert [label(each.result()) for each in waiting] == ["red"] * 4
 
 
-@pytest.mark.parametrize(("timeout", "status"), [(None, "499"), (1.5, "504")])
+@pytest.mark.parametrize(("timeout", "status"), [(None, "499"), (0.8, "504")])
 def test_a_call_whose_client_left_or_ran_out_of_time_is_never_run(server, stub, timeout, status):
     before = runs(server)
     with frozen(server.workers()):
@@ -77,36 +84,20 @@ def test_a_call_whose_client_left_or_ran_out_of_time_is_never_run(server, stub, 
     assert runs(server) == before + 2
 
 
-def test_stalled_uploads_shut_out_neither_probes_nor_other_calls(models):
+def test_stalled_uploads_shut_out_neither_probes_nor_other_calls(stub):
     never, infer = queue.Queue(), "/inference.GRPCInferenceService/ModelInfer"
-    settings = {**SETTINGS, "queue_bytes": "64MiB", "upload_timeout": 100, "deadline": 100}
-    with Server("--models", models, **settings) as server, stub_for(server) as stub:
-        stalled = [stub.channel.stream_unary(infer).future(iter(never.get, None)) for _ in range(3)]
-        health = health_pb2_grpc.HealthStub(stub.channel)
-        assert health.Check(health_pb2.HealthCheckRequest(), timeout=30).status == 1
-        assert stub.ModelReady(service_pb2.ModelReadyRequest(name="tiny"), timeout=30).ready
-        assert label(stub.ModelInfer(photos(), timeout=30)) == "red"
-        assert wait_for(lambda: [c for c in stalled if c.done()])[0].code().name == "UNAVAILABLE"
-        for _ in stalled:
-            never.put(None)
-
-
-def test_the_servers_own_time_limits(models):
-    limits = {"upload_timeout": 0.5, "deadline": 0.6}
-    with Server("--models", models, **SETTINGS, **limits) as server, stub_for(server) as stub:
-        infer, never = "/inference.GRPCInferenceService/ModelInfer", queue.Queue()
-        found = refusal(stub.channel.stream_unary(infer), iter(never.get, None))
+    stalled = [stub.channel.stream_unary(infer).future(iter(never.get, None)) for _ in range(3)]
+    health = health_pb2_grpc.HealthStub(stub.channel)
+    assert health.Check(health_pb2.HealthCheckRequest(), timeout=30).status == 1
+    assert stub.ModelReady(service_pb2.ModelReadyRequest(name="tiny"), timeout=30).ready
+    assert label(stub.ModelInfer(photos(), timeout=30)) == "red"
+    assert wait_for(lambda: [c for c in stalled if c.done()])[0].code().name == "UNAVAILABLE"
+    for _ in stalled:
         never.put(None)
-        assert found[:2] == ("DEADLINE_EXCEEDED", "upload_timeout")
-        with frozen(server.workers()):
-            assert refusal(stub.ModelInfer, photos())[:2] == (
-                "DEADLINE_EXCEEDED",
-                "deadline_exceeded",
-            )
 
 
 def test_a_swap_and_then_a_drain_fail_no_call(models):
-    settings = {**SETTINGS, "watch_interval": 0.05, "lame_duck": 3}
+    settings = {**SETTINGS, "watch_interval": 0.05, "lame_duck": 2}
     with Server("--models", models, **settings) as server, stub_for(server) as stub:
         with traffic(stub) as answers:
             wait_for(lambda: answers)

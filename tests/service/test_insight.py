@@ -34,7 +34,9 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(folder):
-    with Server("--models", folder, workers=2, default_model="tiny") as running:
+    with Server(
+        "--models", folder, workers=2, default_model="tiny", watch_interval=0.05
+    ) as running:
         yield running
 
 
@@ -106,18 +108,21 @@ def test_the_front_maps_neither_the_kernels_nor_a_decoder(server):
         assert library in worker and library not in front
 
 
-def test_a_models_details_have_its_crop_and_follow_made(models):
-    file = models / "tiny/model.toml"
+def test_a_models_details_have_its_crop_and_follow_made(server, folder):
+    def details():
+        return server.client.get("/models/porch").json()
+
+    file = tiny.write_folder(folder / ".porch") / "model.toml"
     file.write_text("crop = [30, 0, 30, 30]\ncrop_frame = [90, 30]\n" + file.read_text())
-    with Server("--models", models, workers=1, watch_interval=0.05) as server:
-        details = server.client.get("/models/tiny").json()
-        assert (details["crop"], details["crop_frame"]) == ([30, 0, 30, 30], [90, 30])
-        assert label(server.classify(STRIPES)) == "green"
-        assert_refused(server.classify(RED), 422, "invalid_parameter", "90 x 30")
-        file.write_text(file.read_text() + "[made]\nunknown = true\nphotos = 1\naccuracy = 0.5\n")
-        made = wait_for(lambda: server.client.get("/models/tiny").json()["made"])
-        assert repr(made) == "{'unknown': True, 'photos': 1, 'accuracy': 0.5}"
-        assert server.models()["tiny"]["version"] == details["version"]
+    file = file.parent.rename(folder / "porch") / "model.toml"
+    version = wait_for(lambda: details().get("version"))
+    assert (details()["crop"], details()["crop_frame"]) == ([30, 0, 30, 30], [90, 30])
+    assert label(server.classify(STRIPES, model="porch")) == "green"
+    assert_refused(server.classify(RED, model="porch"), 422, "invalid_parameter", "90 x 30")
+    file.write_text(file.read_text() + "[made]\nunknown = true\nphotos = 1\naccuracy = 0.5\n")
+    made = wait_for(lambda: details()["made"])
+    assert repr(made) == "{'unknown': True, 'photos': 1, 'accuracy': 0.5}"
+    assert server.models()["porch"]["version"] == version
 
 
 def test_a_model_without_labels_says_what_it_serves(server):
@@ -127,15 +132,15 @@ def test_a_model_without_labels_says_what_it_serves(server):
         assert_refused(response, 400, "no_labels", "/embed")
 
 
-def test_embeddings_follow_a_new_version(models):
-    with Server("--models", models, workers=1, watch_interval=0.05) as server:
-        first = server.client.post("/embed", content=RED).json()
-        manifest = models / "tiny/model.toml"
-        manifest.write_text(manifest.read_text() + 'channels = "bgr"\n')
-        wait_for(lambda: label(server.classify(RED)) == "blue")
-        second = server.client.post("/embed", content=RED).json()
-        assert first["version"] != second["version"] == server.models()["tiny"]["version"]
-        assert [np.argmax(answer["embedding"]) for answer in (first, second)] == [0, 2]
+def test_embeddings_follow_a_new_version(server, folder):
+    manifest = tiny.write_folder(folder / ".changing").rename(folder / "changing") / "model.toml"
+    wait_for(lambda: server.classify(RED, model="changing").is_success)
+    first = server.client.post("/embed?model=changing", content=RED).json()
+    manifest.write_text(manifest.read_text() + 'channels = "bgr"\n')
+    wait_for(lambda: label(server.classify(RED, model="changing")) == "blue")
+    second = server.client.post("/embed?model=changing", content=RED).json()
+    assert first["version"] != second["version"] == server.models()["changing"]["version"]
+    assert [np.argmax(answer["embedding"]) for answer in (first, second)] == [0, 2]
 
 
 def test_without_heat_it_is_the_models_input(server, folder):

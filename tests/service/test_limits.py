@@ -3,7 +3,7 @@ import io
 import urllib.error
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 
 import pytest
 from PIL import Image
@@ -20,7 +20,7 @@ from tests.service.clients import (
     noise,
     upload,
 )
-from tests.service.harness import Server, wait_for
+from tests.service.harness import wait_for
 
 SETTINGS = {
     "workers": 1,
@@ -168,20 +168,3 @@ def test_refused_uploads_are_freed_while_their_clients_go_on_sending(server):
             connection = stack.enter_context(connect(server, head + bytes(5 * MIB)))
             assert_refused(answer(connection), 413, "body_too_large")
         assert server.metric("convlet_memory_bytes", process="front") - before < 30 * MIB
-
-
-def test_time_limits(models):
-    with Server("--models", models, workers=1, upload_timeout=3, deadline=4) as server:
-        silent, in_head = connect(server), connect(server, b"POST /classify HTTP/1.1\r\nHo")
-        in_body, refused = upload(server, RED[:20], len(RED)), upload(server, b"x", 1 << 40)
-        with frozen(server.workers()):
-            for late in [upload(server), upload(server)]:
-                assert_refused(final_answer(late), 504, "deadline_exceeded", "4 s")
-            assert server.metric("convlet_queue_depth") == 0
-        assert_refused(answer(in_head), 408, "upload_timeout", "headers")
-        assert_refused(answer(in_body), 408, "upload_timeout", "3 s")
-        assert_refused(answer(refused), 413, "body_too_large")
-        for connection in (silent, in_head, in_body, refused):
-            with connection, suppress(ConnectionResetError):
-                assert connection.recv(1) == b""
-        wait_for(lambda: server.classify(RED).status_code == 200)

@@ -46,6 +46,7 @@ BREAKS = {  # with words of the error
     "no tensor named": with_unknown_features,
     "not a number": with_nan_weights,
 }
+BROKEN_TURNS = {1, 2, 5, 6, 7}  # so that each kind of version follows each kind
 
 
 def shifts_in(result):
@@ -107,14 +108,23 @@ def mixed_traffic(server, clients=3):
         yield answers
 
 
-@pytest.fixture
-def server(tmp_path):
-    write_version(tmp_path / "models/tiny", 0)
-    with Server("--models", tmp_path / "models", workers=2, watch_interval=0.02) as running:
+@pytest.fixture(scope="module")
+def root(tmp_path_factory):
+    return tmp_path_factory.mktemp("replacements")
+
+
+@pytest.fixture(scope="module")
+def server(root):
+    write_version(root / "models/tiny", 0)
+    with Server("--models", root / "models", workers=2, watch_interval=0.02) as running:
         yield running
 
 
-def test_twenty_replacements_of_which_five_are_broken_fail_no_request(server, tmp_path):
+def served_shift(server):
+    return server.classify(RED).json()["predictions"][0]["index"]
+
+
+def test_replacements_that_work_and_broken_ones_fail_no_request(server, root):
     def model():
         return server.models()["tiny"]
 
@@ -123,13 +133,14 @@ def test_twenty_replacements_of_which_five_are_broken_fail_no_request(server, tm
         files = server.processes()[0].open_files()
         return len({found.path for found in (*maps, *files) if found.path.endswith(".plan")})
 
-    shifts, breaks, shift = {model()["version"]: 0}, iter(BREAKS.items()), 0
+    shift, breaks = served_shift(server), iter(BREAKS.items())
+    shifts = {model()["version"]: shift}
     with mixed_traffic(server) as answers:
-        for turn in range(20):
-            old, new = model()["version"], write_version(tmp_path / "next", (shift + 1) % 3)
-            words, damage = next(breaks) if turn % 4 == 1 else ("", lambda _: None)
+        for turn in range(len(BREAKS) + 4):
+            old, new = model()["version"], write_version(root / "next", (shift + 1) % 3)
+            words, damage = next(breaks) if turn in BROKEN_TURNS else ("", lambda _: None)
             damage(new)
-            publish(new, tmp_path / "models/tiny", Replacing(force=True))
+            publish(new, root / "models/tiny", Replacing(force=True))
             if words:
                 wait_for(lambda words=words: words in (model()["error"] or ""))
                 assert model()["version"] == old
@@ -143,8 +154,9 @@ def test_twenty_replacements_of_which_five_are_broken_fail_no_request(server, tm
     wait_for(lambda: open_plans() == 1)
 
 
-def test_a_ready_model_serves_every_route_without_its_files(server, tmp_path):
+def test_a_ready_model_serves_every_route_without_its_files(server, root):
+    shift = served_shift(server)
     for name in ("tiny.onnx", "labels.txt"):
-        (tmp_path / "models/tiny" / name).write_text("damaged")
+        (root / "models/tiny" / name).write_text("damaged")
     wait_for(lambda: server.models()["tiny"]["error"])
-    assert all(set(ask(server.client)[1]) <= {0} for ask in ROUTES)
+    assert all(set(ask(server.client)[1]) <= {shift} for ask in ROUTES)

@@ -13,7 +13,7 @@ from tests import tiny
 from tests.service import grpc_clients
 from tests.service.clients import RED, STRIPES, label, plant
 from tests.service.collector import attributes, collecting
-from tests.service.harness import Server, wait_for
+from tests.service.harness import Server, wait_for, with_constant
 
 STAGES = ["queue", "decode", "preprocess", "inference"]
 RAW = {"inference-header-content-length": "0"}
@@ -35,7 +35,8 @@ def server(collector, tmp_path_factory):
         patch.setenv("OTEL_BSP_MAX_QUEUE_SIZE", "16")
         patch.setenv("OTEL_BSP_MAX_EXPORT_BATCH_SIZE", "512")  # the usual value, over that queue
         patch.setenv("no_proxy", "127.0.0.1")
-        started = Server("--model", folder, workers=2, grpc_port=0)
+        program = with_constant("tracing.exporting._FLUSH_SECONDS", 0.2)
+        started = Server("--model", folder, program=program, workers=2, grpc_port=0)
     with started as running:
         yield running
 
