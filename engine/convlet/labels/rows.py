@@ -23,7 +23,7 @@ class Table:
     heading: Row | None = None
 
 
-def readings(text: str) -> list[Table]:
+def candidate_tables(text: str) -> list[Table]:
     """The text as split by each usual delimiter, except those that leave nothing readable."""
     return [table for each in _DELIMITERS if (table := _split(text, each)).rows]
 

@@ -8,8 +8,8 @@ from convlet.formats.class_names import in_order
 from convlet.labels.rows import (
     Row,
     Table,
+    candidate_tables,
     heading_word,
-    readings,
     whole_number,
     with_heading,
 )
@@ -27,7 +27,7 @@ _NAME_HEADINGS = tuple(
 
 def parse(text: str, is_csv: bool) -> tuple[str, ...] | None:
     """None unless it is plainly a table: "tench, Tinca tinca" is one name."""
-    tables = readings(text)
+    tables = candidate_tables(text)
     if headed := with_heading(tables, _is_heading):
         return from_rows(headed.rows, headed.heading)
     for rows in (table.rows for table in tables):

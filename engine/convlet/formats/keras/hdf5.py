@@ -24,9 +24,7 @@ _ENVIRONMENT = {
 def read(path: Path, member: str | None = None) -> tuple[dict[str, str], dict[str, Array]]:
     """`member` names the HDF5 file within a ZIP archive. Raises ValueError if it is damaged."""
     if not find_spec("h5py"):
-        raise ConvletError(
-            f"reading it needs h5py. Run: {install_command('h5py')}"
-        )
+        raise ConvletError(f"reading it needs h5py. Run: {install_command('h5py')}")
     attributes: dict[str, str] = {}
     arrays: dict[str, Array] = {}
     with subprocess.Popen(

@@ -12,7 +12,7 @@ from convlet.image.regions import BadRegion, Box
 from convlet.labels.rows import (
     Row,
     Table,
-    readings,
+    candidate_tables,
     heading_word,
     whole_number,
     with_heading,
@@ -131,7 +131,7 @@ def _take_crop(cells: Row, column: int) -> tuple[Box | None, Row]:
 
 def _find_table(file: Path) -> Table:
     """Parses the file. A table without a heading has two columns: the file and its class."""
-    tables = readings(read_text(file))
+    tables = candidate_tables(read_text(file))
     plain = (each for each in tables if len(each.rows[0]) == 2 and "." in each.rows[0][0])
     if found := with_heading(tables, lambda row, _: bool(_columns(row))) or next(plain, None):
         return found
