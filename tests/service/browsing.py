@@ -1,6 +1,7 @@
 """The web page in headless Chromium, behind an API key, and ways to use it."""
 
 from urllib.parse import parse_qsl, urlsplit
+from uuid import uuid4
 
 import pytest
 from playwright.sync_api import expect
@@ -64,20 +65,33 @@ def site(tmp_path_factory):
         yield browser, server, models
 
 
-@pytest.fixture
-def page(site):
+@pytest.fixture(scope="module")
+def tab(site):
+    """One tab serves a whole test file, since each new one starts a renderer process."""
     browser, server, _ = site
     login, phone = {"username": "", "password": "key"}, {"width": 360, "height": 740}
-    options = {"http_credentials": login, "viewport": phone, "has_touch": True}
-    options |= {"base_url": server.url, "is_mobile": True, "permissions": ["clipboard-read"]}
-    with browser.new_context(**options) as context:
-        page, requests, errors = context.new_page(), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.add_init_script(HURRY)
-        page.goto("/")
-        expect(page.locator("#model")).to_have_value("tiny")
-        yield page
+    options = {"http_credentials": login, "viewport": phone, "has_touch": True, "is_mobile": True}
+    with browser.new_context(base_url=server.url, **options) as context:
+        tab, requests, errors = context.new_page(), [], []
+        tab.on("request", lambda request: requests.append(request.url))
+        tab.on("pageerror", lambda error: errors.append(error))
+        tab.add_init_script(HURRY)
+        yield tab, requests, errors
+
+
+@pytest.fixture
+def page(tab):
+    """The page, freshly loaded. It must raise no error, and ask nothing of any other host."""
+    page, requests, errors = tab
+    requests.clear()
+    errors.clear()
+    page.unroute_all(behavior="ignoreErrors")
+    page.context.set_offline(False)
+    page.context.clear_permissions()
+    page.context.grant_permissions(["clipboard-read"])
+    page.goto(f"/?visit={uuid4()}")  # a reload would restore the zoom and the scroll position
+    expect(page.locator("#model")).to_have_value("tiny")
+    yield page
     assert errors == []
     assert [r for r in requests if not r.startswith(("http://127.0.0.1:", "blob:", "data:"))] == []
 

@@ -28,7 +28,7 @@ from tests.service.browsing import (
 from tests.service.clients import RED, STRIPES, frozen, noise
 from tests.service.harness import wait_for
 
-site, page = browsing.site, browsing.page  # the fixtures
+site, tab, page = browsing.site, browsing.tab, browsing.page  # the fixtures
 
 
 def test_drop_and_paste_show_scores_and_layers(page):

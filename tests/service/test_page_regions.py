@@ -27,7 +27,7 @@ from tests.service.browsing import (
 from tests.service.clients import RED, STRIPES
 from tests.service.harness import wait_for
 
-site, page = browsing.site, browsing.page  # the fixtures
+site, tab, page = browsing.site, browsing.tab, browsing.page  # the fixtures
 
 
 def test_a_region_is_dragged_or_typed_and_copied(page):
