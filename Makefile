@@ -61,6 +61,7 @@ $(VENV)/installed: $(BUILT_FROM) $(VENV)/pyvenv.cfg $(THIS_CPU)
 	$(BIN)/python -m pip install --verbose --disable-pip-version-check --editable . \
 	  --config-settings build-dir=build/native --config-settings cmake.define.THIS_CPU_ONLY=ON 2>&1 | \
 	tee build/install.log | sed -unE $(PROGRESS) || { tail -n 60 build/install.log; exit 1; }
+	@$(BIN)/python -m compileall -q engine service
 	@touch $@
 
 PROGRESS := -e 's,^ *(\[[0-9]+/[0-9]+\]) Building C object CMakeFiles/(.+)\.dir/(.+)\.o$$,\1 Compiling \3 (\2),p' \
