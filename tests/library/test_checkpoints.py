@@ -157,7 +157,9 @@ def test_a_multi_label_model_scores_each_class_alone(tmp_path):
     ],
 )
 def test_an_unsupported_configuration_is_named_in_the_error(tmp_path, kind, changes, message):
-    with pytest.raises(hub.UnknownArchitecture, match=rf"{message}.*convlet add.*\.\[export\]"):
+    with pytest.raises(
+        hub.UnknownArchitecture, match=rf"{message}.*convlet add.*convlet\[export\]"
+    ):
         hub.check(write(tmp_path, kind, **changes) / "config.json")
     with pytest.raises(hub.UnknownArchitecture, match=message):
         convlet.load(tmp_path)
