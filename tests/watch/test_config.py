@@ -133,6 +133,8 @@ def test_any_name_is_one_visible_folder_and_one_level_of_a_topic(name):
         (["a=b"], "0.0.0.0", "Set CONVLET_API_KEY"),
         (["http://127.0.0.1/?password=s3cret"], "127.0.0.1", "takes NAME=SOURCE"),
         (["a=ftp://me:s3cret@127.0.0.1"], "127.0.0.1", "--camera: an address must start with"),
+        (["drive=absent"], "127.0.0.1", "--camera drive: there is no such file or folder"),
+        (["a=me:s3cret@127.0.0.1/stream"], "127.0.0.1", "an address that starts with rtsp://"),
     ],
 )
 def test_refusals_at_the_start(tmp_path, monkeypatch, cameras, host, message):

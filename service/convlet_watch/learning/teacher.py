@@ -28,7 +28,7 @@ _NICENESS = 10
 _SCRATCH_PREFIX = "convlet-watch-"
 _PROGRESS = re.compile(r"([A-Z][a-z -]+): (\d+)/(\d+)")
 # Not the warnings that advise a `command`, since the page's users have no terminal.
-_SHOWN_ON_PAGE = re.compile(r"Learnt |The new model passed|[Ww]arning: [^`]*$")
+_SHOWN_ON_PAGE = re.compile(r"Learnt |Copies |The new model passed|[Ww]arning: [^`]*$")
 
 
 @dataclass
@@ -93,7 +93,7 @@ class Teacher:
         job.stage = "Teaching"
         labelled = await asyncio.to_thread(self._photos.labelled)
         if sum(map(bool, labelled.values())) < 2 and not config.unknown:
-            raise ConvletError("Take examples of at least two states first.")
+            raise ConvletError("Teaching needs examples of at least two states.")
         split = self.last_split(labelled).updated(labelled)
         # Not in the watch folder, whose file system may have no symbolic links.
         with staging.temporary(Path(tempfile.gettempdir()), _SCRATCH_PREFIX, 0o700) as scratch:
