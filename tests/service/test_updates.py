@@ -76,6 +76,11 @@ def test_server_starts_empty_and_turns_ready_with_its_first_model(tmp_path):
         assert label(server.classify(RED)) == "red"
 
 
+def test_one_models_folder_given_as_the_folder_of_models_is_pointed_out(models):
+    with Server("--models", models / "tiny", workers=1) as server:
+        assert any("Give it to --model," in line["message"] for line in server.log())
+
+
 def test_named_files_take_options_and_are_watched_too(models, tmp_path):
     file = tiny.write_onnx(tmp_path / "loose.onnx", shift=1)
     arguments = "--model", file, "--preset", "unit", "--labels", "index", "--models", models

@@ -4,6 +4,7 @@ import asyncio
 from pathlib import Path
 
 from convlet.errors import ConvletError
+from convlet.loading.manifest import FILE_NAME
 from convlet.loading.options import DEFAULT_MODEL
 from convlet_service.core.models.compiler import Compiler
 from convlet_service.core.models.entry import ServedModel
@@ -29,7 +30,12 @@ class Registry:
         if settings.models and not settings.models.is_dir():
             raise ConvletError(f"{settings.models} is not a folder. Give one to --models.")
         self._add(self._scan() or {})
-        if not self.entries:
+        if settings.models and not self._watched and (settings.models / FILE_NAME).is_file():
+            log.warning(
+                f"{settings.models} is one model's folder. Give it to --model, or give its parent "
+                "to --models."
+            )
+        elif not self.entries:
             log.warning(f"{settings.models} has no <id>/model.toml yet. Try `convlet add`.")
         self._at_start = self.entries
         for entry in self.entries:
