@@ -59,6 +59,7 @@ def test_a_mutated_file_is_refused_or_decoded(form):
         (b"BMW dealers, a list\n", UnsupportedImage, "is text"),
         (b"<!DOCTYPE html><p>Not found", UnsupportedImage, "HTML"),
         (b'<?xml version="1.0"?>\n<svg/>', UnsupportedImage, "SVG"),
+        (b"photos/Dog.JPG", UnsupportedImage, "a file's name"),  # curl -F image=..., with no @
         (b"%PDF-1.7", UnsupportedImage, "PDF"),
         (b"/9j/4AAQSkZJRg", UnsupportedImage, "base64"),
         (b"\0\0\0\x14ftypisom\0\0\0\0mp41", UnsupportedImage, "video"),

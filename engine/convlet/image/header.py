@@ -114,6 +114,7 @@ _OTHERS = {
     rb"\s*<(?i:!doctype html|html)": "an HTML page",
     rb"data:image/|/9j/|iVBORw0K": "base64 text",
     rb"version https://git-lfs": "a Git LFS pointer",
+    rb"(?i:[^\0\n]+\.(jpe?g|png|webp|gif|bmp|tiff?|heic|avif))\Z": "a file's name or address",
 }
 
 
