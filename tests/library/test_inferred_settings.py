@@ -171,7 +171,20 @@ def test_add_says_where_it_guessed(add, tmp_path, unknown):
 
 def test_pytorchs_tflite_is_not_taken_for_keras(add, tmp_path):
     (model := classifier()).graph.tensors[0].name = "serving_default_args_0:0"
-    assert "a guess" in add(model.save(tmp_path), *INDEX, "--preset", "inception")[0]
+    printed, keys = add(model.save(tmp_path), *INDEX, "--preset", "inception")
+    assert keys["resize"] == 4 and "resize 4 the preset inception" in printed
+    assert "guess" not in printed and "--resize stretch" in printed
+
+
+def test_a_range_that_contradicts_the_model_is_obeyed_and_pointed_out(add, tmp_path):
+    path = classifier(np.int8, (1 / 255, -128)).save(tmp_path)
+    printed, keys = add(path, *INDEX, "--preset", "torchvision")
+    assert keys["std"] == [58.395, 57.12, 57.375] and "suggests --mean 0 --std 255" in printed
+    assert "suggests" not in add(path, *INDEX, "--preset", "unit")[0]
+
+    path = export(tmp_path / "m.onnx", keys=ULTRALYTICS)
+    assert "suggests --mean 0 --std 255" in add(path, "--mean", "127.5", "--std", "127.5")[0]
+    assert "suggests" not in add(path, "--preset", "ultralytics")[0]
 
 
 def test_ultralytics_stretches_for_a_non_square_input(add, tmp_path):

@@ -4,14 +4,17 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from convlet.formats import image_properties, pixel_range
 from convlet.graph import Graph, Metadata
+from convlet.image import Preprocess
 from convlet.labels import imagenet
 from convlet.loading.info import CannotClassify
 from convlet.loading.options import PRESETS, LoadOptions
 from convlet.loading.prepare import Prepared
 from convlet.loading.source import Source
-from convlet.tools.add.origins import text
+from convlet.tools.add.origins import METADATA, text
 
 # By the tool that made the model, why its photos are stretched.
 _STRETCH_REASONS = {
@@ -60,8 +63,7 @@ def infer(source: Source, graph: Graph) -> Iterator[Inferred]:
     options, stated = source.options, graph.metadata
     beside = image_properties.beside(source.path) or Metadata()
     if not (options.preset or stated.mean or options.given().keys() & {"mean", "std"}):
-        shown = beside if beside.mean else None
-        shown = shown or pixel_range.from_encoding(graph) or pixel_range.from_first_layers(graph)
+        shown = _shown_range(source, graph)
         if shown and graph.input.dtype != "uint8":
             yield from (Inferred(k, getattr(shown, k), str(shown.origin)) for k in ("mean", "std"))
         if shown and shown.channels == "bgr" and not (options.channels or stated.channels):
@@ -76,6 +78,13 @@ def infer(source: Source, graph: Graph) -> Iterator[Inferred]:
         yield Inferred("resize", "stretch", reason)
 
 
+def _shown_range(source: Source, graph: Graph) -> Metadata | None:
+    """The mean and deviation that the files beside the model, or else its graph, imply."""
+    if (beside := image_properties.beside(source.path)) and beside.mean:
+        return beside
+    return pixel_range.from_encoding(graph) or pixel_range.from_first_layers(graph)
+
+
 def _resize_is_chosen(options: LoadOptions, stated: Metadata) -> bool:
     if options.resize or "resize" in PRESETS.get(options.preset or "", {}):
         return True
@@ -88,11 +97,21 @@ def caveats(source: Source, prepared: Prepared, given: LoadOptions) -> Iterator[
     if not steps:
         return
     if not _resize_is_chosen(source.options, stated):
+        guess = "Nothing in the model shows how photos were resized for it, so that is a guess:"
+        reason = f"With --preset {given.preset}," if given.preset else guess
         yield (
-            "Nothing in the model shows how photos were resized for it, so that is a guess: the "
-            f"short side goes to {text(steps.resize, 'x')} and the centre is cropped, as for "
-            "ImageNet. If it was trained on whole photos, add it with --resize stretch."
+            f"{reason} the short side goes to {text(steps.resize, 'x')} and the centre is cropped, "
+            "as for ImageNet. If the model was trained on whole photos, add it with "
+            "--resize stretch."
         )
+    if given.given().keys() & {"preset", "mean", "std"} and steps.mean and steps.std:
+        implied = stated if stated.mean else _shown_range(source, source.graph())
+        if implied and implied.mean and implied.std and not _same_range(implied, steps):
+            yield (
+                f"Check the preprocessing: {implied.origin or METADATA} suggests "
+                f"--mean {text(implied.mean, ',')} --std {text(implied.std, ',')}, and you have "
+                "chosen other values. Wrong ones give wrong answers, with no error."
+            )
     for key in ("resize", "channels"):
         own, chosen = getattr(stated, key), getattr(steps, key)
         if given.preset and isinstance(own, str) and own != chosen and not getattr(given, key):
@@ -100,6 +119,12 @@ def caveats(source: Source, prepared: Prepared, given: LoadOptions) -> Iterator[
                 f"The model's own {key} is {own}, but --preset {given.preset} has made it "
                 f"{text(chosen, 'x')}. To keep it, add it with --{key} {own}."
             )
+
+
+def _same_range(implied: Metadata, steps: Preprocess) -> bool:
+    """Ignores the channels' order, and the rounding with which people copy these numbers."""
+    pairs = (implied.mean, steps.mean), (implied.std, steps.std)
+    return all(np.allclose(np.sort(a or ()), np.sort(b or ()), 0.02, 0.01) for a, b in pairs)
 
 
 def likely_ranges(source: Source, graph: Graph) -> list[LikelyRange]:

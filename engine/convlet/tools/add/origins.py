@@ -8,6 +8,7 @@ from convlet.loading.prepare import Prepared
 from convlet.loading.source import Source
 from convlet.system.text import plain_number
 
+METADATA = "the model's metadata"
 _DEFAULT = "the default"
 
 
@@ -26,7 +27,7 @@ def choices(
     manifest's keys.
     """
     recipe, metadata = prepared.recipe, prepared.facts.metadata
-    own, preset = metadata.origin or "the model's metadata", source.options.preset
+    own, preset = metadata.origin or METADATA, source.options.preset
     given = source.options.given()
 
     def origin(key: str, otherwise: str) -> str:
@@ -38,7 +39,9 @@ def choices(
         stated = getattr(metadata, key)
         if stated is not None and (not preset or stated == getattr(recipe.preprocess, key)):
             return own
-        return "a guess" if key == "resize" and source.manifest.bare else _DEFAULT
+        if key == "resize" and source.manifest.bare:
+            return f"the preset {preset}" if preset else "a guess"
+        return _DEFAULT
 
     rows = []
     if names := recipe.labels:
