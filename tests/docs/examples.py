@@ -131,6 +131,7 @@ def clone(tmp_path_factory):
             for light in lights:
                 lit = ImageEnhance.Brightness(photo).enhance(light)
                 lit.save(folder / name / state / f"{light}.jpg")
+    shutil.copytree(folder / "photos", folder / "snapshots")
     yield folder
     shutil.rmtree(folder)
 
