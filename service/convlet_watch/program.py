@@ -32,10 +32,9 @@ def watch(folder: Path, cameras: Sequence[str], host: str, port: int) -> None:
             f"the page shows cameras and writes files, so on {host} it needs a key. "
             "Set CONVLET_API_KEY, and log in with it as the password."
         )
-    folder = folder.resolve()
-    sources = dict(_camera(flag, folder) for flag in cameras)
-    if not sources and not ConfigFile(folder).path.exists():
-        raise ConvletError(f"{folder} has no watch.toml. To start one, give --camera NAME=SOURCE.")
+    folder, sources = folder.resolve(), dict(map(_camera, cameras))
+    if not ConfigFile(folder).path.exists():
+        _check_first_start(folder, sources)
     folder.mkdir(parents=True, exist_ok=True)
     with _locked(folder), _listen(host, port) as listening:
         config = _configured(ConfigFile(folder), sources)
@@ -45,7 +44,7 @@ def watch(folder: Path, cameras: Sequence[str], host: str, port: int) -> None:
         asyncio.run(_run(Watcher(folder, config, key), key, listening))
 
 
-def _camera(flag: str, folder: Path) -> tuple[str, str]:
+def _camera(flag: str) -> tuple[str, str]:
     name, _, source = flag.partition("=")
     if not source or re.search(r"://|:.*@", name):  # an address may have "=" in it too
         raise ConvletError("--camera takes NAME=SOURCE, as in drive=rtsp://192.168.1.20/stream")
@@ -53,17 +52,21 @@ def _camera(flag: str, folder: Path) -> tuple[str, str]:
         names.checked(name)
     except ValueError as error:
         raise ConvletError(f"--camera: {error}.") from None
-    # A variable is expanded when the file is read, and a device may be plugged in later.
-    if scheme_of(source) or "${" in source or source.startswith("/dev/"):
-        return name, source
-    if os.path.exists(path := os.path.expanduser(source)):
-        return name, os.path.abspath(path)  # in the file, it would be relative to the file
-    if not os.path.exists(folder / path):
-        raise ConvletError(  # without the source, which may be an address with a password
-            f"--camera {name}: there is no such file or folder. Give a folder of your own photos, "
-            "a video, or an address that starts with rtsp:// or http://."
-        )
+    if not scheme_of(source) and os.path.exists(path := os.path.expanduser(source)):
+        source = os.path.abspath(path)  # in the file, it would be relative to the file
     return name, source
+
+
+def _check_first_start(folder: Path, sources: dict[str, str]) -> None:
+    """A missing path is now probably a mistake. Later, it is only a camera that is offline."""
+    if not sources:
+        raise ConvletError(f"{folder} has no watch.toml. To start one, give --camera NAME=SOURCE.")
+    for name, source in sources.items():
+        if not (scheme_of(source) or "${" in source or os.path.exists(folder / source)):
+            raise ConvletError(  # without the source, which may be an address with a password
+                f"--camera {name}: there is no such file or folder. Give a folder of your own "
+                "photos, a video, or an address that starts with rtsp:// or http://."
+            )
 
 
 def _configured(file: ConfigFile, sources: dict[str, str]) -> Config:

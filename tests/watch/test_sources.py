@@ -10,7 +10,9 @@ import pytest
 from PIL import Image
 
 from convlet_watch.cameras import decoder, snapshots, stills, streams
+from convlet_watch.cameras.camera import Camera
 from convlet_watch.cameras.frame import Frame
+from convlet_watch.config.schema import CameraConfig
 from convlet_watch.errors import CameraError
 from tests.watch.cameras import h264_stream, scene
 
@@ -75,6 +77,19 @@ def test_what_is_wrong_with_a_source_is_named(tmp_path, camera):
     for message, pictures in sources.items():
         with pytest.raises(CameraError, match=message):
             colours(pictures, bool)
+
+
+def test_a_missing_path_is_named_and_is_only_an_offline_camera(tmp_path):
+    camera = Camera("drive", CameraConfig(source="absent"), tmp_path)
+
+    async def run_until_offline():
+        offline = asyncio.Event()
+        running = asyncio.create_task(camera.run(None, offline.set))
+        await asyncio.wait_for(offline.wait(), 60)
+        running.cancel()
+
+    asyncio.run(run_until_offline())
+    assert camera.problem == f"There is no file or folder at {tmp_path / 'absent'}."
 
 
 def test_a_camera_that_asks_for_no_login_is_sent_no_password(camera):

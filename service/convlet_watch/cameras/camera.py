@@ -1,6 +1,7 @@
 """Takes frames from a source at a fixed interval, and reconnects after any failure."""
 
 import asyncio
+import os
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from contextlib import aclosing
@@ -65,6 +66,8 @@ class Camera:
         if scheme_of(source):
             return streams.pictures(source, every)
         path = self._folder / Path(source).expanduser()
+        if not os.path.exists(path):
+            raise CameraError(f"There is no file or folder at {path}.")
         return (
             stills.pictures(path)
             if stills.is_photo_source(path)
