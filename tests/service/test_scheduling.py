@@ -70,9 +70,9 @@ def test_no_job_waits_behind_a_slow_one_while_a_worker_is_free(models, headers_r
 
 
 def test_timeout_counts_for_each_image(models, headers_read):
-    images = [base64.b64encode(SLOW).decode()] * 5
-    body = {"inputs": [{"name": "x", "datatype": "BYTES", "shape": [5], "data": images}]}
-    with Server("--models", models, workers=1, worker_timeout=1) as server:
+    images = [base64.b64encode(SLOW).decode()] * 10
+    body = {"inputs": [{"name": "x", "datatype": "BYTES", "shape": [10], "data": images}]}
+    with Server("--models", models, workers=1, worker_timeout=2) as server:
         assert server.client.post("/v2/models/tiny/infer", json=body).status_code == 200
         assert server.metric("convlet_worker_restarts_total") == 0
 
