@@ -7,12 +7,14 @@ import shutil
 import threading
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import convlet
 from convlet.runner import Runner
 from convlet.system import cache as caches
 from convlet.tools.folders import replacing
+from convlet.tools.teach import findings
 from convlet.tools.teach import teach as teach_model
 from convlet.tools.teach.synthetic import AUGMENTATIONS
 from tests import tiny
@@ -220,6 +222,17 @@ def test_the_folder_is_never_missing_during_a_replacement(teach, out, monkeypatc
     monkeypatch.setattr(type(out), "rename", lambda a, b: moved.append(a) or rename(a, b))
     teach("--force")
     assert out.stat().st_ino != old and out not in moved
+
+
+@pytest.mark.parametrize(
+    ("photos_each", "share_right", "warning"),
+    [(4, 0.5, "near chance"), (4, 0.75, "could be luck"), (4, 1, None), (40, 0.75, None)],
+)
+def test_a_poor_model_is_told_from_too_few_photos(photos_each, share_right, warning):
+    targets = np.repeat([0, 1], photos_each)
+    right = np.tile(np.arange(photos_each) < share_right * photos_each, 2)
+    found = list(findings._near_chance_warning(targets, right, np.ones_like(right)))
+    assert [warning in text for text in found] == [True] * bool(warning)
 
 
 def test_force_warns_of_a_model_near_chance_and_prints_the_rollback_command(

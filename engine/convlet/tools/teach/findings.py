@@ -214,14 +214,18 @@ def _near_chance_warning(targets: Array, right: Array, tested: Array) -> Iterato
     accuracy, chance = _balanced_mean(right, targets, tested), 1 / (targets[-1] + 1)
     counts = np.unique(targets[tested], return_counts=True)[1]
     margin = 2 * np.sqrt(np.sum(chance * (1 - chance) / counts)) / len(counts)
-    if (
-        accuracy < min(chance + max(margin, NEAR_CHANCE * (1 - chance)), 1)
-        and not right[tested].all()
-    ):
+    if right[tested].all():
+        return
+    if accuracy < chance + NEAR_CHANCE * (1 - chance):
         yield (
             f"This model is near chance: it got {accuracy:.0%} right, and guessing gets "
             f"{chance:.0%}. Check that the photos are in the right folders and that the "
             "model sees the subject, or add photos."
+        )
+    elif accuracy < chance + margin:
+        yield (
+            f"With so few photos, the {accuracy:.0%} that it got right could be luck: guessing "
+            f"gets {chance:.0%}. Add more photos of each class."
         )
 
 
