@@ -82,11 +82,18 @@ def test_from_an_empty_folder_to_a_corrected_sensor_by_keyboard(browser, tmp_pat
         expect(state).to_have_text("Not taught")
         expect(page.locator(".sensor h3")).to_have_text(NAME)
 
+        press(page, "Teach")
+        too_early = page.get_by_text("Teaching needs examples of at least two states.")
+        expect(too_early).to_be_visible()
         for label, colours in (OPEN, ("lime", "#1e1", "#0d2")), (SHUT, ("red", "#e11", "#d20")):
             for colour in colours:
                 show(colour)
                 press(page, label)
         wait_for(lambda: counts() == [3, 3])
+        expect(too_early).to_be_hidden()
+        press(page, SHUT)
+        expect(page.get_by_text("This picture is already an example.")).to_be_visible()
+        assert counts() == [3, 3]
         check_layout(page, "examples")
         press(page, "Teach")
         expect(page.get_by_role("progressbar")).to_be_visible()

@@ -85,6 +85,10 @@ class PhotoStore:
             raise ConvletError("That photo is no longer there.")
         return path
 
+    def has(self, place: str, jpeg: bytes) -> bool:
+        same_size = (photo for photo in self.at(place) if photo.size == len(jpeg))
+        return any(photo.path.read_bytes() == jpeg for photo in same_size)
+
     def add(self, place: str, jpeg: bytes, reason: str) -> StoredPhoto:
         """Saves a photo, under a name made of the time in UTC and the reason for keeping it."""
         now = datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")

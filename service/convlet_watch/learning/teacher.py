@@ -65,6 +65,11 @@ class Teacher:
     def roll_back(self, number: int) -> None:
         self._start(lambda job: self._roll_back(job, number))
 
+    def forget_failure(self) -> None:
+        """For when the photos have changed, so that the last failure may no longer apply."""
+        if self.job and self.job.failed:
+            self.job = None
+
     def versions(self) -> list[dict[str, Any]]:
         """The one in use, which has no number, and then those that it replaced."""
         found = [(None, self._out), *reversed(kept_versions(self._out).items())]

@@ -137,8 +137,11 @@ def routes(watcher: Watcher) -> APIRouter:
         sensor = _named(watcher.sensors, "sensor", example.sensor)
         frame = shown.get(sensor.config.camera, example.frame)
         [jpeg] = await asyncio.to_thread(frame.cut, [sensor.region(frame.size)])
-        place = place_of(example.state)
-        photo = await asyncio.to_thread(photos_of(sensor.model).add, place, jpeg, "example")
+        model, place = _named(watcher.models(), "model", sensor.model), place_of(example.state)
+        if await asyncio.to_thread(model.photos.has, place, jpeg):
+            raise ConvletError("This picture is already an example. Wait for a different one.")
+        photo = await asyncio.to_thread(model.photos.add, place, jpeg, "example")
+        model.teacher.forget_failure()
         return {"name": photo.name}
 
     @router.get("/photos")
