@@ -7,6 +7,7 @@ from pathlib import Path
 
 from convlet.errors import ConvletError
 from convlet.formats.checkpoint_files import CONFIG, pickled_weights_in
+from convlet.graph import Metadata
 from convlet.heads import features
 from convlet.labels.beside import label_files_beside
 from convlet.loading.info import CannotClassify, Recipe
@@ -56,7 +57,7 @@ def add(
         source, original, caveats = _open(stack, found, architecture, options, progress)
         out = place(models, name or id_like(found.id or source.id))
         check_free(out, replacing)
-        source, origins = _with_inferred(source, original)
+        source, origins, shown = _with_inferred(source, original)
         origins |= {key: f"--{key.replace('_', '-')}" for key in options.given()}
         prepared = prepare_source(source)
         _check_usable(source, prepared, bool(images))
@@ -70,7 +71,7 @@ def add(
             origins |= dict.fromkeys(measured, "measured on the photos")
             prepared = prepare_source(source)
         if source.manifest.bare:
-            caveats += inference.caveats(source, prepared, options)
+            caveats += inference.caveats(source, prepared, options, shown)
         copied = replace(source, pinned=None) if copy else source
         written = write_folder(copied, prepared, out, replacing)
         # An export comes with a manifest that the user has never seen.
@@ -101,23 +102,27 @@ def _open(
     return source, source.path, []
 
 
-def _with_inferred(source: Source, original: Path) -> tuple[Source, dict[str, str]]:
-    """Adds the options that the graph and nearby files imply, and returns each one's origin.
+def _with_inferred(
+    source: Source, original: Path
+) -> tuple[Source, dict[str, str], Metadata | None]:
+    """Adds the options that the graph and nearby files imply.
 
+    Also returns each one's origin, and the pixel range that they show, whether or not it was used.
     This runs before compiling, because the labels can select among the outputs.
     """
     if source.pinned:
-        return source, {}
-    graph, inferred = source.graph(), []
+        return source, {}, None
+    graph, inferred, shown = source.graph(), [], None
     if not (source.options.labels or source.options.features):
         facts = Facts.of(graph)
         files, recipe = label_files_beside(original, facts.score_counts()), resolve(source, facts)
         if len(files) == 1 and not recipe.labels and recipe.output != "regression":
             inferred.append(inference.Inferred("labels", files[0], "found beside the model"))
     if source.manifest.bare:
-        inferred += inference.infer(source, graph)
+        shown = inference.shown_range(source, graph)
+        inferred += inference.infer(source, graph, shown)
     source = source.with_options(**{each.key: each.value for each in inferred})
-    return source, {each.key: each.origin for each in inferred}
+    return source, {each.key: each.origin for each in inferred}, shown
 
 
 def _check_usable(source: Source, prepared: Prepared, measuring: bool) -> None:

@@ -58,15 +58,14 @@ _BACKBONES = {
 }
 
 
-def infer(source: Source, graph: Graph) -> Iterator[Inferred]:
+def infer(source: Source, graph: Graph, shown: Metadata | None) -> Iterator[Inferred]:
     """For a model without a folder: what neither its options nor its metadata say."""
     options, stated = source.options, graph.metadata
     beside = image_properties.beside(source.path) or Metadata()
-    if not (options.preset or stated.mean or options.given().keys() & {"mean", "std"}):
-        shown = _shown_range(source, graph)
-        if shown and graph.input.dtype != "uint8":
+    if shown and not _has_range(options):
+        if graph.input.dtype != "uint8":
             yield from (Inferred(k, getattr(shown, k), str(shown.origin)) for k in ("mean", "std"))
-        if shown and shown.channels == "bgr" and not (options.channels or stated.channels):
+        if shown.channels == "bgr" and not (options.channels or stated.channels):
             yield Inferred("channels", "bgr", str(shown.origin))
     if _resize_is_chosen(options, stated) or stated.unfollowed or options.preset == "torchvision":
         return
@@ -78,11 +77,17 @@ def infer(source: Source, graph: Graph) -> Iterator[Inferred]:
         yield Inferred("resize", "stretch", reason)
 
 
-def _shown_range(source: Source, graph: Graph) -> Metadata | None:
-    """The mean and deviation that the files beside the model, or else its graph, imply."""
+def shown_range(source: Source, graph: Graph) -> Metadata | None:
+    """For a model that states no mean and deviation: those that nearby files or its graph imply."""
+    if graph.metadata.mean:
+        return None
     if (beside := image_properties.beside(source.path)) and beside.mean:
         return beside
     return pixel_range.from_encoding(graph) or pixel_range.from_first_layers(graph)
+
+
+def _has_range(options: LoadOptions) -> bool:
+    return bool(options.given().keys() & {"preset", "mean", "std"})
 
 
 def _resize_is_chosen(options: LoadOptions, stated: Metadata) -> bool:
@@ -91,7 +96,9 @@ def _resize_is_chosen(options: LoadOptions, stated: Metadata) -> bool:
     return bool(stated.resize and (stated.tool or not options.preset))
 
 
-def caveats(source: Source, prepared: Prepared, given: LoadOptions) -> Iterator[str]:
+def caveats(
+    source: Source, prepared: Prepared, given: LoadOptions, shown: Metadata | None
+) -> Iterator[str]:
     """Yields a message for each guess, and for each setting of the model that a preset overrode."""
     stated, steps = prepared.facts.metadata, prepared.recipe.preprocess
     if not steps:
@@ -104,8 +111,8 @@ def caveats(source: Source, prepared: Prepared, given: LoadOptions) -> Iterator[
             "as for ImageNet. If the model was trained on whole photos, add it with "
             "--resize stretch."
         )
-    if given.given().keys() & {"preset", "mean", "std"} and steps.mean and steps.std:
-        implied = stated if stated.mean else _shown_range(source, source.graph())
+    if _has_range(given) and steps.mean and steps.std:
+        implied = stated if stated.mean else shown
         if implied and implied.mean and implied.std and not _same_range(implied, steps):
             yield (
                 f"Check the preprocessing: {implied.origin or METADATA} suggests "
