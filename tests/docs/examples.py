@@ -10,7 +10,6 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 
 import httpx
 import onnx
@@ -21,6 +20,7 @@ from benchmarks import onnx_to_tflite
 from tests import networks
 from tests.data import ROOT, ZEBRA
 from tests.docs.pages import PAGES, README, examples
+from tests.service.harness import wait_for
 
 ACTIVATE = ". .venv/bin/activate"
 TEACH = "convlet teach --images photos --out my-models/door"
@@ -90,10 +90,8 @@ class Terminal:
         self.close()
         socket.create_server(("127.0.0.1", port)).close()  # or another program would answer
         self.server = self.start(command)
-        deadline = time.monotonic() + 1200  # `make run` may have to compile
-        while not is_ready(port):
-            assert self.server.poll() is None and time.monotonic() < deadline, command
-            time.sleep(0.2)
+        wait_for(lambda: self.server.poll() is not None or is_ready(port), 1200)  # it may compile
+        assert self.server.poll() is None, command
 
     def close(self):
         if self.server:
@@ -109,7 +107,9 @@ def stop(process):
 
 def is_ready(port):
     try:
-        return httpx.get(f"http://127.0.0.1:{port}/readyz", trust_env=False).is_success
+        return httpx.get(
+            f"http://127.0.0.1:{port}/readyz", trust_env=False, verify=False
+        ).is_success
     except httpx.TransportError:
         return False
 
