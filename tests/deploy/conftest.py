@@ -1,10 +1,14 @@
 import os
+import platform
 import sysconfig
 
 import pytest
 
 from tests import tiny
 from tests.data import ROOT
+
+# Those tests run this very Python as an older x86-64 CPU.
+collect_ignore = [] if platform.machine() == "x86_64" else ["test_old_cpus.py"]
 
 
 @pytest.fixture(autouse=True)

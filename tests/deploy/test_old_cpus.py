@@ -1,6 +1,5 @@
 """Virtual machines often show a CPU that is older than NumPy's wheels allow."""
 
-import platform
 import shlex
 import subprocess
 import sys
@@ -16,8 +15,8 @@ LIBRARY = ["-c", "import convlet; convlet.load('absent.onnx')"]
 
 
 def last_error(cpu, arguments):
-    if platform.machine() != "x86_64" or np.lib.NumpyVersion(np.__version__) < "2.4.0":
-        pytest.skip("needs x86-64 and NumPy 2.4")
+    if np.lib.NumpyVersion(np.__version__) < "2.4.0":
+        pytest.skip("needs NumPy 2.4")
     need("qemu-x86_64")
     command = ["qemu-x86_64", "-cpu", cpu, sys.executable, *arguments]
     done = subprocess.run(command, capture_output=True, text=True, timeout=300)
